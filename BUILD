@@ -1,0 +1,4 @@
+alias(
+    name = "weighpoint",
+    actual = "//services/cli:weighpoint",
+)

@@ -1,0 +1,19 @@
+# The C toolchain and libraries. `./run` creates this environment in .env/c.
+name: weighpoint
+channels:
+  - conda-forge
+dependencies:
+  - bazel=7.7.1
+  - buildifier
+  - gcc=14
+  - gxx=14
+  - clang-tools
+  - patchelf
+  - libgrpc=1.78.1
+  - protobuf-c=1.5.2
+  - rocksdb=11.8.1
+  - cmocka=2.0.1
+  - onednn=3.13
+  - yaml=0.2.5
+  - jansson=2.15
+  - xxhash=0.8
