@@ -1,0 +1,33 @@
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "base",
+    srcs = [
+        "buffer.c",
+        "files.c",
+        "keys.c",
+        "layout.c",
+        "log.c",
+        "memory.c",
+        "pool.c",
+        "status.c",
+    ],
+    hdrs = [
+        "buffer.h",
+        "clock.h",
+        "dtype.h",
+        "files.h",
+        "keys.h",
+        "layout.h",
+        "log.h",
+        "memory.h",
+        "pool.h",
+        "random.h",
+        "status.h",
+    ],
+    linkopts = [
+        "-lm",
+        "-pthread",
+    ],
+    deps = ["@env//:jansson"],
+)

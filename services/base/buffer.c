@@ -1,0 +1,139 @@
+#include "services/base/buffer.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "services/base/clock.h"
+#include "services/base/memory.h"
+
+enum { ALIGNMENT = 64, LARGE_BYTES = 256 << 10, MAX_SPARES = 64 };
+
+typedef enum origin { ORIGIN_HEAP, ORIGIN_PAGES, ORIGIN_ADOPTED } origin;
+
+typedef struct block {
+  buffer public;
+  atomic_int references;
+  origin origin;
+  double released_at;
+} block;
+
+static pthread_mutex_t spares_lock = PTHREAD_MUTEX_INITIALIZER;
+static block *spares[MAX_SPARES];  // oldest first
+static size_t spare_count;
+
+static block *make_block(void *data, size_t size, origin from) {
+  block *made = memory_new(block, 1);
+  made->public = (buffer){.data = data, .size = size};
+  made->references = 1;
+  made->origin = from;
+  return made;
+}
+
+static void destroy_block(block *doomed) {
+  if (doomed->origin == ORIGIN_HEAP) {
+    free(doomed->public.data);
+  } else {
+    munmap(doomed->public.data, doomed->public.size);
+  }
+  free(doomed);
+}
+
+static block *remove_spare(size_t index) {
+  block *removed = spares[index];
+  spare_count--;
+  for (size_t i = index; i < spare_count; i++) spares[i] = spares[i + 1];
+  return removed;
+}
+
+static block *take_spare(size_t size) {
+  block *found = NULL;
+  pthread_mutex_lock(&spares_lock);
+  for (size_t i = spare_count; i-- > 0 && !found;) {
+    if (spares[i]->public.size == size) found = remove_spare(i);
+  }
+  pthread_mutex_unlock(&spares_lock);
+  if (found) found->references = 1;
+  return found;
+}
+
+// Linux grants a mapping that it cannot back, and kills the process when it is filled.
+static bool fits_in_memory(size_t size) {
+  FILE *file = fopen("/proc/meminfo", "re");
+  if (!file) return true;
+  size_t available_kib = 0;
+  char line[128];
+  while (fgets(line, sizeof line, file)) {
+    char *value = strchr(line, ':');
+    if (!strncmp(line, "MemAvailable:", 13) || !strncmp(line, "SwapFree:", 9)) {
+      available_kib += strtoull(value + 1, NULL, 10);
+    }
+  }
+  fclose(file);
+  return size >> 10 <= available_kib;
+}
+
+static void *map_pages(size_t size) {
+  if (!fits_in_memory(size)) {
+    buffer_trim(0);
+    if (!fits_in_memory(size)) return NULL;
+  }
+  void *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (data == MAP_FAILED) return NULL;
+  madvise(data, size, MADV_HUGEPAGE);
+  return data;
+}
+
+buffer *buffer_create(size_t size, status *error) {
+  bool large = size >= LARGE_BYTES;
+  block *spare = large ? take_spare(size) : NULL;
+  if (spare) return &spare->public;
+  void *data =
+      large ? map_pages(size) : aligned_alloc(ALIGNMENT, (size / ALIGNMENT + 1) * ALIGNMENT);
+  if (!data) {
+    status_set(error, STATUS_EXHAUSTED, "out of memory: cannot allocate %.2f GB more",
+               (double)size / 1e9);
+    return NULL;
+  }
+  return &make_block(data, size, large ? ORIGIN_PAGES : ORIGIN_HEAP)->public;
+}
+
+buffer *buffer_adopt_mapping(void *data, size_t size) {
+  return &make_block(data, size, ORIGIN_ADOPTED)->public;
+}
+
+buffer *buffer_retain(buffer *self) {
+  atomic_fetch_add(&((block *)self)->references, 1);
+  return self;
+}
+
+void buffer_release(buffer *self) {
+  block *released = (block *)self;
+  if (!released || atomic_fetch_sub(&released->references, 1) > 1) return;
+  block *doomed = released;
+  if (released->origin == ORIGIN_PAGES) {
+    released->released_at = clock_seconds();
+    pthread_mutex_lock(&spares_lock);
+    doomed = spare_count == MAX_SPARES ? remove_spare(0) : NULL;
+    spares[spare_count++] = released;
+    pthread_mutex_unlock(&spares_lock);
+  }
+  if (doomed) destroy_block(doomed);
+}
+
+bool buffer_is_exclusive(const buffer *self) {
+  return atomic_load(&((const block *)self)->references) == 1;
+}
+
+void buffer_trim(double idle_seconds) {
+  double cutoff = clock_seconds() - idle_seconds;
+  for (;;) {
+    pthread_mutex_lock(&spares_lock);
+    block *doomed = spare_count && spares[0]->released_at <= cutoff ? remove_spare(0) : NULL;
+    pthread_mutex_unlock(&spares_lock);
+    if (!doomed) return;
+    destroy_block(doomed);
+  }
+}

@@ -1,0 +1,32 @@
+// Reference-counted memory for tensors. Large buffers lie on huge pages and are reused, because
+// the kernel takes longer to hand out a fresh page than a step takes to fill it.
+#ifndef SERVICES_BASE_BUFFER_H
+#define SERVICES_BASE_BUFFER_H
+
+#include <stddef.h>
+
+#include "services/base/status.h"
+
+typedef struct buffer {
+  void *data;  // aligned to 64 bytes
+  size_t size;
+} buffer;
+
+// One reference to `size` bytes of unspecified content, or NULL when the machine lacks them.
+buffer *buffer_create(size_t size, status *error);
+
+// Takes over a mapping, which the last release unmaps.
+buffer *buffer_adopt_mapping(void *data, size_t size);
+
+buffer *buffer_retain(buffer *self);
+
+// Accepts NULL.
+void buffer_release(buffer *self);
+
+// Whether the caller's reference is the only one.
+bool buffer_is_exclusive(const buffer *self);
+
+// Returns to the system the released buffers that have waited `idle_seconds` for reuse.
+void buffer_trim(double idle_seconds);
+
+#endif

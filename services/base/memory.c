@@ -1,0 +1,40 @@
+#include "services/base/memory.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "services/base/log.h"
+
+static void *checked(void *memory) {
+  if (memory) return memory;
+  log_line("out of memory");
+  abort();
+}
+
+void *memory_zeroed(size_t count, size_t size) {
+  return checked(calloc(MAXIMUM(count, 1), MAXIMUM(size, 1)));
+}
+
+void *memory_copy(const void *bytes, size_t size) {
+  void *copy = checked(malloc(MAXIMUM(size, 1)));
+  return size ? memcpy(copy, bytes, size) : copy;
+}
+
+char *memory_string(const char *text) { return checked(strdup(text)); }
+
+char *memory_format(const char *format, ...) {
+  char *text;
+  va_list arguments;
+  va_start(arguments, format);
+  int length = vasprintf(&text, format, arguments);
+  va_end(arguments);
+  return checked(length < 0 ? NULL : text);
+}
+
+// The capacity is at least the next power of two, so it need not be stored.
+void *memory_grow(void *items, size_t count, size_t size) {
+  if (count & (count - 1)) return items;
+  return checked(reallocarray(items, MAXIMUM(2 * count, 1), size));
+}

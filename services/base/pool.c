@@ -1,0 +1,1 @@
+#include "services/base/pool.h"
