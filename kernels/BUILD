@@ -1,0 +1,10 @@
+cc_library(
+    name = "device",
+    hdrs = ["device.h"],
+    visibility = [
+        "//kernels:__subpackages__",
+        "//services/worker:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = ["//services/base"],
+)

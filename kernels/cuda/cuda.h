@@ -1,0 +1,13 @@
+// The device table on an NVIDIA GPU. A build without the CUDA Toolkit has these too, and says so.
+#ifndef KERNELS_CUDA_CUDA_H
+#define KERNELS_CUDA_CUDA_H
+
+#include "kernels/device.h"
+
+// The number of GPUs that can be used. At 0, `why` names what is missing: the toolkit at build
+// time, the driver, a GPU or a library.
+int cuda_device_count(status *why);
+
+device *cuda_open(dtype precision, int index, status *error);
+
+#endif

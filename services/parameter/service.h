@@ -1,0 +1,27 @@
+// The parameter service, running on threads of its own in the calling process.
+#ifndef SERVICES_PARAMETER_SERVICE_H
+#define SERVICES_PARAMETER_SERVICE_H
+
+#include <stddef.h>
+
+#include "services/base/status.h"
+
+typedef struct service service;
+
+typedef struct service_options {
+  const char *data;     // the store's folder
+  const char *listen;   // HOST:PORT; port 0 takes a free one
+  size_t memory_bytes;  // stashes move to the store when the service holds more; 0: no limit
+  int threads;          // for steps; 0: one for each processor
+} service_options;
+
+// Returns once every stored component is loaded and calls are being answered.
+service *service_start(const service_options *options, status *error);
+
+// HOST:PORT, with the port that was taken.
+const char *service_address(const service *self);
+
+// Cancels the calls under way, commits what has not been, and frees the service, also on failure.
+bool service_stop(service *self, status *error);
+
+#endif

@@ -1,0 +1,74 @@
+// A training job: a YAML file and overrides, checked and with every default filled in.
+#ifndef SERVICES_WORKER_JOB_H
+#define SERVICES_WORKER_JOB_H
+
+#include <jansson.h>
+
+#include "services/base/keys.h"
+#include "services/worker/models/model.h"
+#include "services/worker/schedule.h"
+
+enum { JOB_MAX_STAGES = 64, JOB_LAG_STEP = -1 };
+
+typedef enum job_device { JOB_DEVICE_AUTO, JOB_DEVICE_CPU, JOB_DEVICE_CUDA } job_device;
+typedef enum job_precision { JOB_PRECISION_AUTO, JOB_FP32, JOB_BF16 } job_precision;
+typedef enum job_predict { JOB_PREDICT_MSNAG, JOB_PREDICT_LINEAR, JOB_PREDICT_NONE } job_predict;
+typedef enum job_clip {
+  JOB_CLIP_AUTO,
+  JOB_CLIP_LOCAL,
+  JOB_CLIP_PROPORTIONAL,
+  JOB_CLIP_GLOBAL
+} job_clip;
+
+typedef struct job {
+  const char *out;
+  const char *name;  // components are called NAME/stage0 and so on; by default `out`'s last part
+
+  model_config model;
+  const char *model_path;  // NULL for a model from scratch
+  int64_t length;          // tokens in a sequence: model.context, at most the model's own
+  const char *text;
+
+  int64_t steps, micro_batch, step_every, seed;
+  job_device device;
+  job_precision precision;
+  int64_t threads;  // of each worker; 0 shares this machine's processors among its workers
+
+  int64_t stages;
+  schedule_kind schedule;
+  int64_t lag;  // or JOB_LAG_STEP
+  job_predict predict;
+  bool stash;
+
+  json_t *optimizer;    // as kernels/update takes it
+  json_t *lr_schedule;  // likewise, with total_steps filled in where the schedule has an end
+  bool gap_aware;
+  double clip_norm;  // 0: no clipping
+  job_clip clip;     // never JOB_CLIP_AUTO once the job is read
+
+  int64_t eval_every;    // 0: only after the last step
+  int64_t eval_batches;  // at most so many micro-batches of the held-out text
+  int64_t commit_every;  // steps; 0: by time
+  double commit_seconds;
+
+  const char **services;
+  size_t service_count;
+
+  json_t *document;  // owns the text and trees above
+} job;
+
+// `path` may be NULL. Overrides are "dotted.key=value". The job's mistakes are STATUS_INVALID.
+bool job_read(const char *path, char *const *overrides, size_t override_count, job *result,
+              status *error);
+void job_clear(job *self);
+
+// The settings that decide what the job computes, the text's checksum among them, by dotted name.
+// A run can be resumed only by a job with the same. The caller owns the result.
+json_t *job_identity(const job *self, uint64_t text_checksum);
+
+// Refuses with STATUS_CONFLICT, naming the first key that differs and both values. `whose` says
+// where `earlier` is from: "the run in 'runs/demo'".
+bool job_check_identity(const json_t *identity, const json_t *earlier, const char *whose,
+                        status *error);
+
+#endif

@@ -1,0 +1,41 @@
+// A run's metrics.jsonl, with one line a step, and the progress shown on standard error.
+#ifndef SERVICES_WORKER_METRICS_H
+#define SERVICES_WORKER_METRICS_H
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "services/base/status.h"
+
+typedef struct metrics metrics;
+
+typedef struct metrics_options {
+  const char *out;
+  int64_t steps, tokens_per_step;
+  // What metrics_checkpoint gave for the commit that the run resumes from, or NULL at the start.
+  // Lines that were written after it are dropped.
+  const json_t *checkpoint;
+} metrics_options;
+
+metrics *metrics_open(const metrics_options *options, status *error);
+void metrics_close(metrics *self);  // accepts NULL; ends the progress bar's line
+
+typedef struct metrics_step {
+  int64_t step;  // from 1
+  double loss, seconds;
+  // Its val_loss is still to come: this line and those after it wait for metrics_validate.
+  bool awaits_validation;
+} metrics_step;
+
+bool metrics_record(metrics *self, const metrics_step *step, status *error);
+
+// Gives the oldest waiting line its val_loss.
+bool metrics_validate(metrics *self, double val_loss, status *error);
+
+// The step of the oldest waiting line, or 0.
+int64_t metrics_awaited_step(const metrics *self);
+
+// Syncs the file, and returns what a resume needs, waiting lines included. The caller owns it.
+json_t *metrics_checkpoint(metrics *self, status *error);
+
+#endif

@@ -1,0 +1,58 @@
+// A native model: its sizes, how it is cut into stages and components, and its modules.
+#ifndef SERVICES_WORKER_MODELS_MODEL_H
+#define SERVICES_WORKER_MODELS_MODEL_H
+
+#include "kernels/device.h"
+#include "services/base/layout.h"
+#include "services/worker/module.h"
+
+typedef struct model_config {
+  int64_t layers, width, heads, context, vocabulary;
+  int64_t hidden;  // of the feed-forward layers
+  double norm_epsilon;
+  bool tied;  // the output layer is the token embedding
+} model_config;
+
+// Refuses sizes that do not fit each other, and more stages than layers.
+bool model_check(const model_config *config, int64_t stages, status *error);
+
+// Tensors that are stepped together, under the names and shapes that `transformers` saves.
+typedef struct model_component {
+  char name[32];  // "stage0", or "embedding" for a table that is tied across stages
+  layout tensors;
+  int users[2];  // the stages that compute with it, in rising order
+  int user_count;
+} model_component;
+
+// Every tensor is in exactly one component. "embedding", if there is one, comes last.
+typedef struct model_partition {
+  model_component *components;
+  size_t count;
+} model_partition;
+
+// The config must have passed model_check. Stages get layers so that their costs are even.
+void model_partition_create(const model_config *config, int stages, model_partition *partition);
+void model_partition_clear(model_partition *partition);
+
+// Fills `values` [tensor->elements] as GPT-2 starts, from the seed and the tensor's name alone.
+void model_initialize(const model_config *config, uint64_t seed, const layout_tensor *tensor,
+                      float *values);
+
+// Whether it is one of the hidden layers' matrices, which are those that Muon takes.
+bool model_is_hidden_matrix(const layout_tensor *tensor);
+
+typedef struct model_stage {
+  device *device;  // must outlive the module
+  int stage, stages;
+  int slots;                  // passes that may be under way at once
+  int64_t sequences, length;  // of every micro-batch; length is at most the context
+} model_stage;
+
+// Allocates all that its passes need.
+module *model_create_module(const model_config *config, const model_stage *stage, status *error);
+
+// For a last stage's module, after a MODULE_EVALUATE forward whose `targets` were NULL: the logits
+// [vocabulary] at one of the rows [sequences * length], in the device's precision and memory.
+const void *model_logits(const module *last_stage, int64_t row);
+
+#endif

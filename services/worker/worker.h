@@ -1,0 +1,23 @@
+// One rank of a training job.
+#ifndef SERVICES_WORKER_WORKER_H
+#define SERVICES_WORKER_WORKER_H
+
+#include <stdatomic.h>
+
+#include "services/worker/job.h"
+
+typedef struct worker_options {
+  const job *job;               // with at least one service
+  int rank;                     // the stage, from 0
+  int local_rank, local_ranks;  // among the job's workers on this machine, which share its devices
+  const char *host;             // where the neighbouring stages can reach this one
+  // Raised, say by a signal handler, to have the whole job commit and end early. Only rank 0 can
+  // choose the step to stop at, so only its flag counts once training has begun.
+  const atomic_bool *stop;
+} worker_options;
+
+// Resumes from the job's newest complete commit, or starts it. The last rank writes metrics.jsonl,
+// and model/ when all steps are done. `*steps_done` is less than the job's steps after a stop.
+bool worker_run(const worker_options *options, int64_t *steps_done, status *error);
+
+#endif

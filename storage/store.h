@@ -1,0 +1,49 @@
+// Records in RocksDB. A record is a small manifest, which the caller defines, and any number of
+// large arrays. It appears and disappears whole, and every value has a checksum.
+// All functions may be called from several threads at once.
+#ifndef STORAGE_STORE_H
+#define STORAGE_STORE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "services/base/buffer.h"
+#include "services/base/status.h"
+
+typedef struct store store;
+
+// Chosen by the store: never 0, and higher for each record than for all that exist.
+typedef uint64_t record_id;
+
+// Creates the folder if need be. Refuses, untouched, one that another process holds, one with
+// other files in it, and a store of a newer format. Drops what a crash left half written.
+store *store_open(const char *folder, status *error);
+void store_close(store *self);  // accepts NULL
+
+typedef struct store_bytes {
+  const void *data;  // for an array, NULL stands for `size` zeros, which take no room
+  size_t size;
+} store_bytes;
+
+typedef struct store_record {
+  store_bytes manifest;
+  const store_bytes *arrays;
+  size_t array_count;
+  bool temporary;  // not synced, not listed, and gone when the store is next opened
+} store_record;
+
+// Adds `record` (which may be NULL) and removes others in one atomic write, synced when it returns.
+// On failure nothing has changed, and a later write works once the cause, say a full disk, is gone.
+// Removing a record that does not exist is no error.
+bool store_write(store *self, const store_record *record, const record_id *remove,
+                 size_t remove_count, record_id *id, status *error);
+
+// Calls `visit` for each record in order of id, until it returns false.
+typedef bool store_visitor(void *context, record_id id, store_bytes manifest, status *error);
+bool store_list(store *self, store_visitor *visit, void *context, status *error);
+
+// One of a record's arrays, in a new buffer. STATUS_NOT_FOUND if the record is gone, and
+// STATUS_DAMAGED if any of it is missing or fails its checksum.
+buffer *store_read(store *self, record_id id, size_t array, status *error);
+
+#endif
