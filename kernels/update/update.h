@@ -27,6 +27,9 @@ typedef struct update_settings {
   bool gap_aware;
 } update_settings;
 
+// Whether a schedule's type needs "total_steps". Accepts NULL, and schedules that are not valid.
+bool update_schedule_has_end(const json_t *schedule);
+
 // `tensors` must outlive the plan, and may be empty; the settings need not.
 update_plan *update_plan_create(const layout *tensors, const update_settings *settings,
                                 status *error);

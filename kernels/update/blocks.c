@@ -1,0 +1,56 @@
+#include "kernels/update/blocks.h"
+
+#include "services/base/memory.h"
+
+typedef struct sequence {
+  const int64_t *offsets;
+  size_t array_count;
+  block_task *task;
+  void *context;
+} sequence;
+
+static size_t first_array_past(const sequence *self, int64_t position) {
+  size_t low = 0, high = self->array_count;
+  while (low < high) {
+    size_t middle = low + (high - low) / 2;
+    if (self->offsets[middle + 1] > position) {
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  return low;
+}
+
+// Runs the blocks that begin in one stretch of BLOCK_ELEMENTS: at most one of each array.
+static void run_stretch(void *context, int64_t index) {
+  const sequence *self = context;
+  int64_t begin = index * BLOCK_ELEMENTS;
+  for (size_t array = first_array_past(self, begin);
+       array < self->array_count && self->offsets[array] < begin + BLOCK_ELEMENTS; array++) {
+    int64_t start = blocks_in(MAXIMUM(begin - self->offsets[array], 0)) * BLOCK_ELEMENTS;
+    int64_t left = self->offsets[array + 1] - self->offsets[array] - start;
+    if (left <= 0) continue;
+    block part = {.array = array,
+                  .start = start,
+                  .count = MINIMUM(left, BLOCK_ELEMENTS),
+                  .slot = array + (size_t)index};
+    self->task(self->context, &part);
+  }
+}
+
+void blocks_run(pool *threads, const int64_t *offsets, size_t array_count, block_task *task,
+                void *context) {
+  sequence all = {offsets, array_count, task, context};
+  pool_run(threads, blocks_in(offsets[array_count]), run_stretch, &all);
+}
+
+void blocks_run_one(pool *threads, int64_t elements, block_task *task, void *context) {
+  blocks_run(threads, (int64_t[]){0, elements}, 1, task, context);
+}
+
+double blocks_total(const double *first_slot, int64_t elements) {
+  double total = 0;
+  for (int64_t i = 0; i < blocks_in(elements); i++) total += first_slot[i];
+  return total;
+}

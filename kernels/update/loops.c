@@ -1,0 +1,62 @@
+#include "kernels/update/loops.h"
+
+#include "kernels/update/tile.h"
+
+// Element i goes to sum i % SUM_LANES, whatever the width of the vectors.
+enum { SUM_LANES = 16, DOUBLE_LANES = LANES / 2, SUM_VECTORS = SUM_LANES / DOUBLE_LANES };
+
+typedef double doubles __attribute__((vector_size(LANES * 4)));
+
+static void cast(void *target, dtype target_type, const void *source, dtype source_type,
+                 int64_t length, bool stream) {
+  if (target_type == source_type && !(stream && source_type == DTYPE_FP32)) {
+    if (target != source) memcpy(target, source, (size_t)length * dtype_size(source_type));
+    return;
+  }
+  TILE_LOOP(index, count, stream ? tile_head(target, target_type) : 0, length,
+            tile_store(target, target_type, index, count, stream,
+                       tile_load(source, source_type, index, count)));
+  if (stream) tile_finish_streams();
+}
+
+static void add(float *target, const void *source, dtype type, int64_t length) {
+  TILE_LOOP(index, count, 0, length, {
+    tile sum = tile_load(target, DTYPE_FP32, index, count);
+    tile x = tile_load(source, type, index, count);
+    EACH(i) sum.at[i] += x.at[i];
+    tile_store(target, DTYPE_FP32, index, count, false, sum);
+  });
+}
+
+VECTOR_INLINE void add_squares(doubles sums[2], floats x) {
+#if LANES == 16
+  doubles low = _mm512_cvtps_pd(_mm512_castps512_ps256(x));
+  doubles high = _mm512_cvtps_pd(_mm512_extractf32x8_ps(x, 1));
+#elif LANES == 8
+  doubles low = _mm256_cvtps_pd(_mm256_castps256_ps128(x));
+  doubles high = _mm256_cvtps_pd(_mm256_extractf128_ps(x, 1));
+#else
+  doubles low = _mm_cvtps_pd(x);
+  doubles high = _mm_cvtps_pd(_mm_movehl_ps(x, x));
+#endif
+  sums[0] += low * low;
+  sums[1] += high * high;
+}
+
+static double squares(const void *array, dtype type, const float *origin, int64_t length) {
+  doubles sums[SUM_VECTORS] = {0};
+  TILE_LOOP(index, count, 0, length, {
+    tile x = tile_load(array, type, index, count);
+    if (origin) {
+      tile centre = tile_load(origin, DTYPE_FP32, index, count);
+      EACH(i) x.at[i] -= centre.at[i];
+    }
+    EACH(i) add_squares(&sums[2 * i % SUM_VECTORS], x.at[i]);
+  });
+  double total = 0;
+#pragma GCC unroll 16
+  for (int i = 0; i < SUM_LANES; i++) total += sums[i / DOUBLE_LANES][i % DOUBLE_LANES];
+  return total;
+}
+
+const array_loops ISA_NAME(loops) = {.cast = cast, .add = add, .squares = squares};
