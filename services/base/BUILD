@@ -24,10 +24,22 @@ cc_library(
         "pool.h",
         "random.h",
         "status.h",
+        "thread.h",
     ],
     linkopts = [
         "-lm",
         "-pthread",
     ],
     deps = ["@env//:jansson"],
+)
+
+cc_library(
+    name = "safetensors",
+    srcs = [
+        "safetensors_format.h",
+        "safetensors_read.c",
+        "safetensors_write.c",
+    ],
+    hdrs = ["safetensors.h"],
+    deps = [":base"],
 )

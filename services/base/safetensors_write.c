@@ -1,0 +1,158 @@
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "services/base/files.h"
+#include "services/base/memory.h"
+#include "services/base/safetensors.h"
+#include "services/base/safetensors_format.h"
+
+// The tensors [first, end) of the content, which go in one file.
+typedef struct shard {
+  size_t first, end;
+  char *path;
+} shard;
+
+static json_int_t bytes_of(const safetensors_content *content, int64_t elements) {
+  return elements * (json_int_t)dtype_size(content->type);
+}
+
+static json_t *describe(const safetensors_content *content, const layout_tensor *tensor,
+                        json_int_t begin) {
+  json_t *shape = json_array();
+  for (int i = 0; i < tensor->shape.rank; i++) {
+    json_array_append_new(shape, json_integer(tensor->shape.sizes[i]));
+  }
+  return json_pack("{s:s, s:o, s:[II]}", "dtype", safetensors_types[content->type].name, "shape",
+                   shape, "data_offsets", begin, begin + bytes_of(content, tensor->elements));
+}
+
+static bool write_header(int descriptor, const safetensors_content *content, const shard *file,
+                         status *error) {
+  const layout_tensor *tensors = content->tensors->tensors;
+  json_t *header = json_pack("{s:{s:s}}", SAFETENSORS_METADATA, "format", "pt");
+  for (size_t i = file->first; i < file->end; i++) {
+    json_int_t begin = bytes_of(content, tensors[i].offset - tensors[file->first].offset);
+    json_object_set_new(header, tensors[i].name, describe(content, &tensors[i], begin));
+  }
+  uint64_t length = (json_dumpb(header, NULL, 0, JSON_COMPACT) + 7) / 8 * 8;
+  char *text = memset(memory_new(char, length), ' ', length);  // the padding aligns the tensors
+  json_dumpb(header, text, length, JSON_COMPACT);
+  json_decref(header);
+  bool ok = length <= SAFETENSORS_MAX_HEADER_BYTES
+                ? files_write_all(descriptor, &length, sizeof length, file->path, error) &&
+                      files_write_all(descriptor, text, length, file->path, error)
+                : status_fail(error, STATUS_EXHAUSTED, "too many tensors for '%s'", file->path);
+  free(text);
+  return ok;
+}
+
+static bool sync_with_folder(int descriptor, const char *path, status *error) {
+  char *copy = memory_string(path);
+  int folder = open(dirname(copy), O_RDONLY | O_CLOEXEC);
+  bool ok = (folder >= 0 && !fsync(descriptor) && !fsync(folder)) ||
+            status_fail_errno(error, "cannot write '%s'", path);
+  if (folder >= 0) close(folder);
+  free(copy);
+  return ok;
+}
+
+static bool write_shard(const safetensors_content *content, const shard *file, status *error) {
+  if (layout_find(content->tensors, SAFETENSORS_METADATA)) {
+    return status_fail(error, STATUS_INVALID,
+                       "safetensors allows no tensor named '" SAFETENSORS_METADATA "'");
+  }
+  int descriptor = open(file->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (descriptor < 0) return status_fail_errno(error, "cannot write '%s'", file->path);
+  bool ok = write_header(descriptor, content, file, error);
+  for (size_t i = file->first; ok && i < file->end; i++) {
+    const layout_tensor *tensor = &content->tensors->tensors[i];
+    const void *values = NULL;
+    ok = content->source(content->context, tensor, &values, error) &&
+         files_write_all(descriptor, values, (size_t)bytes_of(content, tensor->elements),
+                         file->path, error);
+  }
+  ok = ok && sync_with_folder(descriptor, file->path, error);
+  close(descriptor);
+  if (!ok) unlink(file->path);
+  return ok;
+}
+
+bool safetensors_write_file(const char *path, const safetensors_content *content, status *error) {
+  shard whole = {.end = content->tensors->count, .path = (char *)path};
+  return write_shard(content, &whole, error);
+}
+
+static shard *plan_shards(const char *folder, const safetensors_content *content,
+                          uint64_t shard_bytes, size_t *count) {
+  shard *shards = NULL;
+  memory_append(shards, *count) = (shard){0};
+  uint64_t filled = 0;
+  for (size_t i = 0; i < content->tensors->count; i++) {
+    uint64_t size = (uint64_t)bytes_of(content, content->tensors->tensors[i].elements);
+    if (i > 0 && filled + size > shard_bytes) {
+      memory_append(shards, *count) = (shard){.first = i};
+      filled = 0;
+    }
+    filled += size;
+    shards[*count - 1].end = i + 1;
+  }
+  for (size_t i = 0; i < *count; i++) {
+    shards[i].path =
+        *count == 1 ? memory_format("%s/" SAFETENSORS_SINGLE_FILE, folder)
+                    : memory_format("%s/model-%05zu-of-%05zu.safetensors", folder, i + 1, *count);
+  }
+  return shards;
+}
+
+static json_t *make_index(const safetensors_content *content, const shard *shards, size_t count) {
+  json_t *map = json_object();
+  for (const shard *file = shards; file < shards + count; file++) {
+    for (size_t i = file->first; i < file->end; i++) {
+      json_object_set_new(map, content->tensors->tensors[i].name,
+                          json_string(strrchr(file->path, '/') + 1));
+    }
+  }
+  return json_pack("{s:{s:I}, s:o}", "metadata", "total_size",
+                   bytes_of(content, content->tensors->elements), "weight_map", map);
+}
+
+bool safetensors_write_folder(const char *folder, const safetensors_content *content,
+                              uint64_t shard_bytes, status *error) {
+  if (!files_make_folder(folder, error)) return false;
+  if (safetensors_folder_has(folder, SAFETENSORS_SINGLE_FILE) ||
+      safetensors_folder_has(folder, SAFETENSORS_INDEX_FILE)) {
+    return status_fail(error, STATUS_EXISTS, "'%s' already holds a model's weights", folder);
+  }
+  size_t count = 0;
+  shard *shards = plan_shards(folder, content, shard_bytes, &count);
+  size_t written = 0;
+  while (written < count && write_shard(content, &shards[written], error)) written++;
+  bool ok = written == count;
+  if (ok && count > 1) {
+    ok = safetensors_save_json(folder, SAFETENSORS_INDEX_FILE, make_index(content, shards, count),
+                               error);
+  }
+  for (size_t i = 0; i < count; i++) {
+    if (!ok && i < written) unlink(shards[i].path);
+    free(shards[i].path);
+  }
+  free(shards);
+  return ok;
+}
+
+bool safetensors_save_json(const char *folder, const char *name, json_t *object, status *error) {
+  const size_t flags = JSON_INDENT(2) | JSON_REAL_PRECISION(15);
+  size_t length = json_dumpb(object, NULL, 0, flags);
+  char *text = memory_new(char, length + 1);
+  json_dumpb(object, text, length, flags);
+  text[length] = '\n';
+  char *path = memory_format("%s/%s", folder, name);
+  bool ok = files_replace(path, text, length + 1, error);
+  free(path);
+  free(text);
+  json_decref(object);
+  return ok;
+}
