@@ -1,0 +1,18 @@
+// cuda.h in a build without the CUDA Toolkit.
+#include "kernels/cuda/cuda.h"
+
+extern const char CUDA_TOOLKIT_MISSING[];  // from tools/cuda_toolkit.bzl
+
+int cuda_device_count(status *why) {
+  status_set(why, STATUS_UNSUPPORTED,
+             "this build has no CUDA: when it was built, %s (see docs/gpu.md)",
+             CUDA_TOOLKIT_MISSING);
+  return 0;
+}
+
+device *cuda_open(dtype precision, int index, status *error) {
+  (void)precision;
+  (void)index;
+  cuda_device_count(error);
+  return NULL;
+}

@@ -1,0 +1,163 @@
+// Finds and opens GPUs, and moves memory.
+#include "kernels/cuda/cuda.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "kernels/cuda/blas.h"
+#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/matmul.h"
+#include "services/base/memory.h"
+
+enum { MINIMUM_COMPUTE_CAPABILITY = 8, MAX_GPUS = 64 };
+
+static void *allocate(device *base, size_t size, status *error) {
+  return gpu_allocate(gpu_enter(base), size, error);
+}
+
+static void wait_for_queue(gpu *self) {
+  gpu_check(self, cudaStreamSynchronize(self->stream), "run the queued operations");
+}
+
+static void release(device *base, void *array) {
+  if (!array) return;
+  gpu *self = gpu_enter(base);
+  wait_for_queue(self);
+  gpu_check(self, cudaFree(array), "free memory");
+}
+
+static void copy(device *base, void *to, const void *from, size_t size) {
+  gpu *self = gpu_enter(base);
+  gpu_check(self, cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, self->stream), "copy memory");
+  wait_for_queue(self);
+}
+
+static void zero(device *base, void *array, size_t size) {
+  gpu *self = gpu_enter(base);
+  gpu_check(self, cudaMemsetAsync(array, 0, size, self->stream), "clear memory");
+}
+
+static bool finish(device *base, status *error) {
+  gpu *self = gpu_enter(base);
+  wait_for_queue(self);
+  if (!gpu_failed(self) && *self->bad_token) {
+    status_set(&self->failure, STATUS_INVALID, "a token or a target is outside the vocabulary");
+  }
+  if (gpu_failed(self)) *error = self->failure;
+  return !gpu_failed(self);
+}
+
+// Accepts a half-opened device.
+static void destroy(device *base) {
+  gpu *self = gpu_enter(base);
+  if (self->stream) wait_for_queue(self);
+  matmul_destroy(self->matmul);
+  for (int slot = 0; slot < SCRATCH_SLOTS; slot++) cudaFree(self->scratch[slot].array);
+  cudaFreeHost(self->bad_token);
+  if (self->stream) cudaStreamDestroy(self->stream);
+  free(self);
+}
+
+static const device_table TABLE = {
+    .allocate = allocate,
+    .release = release,
+    .upload = copy,
+    .download = copy,
+    .zero = zero,
+    .finish = finish,
+    .destroy = destroy,
+    .embedding_forward = cuda_embedding_forward,
+    .embedding_backward = cuda_embedding_backward,
+    .layer_norm_forward = cuda_layer_norm_forward,
+    .layer_norm_backward = cuda_layer_norm_backward,
+    .linear_forward = cuda_linear_forward,
+    .linear_backward = cuda_linear_backward,
+    .gelu_forward = cuda_gelu_forward,
+    .gelu_backward = cuda_gelu_backward,
+    .attention_forward = cuda_attention_forward,
+    .attention_backward = cuda_attention_backward,
+    .cross_entropy = cuda_cross_entropy,
+};
+
+static void explain_no_gpu(cudaError_t result, status *why) {
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  if (driver == 0) {
+    status_set(why, STATUS_UNSUPPORTED,
+               "no NVIDIA driver was found (libcuda.so.1): install one, or start the container "
+               "with access to the GPUs");
+  } else if (result == cudaErrorInsufficientDriver) {
+    status_set(why, STATUS_UNSUPPORTED,
+               "the NVIDIA driver supports CUDA %d.%d and this build needs %d: update the driver, "
+               "or build with an older toolkit",
+               driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+  } else if (result == cudaErrorNoDevice) {
+    status_set(why, STATUS_UNSUPPORTED,
+               "the NVIDIA driver sees no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES");
+  } else {
+    status_set(why, STATUS_UNSUPPORTED, "CUDA did not start: %s", cudaGetErrorString(result));
+  }
+}
+
+// Returns how many GPUs can be used, and CUDA's numbers for them.
+static int list_gpus(int ordinals[MAX_GPUS], status *why) {
+  int present = 0, usable = 0;
+  cudaError_t result = cudaGetDeviceCount(&present);
+  if (result != cudaSuccess) {
+    explain_no_gpu(result, why);
+    return 0;
+  }
+  for (int ordinal = 0; ordinal < present && usable < MAX_GPUS; ordinal++) {
+    int capability = 0;
+    cudaDeviceGetAttribute(&capability, cudaDevAttrComputeCapabilityMajor, ordinal);
+    if (capability >= MINIMUM_COMPUTE_CAPABILITY) ordinals[usable++] = ordinal;
+  }
+  if (usable == 0) {
+    status_set(why, STATUS_UNSUPPORTED, "no GPU here has compute capability %d.0 (Ampere) or later",
+               MINIMUM_COMPUTE_CAPABILITY);
+    return 0;
+  }
+  return blas_load(why) ? usable : 0;
+}
+
+int cuda_device_count(status *why) {
+  int ordinals[MAX_GPUS];
+  return list_gpus(ordinals, why);
+}
+
+static bool start(gpu *self) {
+  struct cudaDeviceProp properties;
+  if (!gpu_check(self, cudaGetDeviceProperties(&properties, self->ordinal), "start")) return false;
+  snprintf(self->base.name, sizeof self->base.name, "%s", properties.name);
+  if (gpu_failed(gpu_enter(&self->base)) ||
+      !gpu_check(self, cudaStreamCreateWithFlags(&self->stream, cudaStreamNonBlocking), "start") ||
+      !gpu_check(self, cudaMallocHost((void **)&self->bad_token, sizeof(int)), "start")) {
+    return false;
+  }
+  *self->bad_token = 0;
+  self->matmul = matmul_create(&self->failure);
+  return self->matmul != NULL;
+}
+
+device *cuda_open(dtype precision, int index, status *error) {
+  if (precision != DTYPE_FP32 && precision != DTYPE_BF16) {
+    status_set(error, STATUS_UNSUPPORTED, "the GPU computes in fp32 or bf16, not in %s",
+               dtype_name(precision));
+    return NULL;
+  }
+  int ordinals[MAX_GPUS];
+  int count = list_gpus(ordinals, error);
+  if (count == 0) return NULL;
+  if (index < 0 || index >= count) {
+    status_set(error, STATUS_NOT_FOUND, "there is no GPU %d: this process can use %d", index,
+               count);
+    return NULL;
+  }
+  gpu *self = memory_new(gpu, 1);
+  self->base = (device){.table = &TABLE, .precision = precision};
+  self->ordinal = ordinals[index];
+  if (start(self)) return &self->base;
+  *error = self->failure;
+  destroy(&self->base);
+  return NULL;
+}

@@ -1,0 +1,52 @@
+#include "kernels/cuda/gpu.h"
+
+#include "services/base/memory.h"
+
+static const char MEMORY_ADVICE[] =
+    "lower micro_batch or model.context, use bf16, or spread the stages over more GPUs";
+
+gpu *gpu_enter(device *base) {
+  gpu *self = (gpu *)base;
+  gpu_check(self, cudaSetDevice(self->ordinal), "start");
+  return self;
+}
+
+bool gpu_check(gpu *self, cudaError_t result, const char *action) {
+  if (result == cudaSuccess) return true;
+  cudaGetLastError();  // or the next launch in this thread, on any device, would report it
+  if (gpu_failed(self)) return false;
+  if (result == cudaErrorMemoryAllocation) {
+    return status_fail(&self->failure, STATUS_EXHAUSTED, "GPU %d (%s) has no memory left to %s: %s",
+                       self->ordinal, self->base.name, action, MEMORY_ADVICE);
+  }
+  return status_fail(&self->failure, STATUS_INTERNAL, "GPU %d (%s) failed to %s: %s", self->ordinal,
+                     self->base.name, action, cudaGetErrorString(result));
+}
+
+void *gpu_allocate(gpu *self, size_t size, status *error) {
+  void *array = NULL;
+  cudaError_t result = cudaMalloc(&array, MAXIMUM(size, 1));
+  if (result == cudaSuccess) return array;
+  if (result != cudaErrorMemoryAllocation) {
+    gpu_check(self, result, "allocate memory");
+    *error = self->failure;
+    return NULL;
+  }
+  size_t available = 0, total = 0;
+  cudaMemGetInfo(&available, &total);
+  cudaGetLastError();
+  status_set(error, STATUS_EXHAUSTED,
+             "GPU %d (%s) is out of memory: %zu MiB more are needed, and %zu of %zu are free; %s",
+             self->ordinal, self->base.name, size >> 20, available >> 20, total >> 20,
+             MEMORY_ADVICE);
+  return NULL;
+}
+
+void *gpu_scratch(gpu *self, scratch_slot slot, size_t size) {
+  if (!gpu_failed(self) && size > self->scratch[slot].size) {
+    self->base.table->release(&self->base, self->scratch[slot].array);
+    self->scratch[slot].array = gpu_allocate(self, size, &self->failure);
+    self->scratch[slot].size = size;
+  }
+  return gpu_failed(self) ? NULL : self->scratch[slot].array;
+}

@@ -1,0 +1,168 @@
+// The products run on cuBLASLt, which is several times slower on rows that are not aligned, as with
+// a vocabulary of 50,257. Such matrices go through copies that are padded with zeros.
+#include "kernels/cuda/column_sums.cuh"
+#include "kernels/cuda/matmul.h"
+
+namespace {
+
+// Activations that need padding are taken in bands of rows, whose copies are at most this large.
+constexpr int64_t MAX_BAND_BYTES = 512 << 20;
+
+struct extent {
+  int64_t rows, columns;
+};
+
+int64_t padded(int64_t count) { return divide_up(count, PACK) * PACK; }
+
+// A block takes BLOCK * PACK elements of one row. What `from` lacks becomes zero.
+template <typename T>
+__global__ void copy_matrix(T *to, extent to_extent, const T *from, extent from_extent) {
+  unsigned blocks_a_row = divide_up(to_extent.columns, BLOCK * PACK);
+  int64_t row = blockIdx.x / blocks_a_row;
+  int64_t first = int64_t{blockIdx.x % blocks_a_row} * BLOCK * PACK + threadIdx.x;
+  int64_t present = row < from_extent.rows ? from_extent.columns : 0;
+  from += row * from_extent.columns + first;
+  to += row * to_extent.columns + first;
+  T values[PACK];
+  UNROLLED for (int i = 0; i < PACK; i++) {
+    values[i] = i * BLOCK < present - first ? from[i * BLOCK] : T(0.0F);
+  }
+  UNROLLED for (int i = 0; i < PACK; i++) {
+    if (i * BLOCK < to_extent.columns - first) to[i * BLOCK] = values[i];
+  }
+}
+
+// A matrix as matmul_run wants it: the matrix itself if it will do, or else room for a copy.
+template <typename T>
+class aligned_matrix {
+ public:
+  aligned_matrix(gpu *self, scratch_slot slot, const void *matrix, extent own, int64_t padded_rows)
+      : self_(self), matrix_((T *)matrix), own_(own), padded_{padded_rows, padded(own.columns)} {
+    bool will_do = own.rows == padded_.rows && own.columns == padded_.columns &&
+                   (uintptr_t)matrix % MATMUL_ALIGNMENT == 0;
+    size_t size = padded_.rows * padded_.columns * sizeof(T);
+    data_ = will_do || !matrix ? matrix_ : (T *)gpu_scratch(self, slot, size);
+  }
+
+  T *for_reading() const {
+    copy(data_, padded_, matrix_, own_);
+    return data_;
+  }
+  T *for_writing() const { return data_; }
+  void write_back() const { copy(matrix_, own_, data_, padded_); }
+
+ private:
+  void copy(T *to, extent to_extent, const T *from, extent from_extent) const {
+    if (to == from) return;
+    int64_t blocks = to_extent.rows * divide_up(to_extent.columns, BLOCK * PACK);
+    launch(self_, copy_matrix<T>, {blocks}, to, to_extent, from, from_extent);
+  }
+
+  gpu *self_;
+  T *matrix_, *data_;
+  extent own_, padded_;
+};
+
+template <typename T>
+aligned_matrix<T> align_weight(gpu *self, scratch_slot slot, const void *weight,
+                               const linear_args &args) {
+  extent own = {args.inputs, args.outputs};
+  if (args.transposed) own = {args.outputs, args.inputs};
+  return {self, slot, weight, own, padded(own.rows)};
+}
+
+// Some rows of the activations.
+template <typename T>
+struct band {
+  gpu *self;
+  int64_t first, rows;
+
+  aligned_matrix<T> of(scratch_slot slot, const void *matrix, int64_t columns) const {
+    return {
+        self, slot, matrix ? (const T *)matrix + first * columns : nullptr, {rows, columns}, rows};
+  }
+};
+
+template <typename T, typename Visit>
+void for_each_band(gpu *self, const linear_args &args, Visit visit) {
+  int64_t rows = args.rows;
+  if (args.inputs % PACK || args.outputs % PACK) {
+    int64_t row_bytes = padded(max(args.inputs, args.outputs)) * sizeof(T);
+    while (rows > 1 && rows * row_bytes > MAX_BAND_BYTES) rows = divide_up(rows, 2);
+  }
+  for (int64_t first = 0; first < args.rows; first += rows) {
+    visit(band<T>{self, first, min(rows, args.rows - first)});
+  }
+}
+
+template <typename T>
+void forward(gpu *self, const linear_args &args) {
+  matmul_args product = {
+      .columns = padded(args.outputs),
+      .depth = padded(args.inputs),
+      .right = align_weight<T>(self, SCRATCH_WEIGHT, args.weight, args).for_reading(),
+      .right_transposed = args.transposed,
+      .result_type = self->base.precision};
+  product.bias =
+      aligned_matrix<T>(self, SCRATCH_STATISTICS, args.bias, {1, args.outputs}, 1).for_reading();
+  for_each_band<T>(self, args, [&](band<T> part) {
+    aligned_matrix<T> output = part.of(SCRATCH_OUTPUT, args.output, args.outputs);
+    product.rows = part.rows;
+    product.left = part.of(SCRATCH_INPUT, args.input, args.inputs).for_reading();
+    product.addend = part.of(SCRATCH_OUTPUT, args.residual, args.outputs).for_reading();
+    product.result = output.for_writing();
+    matmul_run(self, &product);
+    output.write_back();
+  });
+}
+
+template <typename T>
+void backward(gpu *self, const linear_args &args) {
+  int64_t inputs = padded(args.inputs), outputs = padded(args.outputs);
+  const T *weight = align_weight<T>(self, SCRATCH_WEIGHT, args.weight, args).for_reading();
+  auto d_weight = align_weight<float>(self, SCRATCH_WEIGHT_GRADIENT, args.d_weight, args);
+  float *sums = d_weight.for_reading();
+  if (args.d_bias) {
+    add_column_sums(self, matrix_terms<T>{(const T *)args.d_output}, args.rows, args.outputs,
+                    args.d_bias);
+  }
+  for_each_band<T>(self, args, [&](band<T> part) {
+    const T *input = part.of(SCRATCH_INPUT, args.input, args.inputs).for_reading();
+    const T *d_output = part.of(SCRATCH_OUTPUT, args.d_output, args.outputs).for_reading();
+    matmul_args to_weight = {.rows = args.transposed ? outputs : inputs,
+                             .columns = args.transposed ? inputs : outputs,
+                             .depth = part.rows,
+                             .left = args.transposed ? d_output : input,
+                             .right = args.transposed ? input : d_output,
+                             .left_transposed = true,
+                             .result_type = DTYPE_FP32,
+                             .addend = sums,
+                             .result = sums};
+    matmul_run(self, &to_weight);
+
+    aligned_matrix<T> d_input = part.of(SCRATCH_INPUT, args.d_input, args.inputs);
+    matmul_args to_input = {.rows = part.rows,
+                            .columns = inputs,
+                            .depth = outputs,
+                            .left = d_output,
+                            .right = weight,
+                            .right_transposed = !args.transposed,
+                            .result_type = self->base.precision,
+                            .result = d_input.for_writing()};
+    matmul_run(self, &to_input);
+    d_input.write_back();
+  });
+  d_weight.write_back();
+}
+
+}  // namespace
+
+void cuda_linear_forward(device *base, const linear_args *args) {
+  gpu *self = gpu_enter(base);
+  FOR_PRECISION(self, forward)(self, *args);
+}
+
+void cuda_linear_backward(device *base, const linear_args *args) {
+  gpu *self = gpu_enter(base);
+  FOR_PRECISION(self, backward)(self, *args);
+}
