@@ -1,0 +1,39 @@
+#include "kernels/cpu/variant.h"
+
+static bool check_tokens(cpu_thread *thread, const embedding_args *args) {
+  for (int64_t row = 0; row < args->sequences * args->length; row++) {
+    if (args->tokens[row] >= 0 && args->tokens[row] < args->vocabulary) continue;
+    return status_fail(&thread->error, STATUS_INVALID, "token %d is outside a vocabulary of %ld",
+                       args->tokens[row], args->vocabulary);
+  }
+  return true;
+}
+
+void OPERATION(embedding_forward)(cpu_thread *thread, const embedding_args *args) {
+  if (!check_tokens(thread, args)) return;
+  dtype type = thread->precision;
+  span rows = thread_rows(thread, args->sequences * args->length);
+  for (int64_t row = rows.start; row < rows.end; row++) {
+    int64_t token = args->tokens[row] * args->width, position = row % args->length * args->width;
+    VECTOR_LOOP(i, count, args->width,
+                vector_store(args->output, type, row * args->width + i, count,
+                             vector_load(args->token_table, type, token + i, count) +
+                                 vector_load(args->position_table, type, position + i, count)));
+  }
+}
+
+// Rows may share a token, so threads take columns.
+void OPERATION(embedding_backward)(cpu_thread *thread, const embedding_args *args) {
+  if (!check_tokens(thread, args)) return;
+  span columns = thread_columns(thread, args->width);
+  for (int64_t row = 0; row < args->sequences * args->length; row++) {
+    float *d_token = args->d_token_table + args->tokens[row] * args->width;
+    float *d_position = args->d_position_table + row % args->length * args->width;
+    VECTOR_LOOP(i, count, columns.end - columns.start, {
+      int64_t column = columns.start + i;
+      floats d = vector_load(args->d_output, thread->precision, row * args->width + column, count);
+      vector_add_to(d_token, column, count, d);
+      vector_add_to(d_position, column, count, d);
+    });
+  }
+}

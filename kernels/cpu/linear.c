@@ -1,0 +1,70 @@
+#include "kernels/cpu/variant.h"
+
+// Threads take the cells of a grid over the output, the grid in which each reads the least.
+static void multiply_share(cpu_thread *thread, const product *work) {
+  int down = 1;
+  for (int candidate = 2; candidate <= thread->count; candidate++) {
+    if (thread->count % candidate == 0 &&
+        work->rows / candidate + work->columns * candidate / thread->count <=
+            work->rows / down + work->columns * down / thread->count) {
+      down = candidate;
+    }
+  }
+  int across = thread->count / down;
+  span rows = span_part(work->rows, 16, thread->index / across, down);
+  span columns = span_part(work->columns, 64, thread->index % across, across);
+  if (rows.start == rows.end || columns.start == columns.end) return;
+  product cell = product_block(work, rows.start, rows.end - rows.start, columns.start,
+                               columns.end - columns.start);
+  multiply(thread, &cell);
+}
+
+// [inputs, outputs], however it is stored
+static matrix weight_view(const linear_args *args, dtype type) {
+  return args->transposed ? matrix_transposed(matrix_of(args->weight, type, args->inputs))
+                          : matrix_of(args->weight, type, args->outputs);
+}
+
+void OPERATION(linear_forward)(cpu_thread *thread, const linear_args *args) {
+  dtype type = thread->precision;
+  multiply_share(thread, &(product){.rows = args->rows,
+                                    .columns = args->outputs,
+                                    .depth = args->inputs,
+                                    .left = matrix_of(args->input, type, args->inputs),
+                                    .right = weight_view(args, type),
+                                    .output = matrix_of(args->output, type, args->outputs),
+                                    .bias = matrix_of(args->bias, type, args->outputs),
+                                    .addend = matrix_of(args->residual, type, args->outputs)});
+}
+
+VECTOR_INLINE void add_bias_gradient(dtype type, linear_args args, span columns) {
+  for (int64_t row = 0; row < args.rows; row++) {
+    int64_t at = row * args.outputs + columns.start;
+    VECTOR_LOOP(i, count, columns.end - columns.start,
+                vector_add_to(args.d_bias, columns.start + i, count,
+                              vector_load(args.d_output, type, at + i, count)));
+  }
+}
+
+void OPERATION(linear_backward)(cpu_thread *thread, const linear_args *args) {
+  dtype type = thread->precision;
+  matrix input = matrix_of(args->input, type, args->inputs);
+  matrix d_output = matrix_of(args->d_output, type, args->outputs);
+  if (args->d_bias)
+    SPECIALIZE(add_bias_gradient, type, *args, thread_columns(thread, args->outputs));
+
+  product d_weight = {.rows = args->transposed ? args->outputs : args->inputs,
+                      .columns = args->transposed ? args->inputs : args->outputs,
+                      .depth = args->rows,
+                      .left = matrix_transposed(args->transposed ? d_output : input),
+                      .right = args->transposed ? input : d_output};
+  d_weight.output = d_weight.addend = matrix_of(args->d_weight, DTYPE_FP32, d_weight.columns);
+  multiply_share(thread, &d_weight);
+
+  multiply_share(thread, &(product){.rows = args->rows,
+                                    .columns = args->inputs,
+                                    .depth = args->outputs,
+                                    .left = d_output,
+                                    .right = matrix_transposed(weight_view(args, type)),
+                                    .output = matrix_of(args->d_input, type, args->inputs)});
+}

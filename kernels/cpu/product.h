@@ -1,0 +1,54 @@
+// A matrix product, as both engines take it.
+#ifndef KERNELS_CPU_PRODUCT_H
+#define KERNELS_CPU_PRODUCT_H
+
+#include <stdint.h>
+
+#include "services/base/dtype.h"
+
+// A view. One of its strides, which count elements, is 1.
+typedef struct matrix {
+  void *data;
+  dtype type;
+  int64_t row_stride, column_stride;
+} matrix;
+
+// output = left x right + bias + addend, summed in fp32
+typedef struct product {
+  int64_t rows, columns, depth;
+  matrix left;    // [rows, depth]
+  matrix right;   // [depth, columns]
+  matrix output;  // [rows, columns], row-major
+  matrix bias;    // [1, columns], or no data
+  matrix addend;  // laid out as the output, which it may be; or no data
+} product;
+
+static inline matrix matrix_of(const void *data, dtype type, int64_t row_stride) {
+  return (matrix){(void *)data, type, row_stride, 1};
+}
+
+static inline matrix matrix_transposed(matrix view) {
+  return (matrix){view.data, view.type, view.column_stride, view.row_stride};
+}
+
+// The part that starts at this element. A view with no data stays so.
+static inline matrix matrix_from(matrix view, int64_t row, int64_t column) {
+  int64_t offset = row * view.row_stride + column * view.column_stride;
+  if (view.data) view.data = (char *)view.data + offset * (int64_t)dtype_size(view.type);
+  return view;
+}
+
+// The product that gives only this block of the output.
+static inline product product_block(const product *whole, int64_t row, int64_t rows, int64_t column,
+                                    int64_t columns) {
+  return (product){.rows = rows,
+                   .columns = columns,
+                   .depth = whole->depth,
+                   .left = matrix_from(whole->left, row, 0),
+                   .right = matrix_from(whole->right, 0, column),
+                   .output = matrix_from(whole->output, row, column),
+                   .bias = matrix_from(whole->bias, 0, column),
+                   .addend = matrix_from(whole->addend, row, column)};
+}
+
+#endif

@@ -1,0 +1,18 @@
+// What the sources that are built for each instruction set call in each other.
+#ifndef KERNELS_CPU_VARIANT_H
+#define KERNELS_CPU_VARIANT_H
+
+#include "kernels/cpu/lanes.h"
+#include "kernels/cpu/operations.h"
+
+#define OPERATION(name) ISA_NAME(cpu_##name)
+
+#define DECLARE(name, arguments) void OPERATION(name)(cpu_thread * thread, const arguments *args);
+CPU_OPERATIONS(DECLARE)
+#undef DECLARE
+
+// The whole product on this thread, by the device's engine.
+#define multiply ISA_NAME(cpu_multiply)
+void multiply(cpu_thread *thread, const product *work);
+
+#endif

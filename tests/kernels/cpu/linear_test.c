@@ -1,0 +1,82 @@
+#include "tests/kernels/cpu/harness.h"
+
+typedef struct shape {
+  int64_t rows, inputs, outputs;
+  bool transposed, biased, residual;
+} shape;
+
+static void check_linear(device *cpu, const void *sizes) {
+  shape s = *(const shape *)sizes;
+  dtype type = cpu->precision;
+  array input = array_random(type, s.rows * s.inputs, 1);
+  array weight = array_random_weights(type, s.inputs * s.outputs, 1);
+  array bias = array_random_weights(type, s.outputs, 1);
+  array residual = array_random(type, s.rows * s.outputs, 1);
+  array d_output = array_random(type, s.rows * s.outputs, 1);
+  array output = array_unwritten(type, s.rows * s.outputs);
+  array d_input = array_unwritten(type, s.rows * s.inputs);
+  array d_weight = array_random_weights(DTYPE_FP32, weight.count, 1);
+  array d_bias = array_random_weights(DTYPE_FP32, s.outputs, 1);
+  linear_args args = {.rows = s.rows,
+                      .inputs = s.inputs,
+                      .outputs = s.outputs,
+                      .input = input.data,
+                      .weight = weight.data,
+                      .transposed = s.transposed,
+                      .bias = s.biased ? bias.data : NULL,
+                      .residual = s.residual ? residual.data : NULL,
+                      .output = output.data,
+                      .d_output = d_output.data,
+                      .d_input = d_input.data,
+                      .d_weight = d_weight.data,
+                      .d_bias = s.biased ? d_bias.data : NULL};
+  cpu->table->linear_forward(cpu, &args);
+  cpu->table->linear_backward(cpu, &args);
+
+  for (int64_t at = 0; at < output.count; at++) {
+    int64_t row = at / s.outputs, o = at % s.outputs;
+    output.values[at] = s.biased * bias.values[o] + s.residual * residual.values[at];
+    d_bias.values[o] += s.biased * d_output.values[at];
+    for (int64_t i = 0; i < s.inputs; i++) {
+      int64_t w = s.transposed ? o * s.inputs + i : i * s.outputs + o;
+      output.values[at] += input.values[row * s.inputs + i] * weight.values[w];
+      d_input.values[row * s.inputs + i] += d_output.values[at] * weight.values[w];
+      d_weight.values[w] += d_output.values[at] * input.values[row * s.inputs + i];
+    }
+  }
+  assert_matches(output);
+  assert_matches(d_input);
+  assert_matches(d_weight);
+  assert_matches(d_bias);
+}
+
+static void check_both_layouts(int64_t rows, int64_t inputs, int64_t outputs, unsigned extras) {
+  for (int transposed = 0; transposed <= 1; transposed++) {
+    harness_run(check_linear, &(shape){rows, inputs, outputs, transposed, extras & 1, extras & 2});
+  }
+}
+
+static void sizes_around_a_tile(void **state) {
+  (void)state;
+  static const int64_t sizes[] = {1, 2, 5, 6, 7, 8, 15, 16, 17, 33, 63, 64, 65};
+  const unsigned count = ARRAY_LENGTH(sizes);
+  for (unsigned i = 0; i < count; i++) {
+    check_both_layouts(sizes[i], sizes[(i + 4) % count], sizes[(i + 7) % count], i);
+  }
+  check_both_layouts(1, 1, 1, 3);
+}
+
+static void sizes_past_a_block(void **state) {
+  (void)state;
+  check_both_layouts(1543, 7, 19, 3);
+  check_both_layouts(13, 1543, 70, 3);
+  check_both_layouts(13, 20, 1601, 3);
+  check_both_layouts(20, 400, 401, 0);
+  check_both_layouts(139, 131, 133, 1);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {cmocka_unit_test(sizes_around_a_tile),
+                                     cmocka_unit_test(sizes_past_a_block)};
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
