@@ -23,6 +23,7 @@ typedef enum job_clip {
 typedef struct job {
   const char *out;
   const char *name;  // components are called NAME/stage0 and so on; by default `out`'s last part
+  bool name_is_default;
 
   model_config model;
   const char *model_path;  // NULL for a model from scratch

@@ -7,6 +7,8 @@
 
 #include "services/base/status.h"
 
+#define METRICS_FILE "metrics.jsonl"
+
 typedef struct metrics metrics;
 
 typedef struct metrics_options {

@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "services/base/buffer.h"
 #include "services/base/status.h"
 
 typedef struct text text;
@@ -14,6 +15,7 @@ typedef struct text_options {
   const char *path;
   int64_t sequences, length;  // of a micro-batch
   uint64_t seed;
+  buffer *content;  // if not NULL, it is retained and stands for the file
 } text_options;
 
 // Refuses a file that is missing, or too short for one sequence in each part.

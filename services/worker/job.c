@@ -1,0 +1,185 @@
+#include "services/worker/job.h"
+
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/update/update.h"
+#include "services/base/memory.h"
+#include "services/worker/job_address.h"
+#include "services/worker/job_document.h"
+#include "services/worker/job_keys.h"
+#include "services/worker/models/folder.h"
+
+enum {
+  BYTE_VOCABULARY = 256,
+  DEFAULT_LAG = 1,
+  MAX_LAG = 65536,
+  MAX_NAME_BYTES = 256,
+  MAX_MICRO_BATCH_TOKENS = 1 << 24,
+};
+
+static bool is_given(const job *self, const char *name) {
+  return keys_lookup(self->document, name) != NULL;
+}
+
+static bool require(const char *value, const char *name, const char *purpose, status *error) {
+  if (value && *value) return true;
+  return status_fail(error, STATUS_INVALID, "the job needs '%s', %s", name, purpose);
+}
+
+static bool settle_name(job *self, status *error) {
+  if (!self->name) {
+    char *path = memory_string(self->out);
+    json_t *name = json_string(basename(path));
+    free(path);
+    if (json_object_set_new(self->document, "name", name)) abort();
+    self->name = json_string_value(name);
+    self->name_is_default = true;
+  }
+  if (*self->name && strlen(self->name) <= MAX_NAME_BYTES) return true;
+  return status_fail(error, STATUS_INVALID, "name must have 1 to %d bytes", MAX_NAME_BYTES);
+}
+
+static bool check_size(const job *self, const char *name, int64_t given, int64_t found,
+                       status *error) {
+  if (!is_given(self, name) || given == found) return true;
+  return status_fail(error, STATUS_INVALID,
+                     "%s is %" PRId64 ", but the model in '%s' has %" PRId64
+                     "; leave the key out, or pass %s=null",
+                     name, given, self->model_path, found, name);
+}
+
+static bool adopt_folder(job *self, status *error) {
+  model_config given = self->model;
+  const model_config *found = &self->model;
+  if (!folder_read_config(self->model_path, &self->model, error)) {
+    return status_wrap(error, "model.path");
+  }
+  if (is_given(self, "model.tied") && given.tied != found->tied) {
+    return status_fail(error, STATUS_INVALID, "model.tied is %s, unlike the model in '%s'",
+                       given.tied ? "true" : "false", self->model_path);
+  }
+  if (!is_given(self, "model.context")) self->length = found->context;
+  return check_size(self, "model.layers", given.layers, found->layers, error) &&
+         check_size(self, "model.width", given.width, found->width, error) &&
+         check_size(self, "model.heads", given.heads, found->heads, error) &&
+         (self->length <= found->context ||
+          check_size(self, "model.context", self->length, found->context, error));
+}
+
+static bool settle_model(job *self, status *error) {
+  self->model.context = self->length;
+  self->model.vocabulary = BYTE_VOCABULARY;
+  self->model.hidden = 4 * self->model.width;
+  self->model.norm_epsilon = 1e-5;
+  if (self->model_path && !adopt_folder(self, error)) return false;
+  if (!is_given(self, "pipeline.stages")) self->stages = MINIMUM(self->stages, self->model.layers);
+  if (self->length > MAX_MICRO_BATCH_TOKENS / self->micro_batch) {
+    return status_fail(error, STATUS_INVALID,
+                       "micro_batch times model.context may be at most %d tokens",
+                       MAX_MICRO_BATCH_TOKENS);
+  }
+  return model_check(&self->model, self->stages, error);
+}
+
+static bool settle_lag(job *self, const json_t *lag, status *error) {
+  if (json_is_string(lag) && !strcmp(json_string_value(lag), "step")) {
+    self->lag = JOB_LAG_STEP;
+    return true;
+  }
+  self->lag = lag ? json_integer_value(lag) : DEFAULT_LAG;
+  // The first stage predicts ceil((stages - 1 + lag) / step_every) steps ahead.
+  int64_t most = MINIMUM(UPDATE_MAX_AHEAD * self->step_every - (self->stages - 1), MAX_LAG);
+  if (!lag || (json_is_integer(lag) && self->lag >= 0 && self->lag <= most)) return true;
+  return status_fail(error, STATUS_INVALID,
+                     "pipeline.lag must be 'step' or a whole number in [0, %" PRId64 "]", most);
+}
+
+// Makes *tree a mapping that the document owns, with a type and without nulls.
+static bool settle_tree(job *self, const char *name, const char *default_type, json_t **tree,
+                        status *error) {
+  if (*tree && !json_is_object(*tree)) {
+    return status_fail(error, STATUS_INVALID, "%s must be a mapping of keys, such as {type: %s}",
+                       name, default_type);
+  }
+  json_t *settled = json_pack("{ss}", "type", default_type);
+  const char *part;
+  json_t *value;
+  json_object_foreach(*tree, part, value) {
+    if (!json_is_null(value)) json_object_set_nocheck(settled, part, value);
+  }
+  if (json_object_set_new(self->document, name, settled)) abort();
+  *tree = settled;
+  return true;
+}
+
+static bool settle_optimizer(job *self, status *error) {
+  if (!settle_tree(self, "optimizer", "adamw", &self->optimizer, error) ||
+      !settle_tree(self, "lr_schedule", "constant", &self->lr_schedule, error)) {
+    return false;
+  }
+  if (is_given(self, "optimizer.groups")) {
+    return status_fail(error, STATUS_INVALID,
+                       "a job cannot have optimizer.groups: its stages choose their own");
+  }
+  if (update_schedule_has_end(self->lr_schedule) && !is_given(self, "lr_schedule.total_steps")) {
+    json_object_set_new(self->lr_schedule, "total_steps", json_integer(self->steps));
+  }
+  update_settings settings = {self->optimizer, self->lr_schedule, self->gap_aware};
+  layout no_tensors = {0};
+  update_plan *plan = update_plan_create(&no_tensors, &settings, error);
+  bool valid = plan != NULL;
+  update_plan_destroy(plan);
+  return valid;
+}
+
+static bool add_service(job *self, const json_t *value, status *error) {
+  const char *text = json_string_value(value);
+  job_address parts;
+  if (!text || !job_address_split(text, &parts) || parts.port == 0) {
+    return status_fail(error, STATUS_INVALID,
+                       "services must be a list of HOST:PORT, such as [127.0.0.1:7070]%s%s",
+                       text ? ", not " : "", text ? text : "");
+  }
+  memory_append(self->services, self->service_count) = text;
+  return true;
+}
+
+static bool settle_services(job *self, const json_t *services, status *error) {
+  if (services && !json_is_array(services)) return add_service(self, services, error);
+  for (size_t i = 0; i < json_array_size(services); i++) {
+    if (!add_service(self, json_array_get(services, i), error)) return false;
+  }
+  return true;
+}
+
+static bool settle(job_settings *settings, status *error) {
+  job *self = &settings->job;
+  if (!keys_read(job_keys, self->document, "", settings, error)) return false;
+  if (self->clip == JOB_CLIP_AUTO) {
+    self->clip = self->schedule == SCHEDULE_ASYNC ? JOB_CLIP_PROPORTIONAL : JOB_CLIP_GLOBAL;
+  }
+  return require(self->out, "out", "the folder for its results", error) &&
+         require(self->text, "data.text", "the file to learn from", error) &&
+         settle_name(self, error) && settle_model(self, error) &&
+         settle_lag(self, settings->lag, error) && settle_optimizer(self, error) &&
+         settle_services(self, settings->services, error);
+}
+
+bool job_read(const char *path, char *const *overrides, size_t override_count, job *result,
+              status *error) {
+  job_settings settings = {0};
+  settings.job.document = job_document_read(path, overrides, override_count, error);
+  bool ok = settings.job.document && settle(&settings, error);
+  *result = settings.job;
+  if (!ok) job_clear(result);
+  return ok;
+}
+
+void job_clear(job *self) {
+  free((void *)self->services);
+  json_decref(self->document);
+  *self = (job){0};
+}

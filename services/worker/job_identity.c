@@ -1,0 +1,111 @@
+// What makes two jobs the same computation. Every key counts unless it is listed here.
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "services/base/memory.h"
+#include "services/worker/job_keys.h"
+
+static bool may_change(const char *name) {
+  static const char *const names[] = {"out",     "data.text",    "steps",          "device",
+                                      "threads", "commit_every", "commit_seconds", "services"};
+  for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
+    if (!strcmp(names[i], name)) return true;
+  }
+  return false;
+}
+
+// A new reference, or NULL where the key has no value.
+static json_t *value_of(const key *entry, const void *field) {
+  switch (entry->type) {
+    case KEY_INTEGER:
+      return json_integer(*(const int64_t *)field);
+    case KEY_NUMBER:
+      return json_real(*(const double *)field);
+    case KEY_PAIR:
+      return json_pack("[ff]", ((const double *)field)[0], ((const double *)field)[1]);
+    case KEY_FLAG:
+      return json_boolean(*(const bool *)field);
+    case KEY_TEXT:
+      return json_string(*(const char *const *)field);
+    case KEY_CHOICE:
+      return json_string(entry->choices[*(const int *)field]);
+    case KEY_TREE:
+      return json_deep_copy(*(json_t *const *)field);
+  }
+  abort();
+}
+
+static void add_flattened(json_t *identity, const char *name, json_t *value) {
+  if (!json_is_object(value)) json_object_set(identity, name, value);
+  const char *part;
+  json_t *inner;
+  json_object_foreach(value, part, inner) {
+    char *dotted = memory_format("%s.%s", name, part);
+    add_flattened(identity, dotted, inner);
+    free(dotted);
+  }
+}
+
+json_t *job_identity(const job *self, uint64_t text_checksum) {
+  job_settings settings = {.job = *self};
+  settings.lag = self->lag == JOB_LAG_STEP ? json_string("step") : json_integer(self->lag);
+  json_t *identity = json_object();
+  for (const key *entry = job_keys; entry->name; entry++) {
+    if (may_change(entry->name)) continue;
+    json_t *value = value_of(entry, (const char *)&settings + entry->offset);
+    if (value) add_flattened(identity, entry->name, value);
+    json_decref(value);
+  }
+  json_decref(settings.lag);
+  json_object_set_new(identity, "model.vocabulary", json_integer(self->model.vocabulary));
+  json_object_set_new(identity, "model.hidden", json_integer(self->model.hidden));
+  json_object_set_new(identity, "model.norm_epsilon", json_real(self->model.norm_epsilon));
+  json_object_set_new(identity, "data.text", json_sprintf("checksum %016" PRIx64, text_checksum));
+  return identity;
+}
+
+// json_equal, but 1 equals 1.0.
+static bool is_same(const json_t *a, const json_t *b) {
+  if (json_is_number(a) && json_is_number(b) && json_typeof(a) != json_typeof(b)) {
+    return json_number_value(a) == json_number_value(b);
+  }
+  if (!json_is_array(a) || !json_is_array(b)) return json_equal(a, b);
+  for (size_t i = 0; i < MAXIMUM(json_array_size(a), json_array_size(b)); i++) {
+    if (!is_same(json_array_get(a, i), json_array_get(b, i))) return false;
+  }
+  return true;
+}
+
+// The first of the names in `from` whose value in `other` is not the same, or NULL.
+static const char *find_difference(const json_t *from, const json_t *other) {
+  const char *name;
+  json_t *value;
+  json_object_foreach((json_t *)from, name, value) {
+    if (!is_same(value, json_object_get(other, name))) return name;
+  }
+  return NULL;
+}
+
+static char *show(const json_t *value) {
+  if (json_is_string(value)) return memory_string(json_string_value(value));
+  return value ? json_dumps(value, JSON_ENCODE_ANY) : memory_string("not set");
+}
+
+bool job_check_identity(const json_t *identity, const json_t *earlier, const char *whose,
+                        status *error) {
+  const char *name = find_difference(identity, earlier);
+  if (!name) name = find_difference(earlier, identity);
+  if (!name) return true;
+  char *now = show(json_object_get(identity, name));
+  char *before = show(json_object_get(earlier, name));
+  status_set(error, STATUS_CONFLICT, "the job contradicts %s: %s %s %s, but was %s", whose, name,
+             strcmp(name, "data.text") ? "is" : "has other content: it is", now, before);
+  if (!strcmp(name, "lr_schedule.total_steps")) {
+    status_set(error, STATUS_CONFLICT, "%s; to change only the number of steps, pin %s=%s",
+               error->message, name, before);
+  }
+  free(now);
+  free(before);
+  return false;
+}

@@ -1,0 +1,84 @@
+#include "services/worker/job_keys.h"
+
+#define SETTING(field) offsetof(job_settings, field)
+#define JOB(field) SETTING(job.field)
+#define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+// The ranges keep products of sizes, such as steps * step_every * micro_batch, within 63 bits.
+// Choices are in the order of their enums.
+const key job_keys[] = {
+    {"out", KEY_TEXT, JOB(out), .help = "The run's folder. Required."},
+    {"name", KEY_TEXT, JOB(name),
+     .help = "Begins the names of the job's components. By default the last part of `out`."},
+
+    {"model.type", KEY_CHOICE, SETTING(model_type), "gpt2", .choices = CHOICES("gpt2"),
+     .help = "The architecture."},
+    {"model.path", KEY_TEXT, JOB(model_path),
+     .help = "A model to start from, in Hugging Face's layout. It gives the sizes."},
+    {"model.layers", KEY_INTEGER, JOB(model.layers), "4", "[1, 256]",
+     .help = "Transformer blocks."},
+    {"model.width", KEY_INTEGER, JOB(model.width), "128", "[1, 32768]",
+     .help = "The size of a token's vector."},
+    {"model.heads", KEY_INTEGER, JOB(model.heads), "4", "[1, 1024]",
+     .help = "Attention heads. They must divide the width."},
+    {"model.context", KEY_INTEGER, JOB(length), "64", "[1, 131072]",
+     .help = "Tokens in a sequence. With `model.path`, that model's or fewer."},
+    {"model.tied", KEY_FLAG, JOB(model.tied), "true",
+     .help = "Whether the output layer is the token embedding."},
+    {"data.text", KEY_TEXT, JOB(text),
+     .help = "A file whose bytes are the tokens. Its last tenth is held out. Required."},
+
+    {"steps", KEY_INTEGER, JOB(steps), "1000", "[1, 1e9]", .help = "Optimizer steps."},
+    {"micro_batch", KEY_INTEGER, JOB(micro_batch), "4", "[1, 65536]",
+     .help = "Sequences in a micro-batch."},
+    {"step_every", KEY_INTEGER, JOB(step_every), "4", "[1, 65536]",
+     .help = "Micro-batches in a step."},
+    {"seed", KEY_INTEGER, JOB(seed), "0", "[0, inf)",
+     .help = "Decides the first weights and the order of the data."},
+    {"device", KEY_CHOICE, JOB(device), "auto", .choices = CHOICES("auto", "cpu", "cuda"),
+     .help = "`auto` takes a GPU where there is one."},
+    {"precision", KEY_CHOICE, JOB(precision), "auto", .choices = CHOICES("auto", "fp32", "bf16"),
+     .help = "Of forward and backward. `auto` is bf16 where the hardware has it."},
+    {"threads", KEY_INTEGER, JOB(threads), "0", "[0, 1024]",
+     .help = "Of each worker. 0 shares a machine's processors among its workers."},
+
+    {"pipeline.stages", KEY_INTEGER, JOB(stages), "2", "[1, 64]",
+     .help = "Workers, at most one for each layer. A model of one layer gets 1 by default."},
+    {"pipeline.schedule", KEY_CHOICE, JOB(schedule), "async",
+     .choices = CHOICES("async", "sync", "gpipe", "seq"),
+     .help = "All but `async` drain the pipeline at each step."},
+    {"pipeline.lag", KEY_TREE, SETTING(lag),
+     .help = "Micro-batches that the service gets for a step in `async`: a number, by default 1, "
+             "or `step` for weights that are one whole step late."},
+    {"pipeline.predict", KEY_CHOICE, JOB(predict), "linear",
+     .choices = CHOICES("msnag", "linear", "none"),
+     .help = "How `async` predicts the weights on which a gradient will land."},
+    {"pipeline.stash", KEY_FLAG, JOB(stash), "true",
+     .help = "Whether backward uses the weights of its forward, or the stage's latest."},
+    {"pipeline.gap_aware", KEY_FLAG, JOB(gap_aware), "false",
+     .help = "Damps each gradient by how far its weight has moved since the forward."},
+
+    {"optimizer", KEY_TREE, JOB(optimizer),
+     .help = "A mapping: `type`, by default `adamw`, and its arguments under PyTorch's names."},
+    {"lr_schedule", KEY_TREE, JOB(lr_schedule),
+     .help = "A mapping: `type`, by default `constant`, `warmup_steps`, and the type's own keys. "
+             "`total_steps` is `steps` unless it is given."},
+    {"clip_norm", KEY_NUMBER, JOB(clip_norm), "0", "[0, inf)",
+     .help = "The bound on the gradient's norm. 0 does not clip."},
+    {"clip_mode", KEY_CHOICE, JOB(clip), "auto",
+     .choices = CHOICES("auto", "local", "proportional", "global"),
+     .help = "Whose norm is bounded. `auto` is `proportional` for `async`, else `global`."},
+
+    {"eval_every", KEY_INTEGER, JOB(eval_every), "0", "[0, 1e9]",
+     .help = "Steps between validation losses. The last step always gets one."},
+    {"eval_batches", KEY_INTEGER, JOB(eval_batches), "64", "[1, 1e9]",
+     .help = "The most micro-batches of held-out text in a validation loss."},
+    {"commit_every", KEY_INTEGER, JOB(commit_every), "0", "[0, 1e9]",
+     .help = "Steps between commits. 0 goes by `commit_seconds`."},
+    {"commit_seconds", KEY_NUMBER, JOB(commit_seconds), "120", "(0, 1e9]",
+     .help = "Seconds between commits."},
+    {"services", KEY_TREE, SETTING(services),
+     .help = "A list of HOST:PORT, over which components are spread. By default `train` starts "
+             "a service of its own."},
+    {NULL},
+};
