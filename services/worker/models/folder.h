@@ -15,7 +15,7 @@ bool folder_read_weights(const char *folder, const layout *tensors, float *value
 typedef bool folder_source(void *context, size_t component, float *values, status *error);
 
 // Writes config, weights and a byte tokenizer, one component in memory at a time. The folder is
-// replaced only when all of it is on the disk.
+// replaced only when all of it is on the disk, and only if it is empty or has a config.json.
 bool folder_write(const char *folder, const model_config *config, const model_partition *partition,
                   folder_source *source, void *context, status *error);
 

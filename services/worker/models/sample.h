@@ -11,9 +11,9 @@ typedef struct sample_options {
   const char *folder;  // the model
   const uint8_t *prompt;
   size_t prompt_size;  // at least 1
-  double temperature;
+  double temperature;  // 0 always takes the likeliest byte
   uint64_t seed;
-  double max_seconds;  // it ends early after this long
+  double max_seconds;  // it ends early after this long; 0 for no limit
 } sample_options;
 
 // Continues the prompt, on the CPU, with up to *size bytes, and sets *size to their number.

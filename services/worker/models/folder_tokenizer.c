@@ -1,0 +1,91 @@
+#include <string.h>
+
+#include "services/base/keys.h"
+#include "services/base/memory.h"
+#include "services/base/safetensors.h"
+#include "services/worker/models/folder_config.h"
+
+// A byte-level BPE spells each byte as one character: itself if it is visible in Latin-1, and
+// otherwise the next unused one from U+0100 on.
+static json_t *byte_vocabulary(void) {
+  json_t *vocabulary = json_object();
+  int unused = 256;
+  for (int byte = 0; byte < 256; byte++) {
+    bool visible = (byte > 0x20 && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
+    int point = visible ? byte : unused++;
+    const char ascii[] = {(char)point, 0};
+    const char pair[] = {(char)(0xc0 | point >> 6), (char)(0x80 | (point & 0x3f)), 0};
+    json_object_set_new(vocabulary, point < 0x80 ? ascii : pair, json_integer(byte));
+  }
+  return vocabulary;
+}
+
+static json_t *byte_level(void) {
+  return json_pack("{s:s, s:b, s:b, s:b}", "type", "ByteLevel", "add_prefix_space", false,
+                   "trim_offsets", false, "use_regex", false);
+}
+
+bool folder_write_tokenizer(const char *folder, const model_config *config, status *error) {
+  json_t *tokenizer =
+      json_pack("{s:s, s:[], s:o, s:o, s:{s:s, s:o, s:[]}}", "version", "1.0", "added_tokens",
+                "pre_tokenizer", byte_level(), "decoder", byte_level(), "model", "type", "BPE",
+                "vocab", byte_vocabulary(), "merges");
+  if (!safetensors_save_json(folder, "tokenizer.json", tokenizer, error)) return false;
+  // GPT-2's own tokenizer class would add an end-of-text token, and the model would add
+  // token_type_ids to its embeddings.
+  json_t *settings =
+      json_pack("{s:s, s:I, s:b, s:[ss]}", "tokenizer_class", "PreTrainedTokenizerFast",
+                "model_max_length", (json_int_t)config->context, "clean_up_tokenization_spaces",
+                false, "model_input_names", "input_ids", "attention_mask");
+  return safetensors_save_json(folder, "tokenizer_config.json", settings, error);
+}
+
+static bool has_text(const json_t *object, const char *name, const char *text) {
+  const char *value = json_string_value(keys_lookup(object, name));
+  return value && !strcmp(value, text);
+}
+
+// What makes its ids differ from a text's bytes, or NULL.
+static const char *find_difference(const json_t *tokenizer) {
+  json_t *bytes = byte_vocabulary();
+  bool same_vocabulary = json_equal(bytes, keys_lookup(tokenizer, "model.vocab"));
+  json_decref(bytes);
+  if (!same_vocabulary || !has_text(tokenizer, "model.type", "BPE")) {
+    return "its vocabulary is not the 256 bytes in order";
+  }
+  if (json_array_size(keys_lookup(tokenizer, "added_tokens")) ||
+      json_object_size(keys_lookup(tokenizer, "post_processor.special_tokens"))) {
+    return "it has special tokens";
+  }
+  if (keys_lookup(tokenizer, "normalizer") ||
+      !has_text(tokenizer, "pre_tokenizer.type", "ByteLevel") ||
+      !json_is_false(keys_lookup(tokenizer, "pre_tokenizer.add_prefix_space"))) {
+    return "it changes the text";
+  }
+  return NULL;
+}
+
+static bool refuse(const char *folder, const char *name, const char *reason, status *error) {
+  return status_fail(error, STATUS_UNSUPPORTED,
+                     "the tokenizer in '%s/%s' cannot be used, because %s: a native model's tokens "
+                     "are the text's bytes",
+                     folder, name, reason);
+}
+
+bool folder_check_tokenizer(const char *folder, status *error) {
+  if (safetensors_folder_has(folder, "tokenizer.json")) {
+    json_t *tokenizer = safetensors_load_json(folder, "tokenizer.json", error);
+    if (!tokenizer) return false;
+    const char *difference = find_difference(tokenizer);
+    json_decref(tokenizer);
+    return !difference || refuse(folder, "tokenizer.json", difference, error);
+  }
+  static const char *const others[] = {"vocab.json", "vocab.txt", "merges.txt", "tokenizer.model",
+                                       "spiece.model"};
+  for (size_t i = 0; i < ARRAY_LENGTH(others); i++) {
+    if (safetensors_folder_has(folder, others[i])) {
+      return refuse(folder, others[i], "it has a vocabulary of its own", error);
+    }
+  }
+  return true;
+}
