@@ -1,0 +1,46 @@
+// Copies of this program, running other subcommands. They die with this process, however it ends,
+// and a terminal's Ctrl-C reaches only this one.
+#ifndef SERVICES_CLI_CHILDREN_H
+#define SERVICES_CLI_CHILDREN_H
+
+#include "services/cli/report.h"
+#include "services/worker/job.h"
+
+typedef struct child {
+  char name[32];  // "stage 1"
+  pid_t pid;
+  bool ended;
+  int wait_status;
+  int report_order;  // from 1 among all children's reports; 0 if it has sent none
+  report latest;
+} child;
+
+typedef struct children {
+  child members[JOB_MAX_STAGES + 1];
+  int count;
+  int interrupts;  // SIGINTs and SIGTERMs to this process
+
+  int signals, reports[2];
+  int report_count;
+  double interrupted_at;
+} children;
+
+// From here until children_close, signals are counted and no longer end this process.
+bool children_open(children *self, status *error);
+
+// Kills those that still run, and waits for them.
+void children_close(children *self);
+
+// `words` follow the program's name, and end with NULL. Returns NULL on failure.
+child *children_start(children *self, const char *name, char *const *words, status *error);
+
+// Waits until something happens, for `seconds` at most, and brings the fields above up to date.
+void children_wait(children *self, double seconds);
+
+// Does nothing once the child has ended.
+void child_signal(const child *self, int number);
+
+// "stage 1 (process 4242) was killed by signal 9 (Killed)", or the child's own words.
+void child_describe_end(const child *self, status *error);
+
+#endif

@@ -1,0 +1,85 @@
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+#include "services/base/log.h"
+#include "services/base/memory.h"
+#include "services/cli/arguments.h"
+#include "services/cli/help.h"
+#include "services/cli/report.h"
+
+#define VERSION "0.1.0"
+
+static const command *const commands[] = {&train_command, &serve_command, &worker_command};
+
+static const int exit_statuses[] = {
+    [OUTCOME_DONE] = 0, [OUTCOME_FAILED] = 1, [OUTCOME_STOPPED] = 1, [OUTCOME_WRONG_USAGE] = 2};
+
+// These affect the whole process, so they are the program's to set and not the libraries'.
+static void prepare_process(void) {
+  // With gRPC's EventEngine a small call takes two to three times as long, and milliseconds when
+  // the processors are busy.
+  setenv("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener", false);
+  setenv("GRPC_VERBOSITY", "NONE", false);
+  // malloc would otherwise map and unmap each message, which costs more than copying it.
+  if (!getenv("MALLOC_MMAP_THRESHOLD_")) mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  if (!getenv("MALLOC_TRIM_THRESHOLD_")) mallopt(M_TRIM_THRESHOLD, 128 << 20);
+  signal(SIGPIPE, SIG_IGN);
+  prctl(PR_SET_NAME, "weighpoint");  // a child of `train` would be called "exe"
+}
+
+static void print_overview(FILE *stream) {
+  fprintf(stream, "Usage: weighpoint COMMAND ...\n\n");
+  for (size_t i = 0; i < ARRAY_LENGTH(commands); i++) {
+    fprintf(stream, "  %-8s %s\n", commands[i]->name, commands[i]->summary);
+  }
+  fprintf(stream,
+          "\n`weighpoint COMMAND --help` says more, and `weighpoint --version` the version.\n"
+          "Exit status: 0 done, 1 failed or stopped early, 2 wrong usage.\n");
+}
+
+static bool is_help(const char *word) { return !strcmp(word, "--help") || !strcmp(word, "-h"); }
+
+static outcome run_command(const command *chosen, char **words, status *error) {
+  for (char **word = words; *word; word++) {
+    if (!is_help(*word)) continue;
+    help_print(chosen);
+    return OUTCOME_DONE;
+  }
+  arguments given;
+  bool parsed = arguments_parse(chosen, words, &given, error);
+  outcome result = parsed ? chosen->run(&given, error) : OUTCOME_WRONG_USAGE;
+  arguments_clear(&given);
+  return result;
+}
+
+static outcome dispatch(char **words, status *error) {
+  if (is_help(words[0])) {
+    print_overview(stdout);
+    return OUTCOME_DONE;
+  }
+  if (!strcmp(words[0], "--version")) {
+    printf("weighpoint " VERSION "\n");
+    return OUTCOME_DONE;
+  }
+  for (size_t i = 0; i < ARRAY_LENGTH(commands); i++) {
+    if (!strcmp(words[0], commands[i]->name)) return run_command(commands[i], words + 1, error);
+  }
+  status_set(error, STATUS_INVALID, "unknown command '%s'; see `weighpoint --help`", words[0]);
+  return OUTCOME_WRONG_USAGE;
+}
+
+int main(int count, char **words) {
+  prepare_process();
+  if (count < 2) {
+    print_overview(stderr);
+    return exit_statuses[OUTCOME_WRONG_USAGE];
+  }
+  status error = {0};
+  outcome result = dispatch(words + 1, &error);
+  if (result != OUTCOME_DONE && !report_send(result, &error)) log_line("%s", error.message);
+  return exit_statuses[result];
+}

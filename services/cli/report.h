@@ -1,0 +1,24 @@
+// What a process that `train` started tells it, in place of printing. `train` then shows the one
+// cause of a failure, and not all that followed from it.
+#ifndef SERVICES_CLI_REPORT_H
+#define SERVICES_CLI_REPORT_H
+
+#include <sys/types.h>
+
+#include "services/cli/command.h"
+
+// Names the descriptor of the pipe, which all children share.
+#define REPORT_VARIABLE "WEIGHPOINT_REPORT_FD"
+
+// Both ends are the same program, so the struct is the format.
+typedef struct report {
+  pid_t pid;
+  outcome result;  // OUTCOME_DONE from a service says that it is ready, and the message where
+  status detail;
+} report;
+
+// False if `train` did not start this process.
+bool report_send(outcome result, const status *detail);
+bool report_is_expected(void);
+
+#endif

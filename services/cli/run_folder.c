@@ -1,0 +1,153 @@
+#include "services/cli/run_folder.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "services/base/clock.h"
+#include "services/base/files.h"
+#include "services/base/log.h"
+#include "services/base/memory.h"
+#include "services/worker/metrics.h"
+
+#define IDENTITY_FILE "job.json"
+#define STATE_FOLDER "state"
+
+// The children of a `train` that was killed hold the folder for a moment longer.
+static const double lock_wait_seconds = 1;
+
+static bool take_lock(run_folder *self, status *error) {
+  self->was_created = !files_exist(self->out);
+  if (!files_make_folder(self->out, error)) return status_wrap(error, "out");
+  self->lock = open(self->out, O_RDONLY | O_DIRECTORY);
+  if (self->lock < 0) return status_fail_errno(error, "cannot open '%s'", self->out);
+  double deadline = clock_seconds() + lock_wait_seconds;
+  while (flock(self->lock, LOCK_EX | LOCK_NB)) {
+    if (errno != EWOULDBLOCK) return status_fail_errno(error, "cannot lock '%s'", self->out);
+    if (clock_seconds() > deadline) {
+      return status_fail(error, STATUS_EXISTS,
+                         "another run is using '%s'; wait for it, or choose another with out=DIR",
+                         self->out);
+    }
+    usleep(20000);
+  }
+  return true;
+}
+
+// A volume's root counts as empty, and so does what a crash leaves of the first write.
+static int is_content(const struct dirent *entry) {
+  static const char *const harmless[] = {".", "..", "lost+found", (IDENTITY_FILE ".partial")};
+  for (size_t i = 0; i < ARRAY_LENGTH(harmless); i++) {
+    if (!strcmp(entry->d_name, harmless[i])) return false;
+  }
+  return true;
+}
+
+static bool check_empty(const char *out, status *error) {
+  struct dirent **entries;
+  int count = scandir(out, &entries, is_content, alphasort);
+  if (count < 0) return status_fail_errno(error, "cannot read '%s'", out);
+  if (count > 0) {
+    status_set(error, STATUS_EXISTS,
+               "'%s' is not empty and is not a run (it has '%s' but no " IDENTITY_FILE
+               "); choose another folder with out=DIR",
+               out, entries[0]->d_name);
+  }
+  for (int i = 0; i < count; i++) free(entries[i]);
+  free((void *)entries);
+  return count == 0;
+}
+
+static bool begin_run(run_folder *self, const char *path, status *error) {
+  if (!check_empty(self->out, error)) return false;
+  self->is_new = true;
+  char *object = json_dumps(self->identity, JSON_INDENT(2));
+  char *content = memory_format("%s\n", object);
+  bool ok = files_replace(path, content, strlen(content), error);
+  free(content);
+  free(object);
+  if (!ok) return false;
+  self->metrics = openat(self->lock, METRICS_FILE, O_RDONLY | O_CREAT | O_CLOEXEC, 0666);
+  return self->metrics >= 0 || status_fail_errno(error, "cannot write in '%s'", self->out);
+}
+
+static bool check_same_job(run_folder *self, const job *plan, const char *path, status *error) {
+  json_error_t cause;
+  json_t *earlier = json_load_file(path, 0, &cause);
+  json_t *name = json_object_get(earlier, "name");
+  if (!json_is_string(name)) {
+    status_set(error, STATUS_DAMAGED, "'%s' does not describe a run%s%s", path, earlier ? "" : ": ",
+               earlier ? "" : cause.text);
+    json_decref(earlier);
+    return false;
+  }
+  // A folder that was renamed keeps its components.
+  if (plan->name_is_default) json_object_set(self->identity, "name", name);
+  char *whose = memory_format("the run in '%s'", self->out);
+  bool same = job_check_identity(self->identity, earlier, whose, error);
+  if (!same) {
+    status_set(error, error->code, "%s. To start anew, choose another folder with out=DIR",
+               error->message);
+  }
+  free(whose);
+  json_decref(earlier);
+  return same;
+}
+
+// Training would begin again at step 0, and replace the model and the metrics.
+static bool check_state_remains(const run_folder *self, const job *plan, status *error) {
+  if (plan->service_count || files_exist(self->state) || !files_exist(self->model)) return true;
+  return status_fail(error, STATUS_CONFLICT,
+                     "the run in '%s' has a model, but '%s' is missing, so it cannot go on; to "
+                     "train that model further, set model.path=%s and another out",
+                     self->out, self->state, self->model);
+}
+
+bool run_folder_claim(const job *plan, uint64_t text_checksum, run_folder *self, status *error) {
+  *self = (run_folder){.out = plan->out,
+                       .state = memory_format("%s/" STATE_FOLDER, plan->out),
+                       .model = memory_format("%s/model", plan->out),
+                       .identity = job_identity(plan, text_checksum),
+                       .lock = -1,
+                       .metrics = -1};
+  if (!take_lock(self, error)) return false;
+  char *path = memory_format("%s/" IDENTITY_FILE, self->out);
+  bool ok = files_exist(path)
+                ? check_same_job(self, plan, path, error) && check_state_remains(self, plan, error)
+                : begin_run(self, path, error);
+  free(path);
+  return ok;
+}
+
+static bool has_results(const run_folder *self) {
+  struct stat info;
+  return files_exist(self->model) || (fstat(self->metrics, &info) == 0 && info.st_size > 0);
+}
+
+// The identity goes last: whatever remains after a failure is still known as a run.
+static void remove_run(const run_folder *self) {
+  static const char *const parts[] = {STATE_FOLDER, METRICS_FILE, RUN_FOLDER_TEXT, IDENTITY_FILE};
+  status error;
+  bool ok = true;
+  for (size_t i = 0; ok && i < ARRAY_LENGTH(parts); i++) {
+    char *path = memory_format("%s/%s", self->out, parts[i]);
+    ok = files_remove_tree(path, &error);
+    free(path);
+  }
+  if (!ok) log_line("%s", error.message);
+  if (self->was_created) rmdir(self->out);
+}
+
+void run_folder_release(run_folder *self) {
+  if (self->is_new && !has_results(self)) remove_run(self);
+  if (self->metrics >= 0) close(self->metrics);
+  if (self->lock >= 0) close(self->lock);
+  json_decref(self->identity);
+  free(self->state);
+  free(self->model);
+}

@@ -1,0 +1,102 @@
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "services/base/log.h"
+#include "services/base/memory.h"
+#include "services/cli/arguments.h"
+#include "services/cli/exposure.h"
+#include "services/cli/report.h"
+#include "services/cli/signals.h"
+#include "services/parameter/service.h"
+#include "services/worker/job_address.h"
+
+typedef struct serve_settings {
+  const char *data, *listen, *memory;
+  int64_t threads;
+  bool insecure, until_stdin_closes;
+} serve_settings;
+
+#define SETTING(field) offsetof(serve_settings, field)
+
+static const key serve_options[] = {
+    {"data", KEY_TEXT, SETTING(data), .help = "The folder of the service's store. Required."},
+    {"listen", KEY_TEXT, SETTING(listen), "127.0.0.1:7070",
+     .help = "HOST:PORT. Port 0 takes a free one."},
+    {"memory", KEY_TEXT, SETTING(memory), "0",
+     .help = "A size such as 8G. Past it, stashes move to the store. 0 sets no limit."},
+    {"threads", KEY_INTEGER, SETTING(threads), "0", "[0, 1024]",
+     .help = "Threads for steps. 0 is one for each processor."},
+    {"insecure", KEY_FLAG, SETTING(insecure),
+     .help = "Allows an address that is not loopback. Whoever reaches it can read and change all "
+             "weights."},
+    {"until-stdin-closes", KEY_FLAG, SETTING(until_stdin_closes),
+     .help = "Stops when standard input ends, so that the service ends with its parent."},
+    {NULL},
+};
+
+static bool check_listen(const serve_settings *settings, status *error) {
+  job_address parts;
+  if (!job_address_split(settings->listen, &parts)) {
+    return status_fail(error, STATUS_INVALID, "--listen must be HOST:PORT, not '%s'",
+                       settings->listen);
+  }
+  return exposure_check("--listen", parts.host, settings->insecure, error);
+}
+
+static bool read_options(const arguments *given, serve_settings *settings, service_options *options,
+                         status *error) {
+  if (!keys_read(serve_options, given->options, "--", settings, error)) return false;
+  if (!settings->data) {
+    return status_fail(error, STATUS_INVALID, "serve needs --data DIR, the folder for its store");
+  }
+  *options = (service_options){
+      .data = settings->data, .listen = settings->listen, .threads = (int)settings->threads};
+  return check_listen(settings, error) &&
+         arguments_read_size("--memory", settings->memory, &options->memory_bytes, error);
+}
+
+static void announce(const char *where) {
+  status ready = {0};
+  status_set(&ready, STATUS_OK, "%s", where);
+  if (report_send(OUTCOME_DONE, &ready)) return;
+  printf("listening on %s\n", where);
+  fflush(stdout);
+}
+
+static void await_stop(int signals, bool watch_input) {
+  struct pollfd sources[] = {{signals, POLLIN}, {watch_input ? STDIN_FILENO : -1, POLLIN}};
+  char ignored[256];
+  for (;;) {
+    if (poll(sources, ARRAY_LENGTH(sources), -1) < 0) continue;
+    if (sources[0].revents || read(STDIN_FILENO, ignored, sizeof ignored) <= 0) return;
+  }
+}
+
+static outcome serve(const arguments *given, status *error) {
+  serve_settings settings;
+  service_options options;
+  if (!read_options(given, &settings, &options, error)) return OUTCOME_WRONG_USAGE;
+  log_set_source("service");
+  int signals = signals_open((const int[]){SIGINT, SIGTERM, 0}, error);
+  if (signals < 0) return OUTCOME_FAILED;
+  service *running = service_start(&options, error);
+  if (running) {
+    announce(service_address(running));
+    await_stop(signals, settings.until_stdin_closes);
+  }
+  close(signals);
+  return running && service_stop(running, error) ? OUTCOME_DONE : OUTCOME_FAILED;
+}
+
+const command serve_command = {
+    .name = "serve",
+    .usage = "--data DIR [OPTION ...]",
+    .summary = "runs a parameter service",
+    .details =
+        "Runs a parameter service. It prints 'listening on HOST:PORT' once it is ready. On SIGINT "
+        "or SIGTERM it commits and ends.",
+    .options = serve_options,
+    .run = serve,
+};

@@ -1,0 +1,12 @@
+// Runs a job's service and workers on this machine, and sees them to their end.
+#ifndef SERVICES_CLI_SUPERVISOR_H
+#define SERVICES_CLI_SUPERVISOR_H
+
+#include "services/cli/arguments.h"
+#include "services/worker/job.h"
+
+// `words` give `plan` when workers read them. The service keeps its store in `state`, and is not
+// started if the job names services. No process is left when this returns.
+outcome supervisor_run(const job *plan, const job_words *words, const char *state, status *error);
+
+#endif

@@ -1,0 +1,91 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "services/base/files.h"
+#include "services/base/log.h"
+#include "services/cli/demo.h"
+#include "services/cli/preview.h"
+#include "services/cli/run_folder.h"
+#include "services/cli/supervisor.h"
+#include "services/worker/data/text.h"
+#include "services/worker/job_keys.h"
+
+typedef struct training {
+  const char *path;    // of the job's file; NULL for the built-in job
+  overrides settings;  // the user's, then those that `train` adds
+  job plan;
+  buffer *new_text;  // the built-in text, while it is not in `out` yet
+  uint64_t text_checksum;
+} training;
+
+// Changes nothing on the disk.
+static bool check_job(training *self, status *error) {
+  if (!self->path && !demo_complete(&self->settings, &self->new_text, error)) return false;
+  if (!job_read(self->path, self->settings.words, self->settings.count, &self->plan, error)) {
+    return false;
+  }
+  text_options options = {.path = self->plan.text,
+                          .sequences = self->plan.micro_batch,
+                          .length = self->plan.length,
+                          .content = self->new_text};
+  text *opened = text_open(&options, error);
+  if (!opened) return false;
+  self->text_checksum = text_checksum(opened);
+  text_close(opened);
+  return true;
+}
+
+static void keep_name(training *self, const run_folder *folder) {
+  const json_t *name = json_object_get(folder->identity, "name");
+  if (!strcmp(json_string_value(name), self->plan.name)) return;
+  char *quoted = json_dumps(name, JSON_ENCODE_ANY);
+  overrides_add(&self->settings, "name=%s", quoted);
+  free(quoted);
+}
+
+static outcome train_in(training *self, const run_folder *folder, status *error) {
+  const buffer *content = self->new_text;
+  if (content && !files_replace(self->plan.text, content->data, content->size, error)) {
+    return OUTCOME_FAILED;
+  }
+  keep_name(self, folder);
+  job_words words = {self->path, self->settings.words, self->settings.count};
+  outcome result = supervisor_run(&self->plan, &words, folder->state, error);
+  if (result != OUTCOME_DONE) return result;
+  printf("The model is in %s\n", folder->model);
+  fflush(stdout);
+  if (!preview_print(&self->plan, folder->model, error)) log_line("no sample: %s", error->message);
+  return OUTCOME_DONE;
+}
+
+static outcome train(const arguments *given, status *error) {
+  job_words words = arguments_job_words(given);
+  training self = {.path = words.path};
+  for (size_t i = 0; i < words.override_count; i++) {
+    overrides_add(&self.settings, "%s", words.overrides[i]);
+  }
+  outcome result = OUTCOME_WRONG_USAGE;
+  if (check_job(&self, error)) {
+    run_folder folder;
+    bool claimed = run_folder_claim(&self.plan, self.text_checksum, &folder, error);
+    result = claimed ? train_in(&self, &folder, error) : OUTCOME_FAILED;
+    run_folder_release(&folder);
+  }
+  buffer_release(self.new_text);
+  job_clear(&self.plan);
+  overrides_clear(&self.settings);
+  return result;
+}
+
+const command train_command = {
+    .name = "train",
+    .usage = "[JOB.yaml] [key=value ...]",
+    .summary = "trains a model with a service and workers on this machine",
+    .details =
+        "Starts a parameter service and one worker for each stage, and trains. Ctrl-C commits and "
+        "stops; the same command then resumes. Each key=value overrides a key of the job, as in "
+        "pipeline.stages=4. Without JOB.yaml, a built-in job trains a small model in runs/demo, on "
+        "Weighpoint's own sources unless data.text is given.",
+    .settings = job_keys,
+    .run = train,
+};

@@ -1,0 +1,131 @@
+"""Fixtures that run the real program, in the test's own folder, and leave no process behind."""
+
+import json
+import os
+import random
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+TIMEOUT_SECONDS = 120
+MARK = "WEIGHPOINT_TEST_FOLDER"  # in the environment of every process that a test starts
+
+TINY_JOB = """\
+out: run
+model: {layers: 2, width: 16, heads: 2, context: 16}
+data: {text: text.txt}
+steps: 6
+micro_batch: 2
+step_every: 2
+device: cpu
+precision: fp32
+threads: 1
+eval_batches: 2
+"""
+
+
+class Weighpoint:
+    """Runs `weighpoint` in a folder that holds job.yaml (a tiny job) and its text.txt."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        binaries = Path(os.environ.get("WEIGHPOINT_BIN", ROOT / ".env/bin"))
+        self.program = binaries / "services/cli/weighpoint"
+        self.started = []
+
+    def start(self, *words, env=None, **options):
+        """A Popen, by default with its output in text pipes."""
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen(
+            [self.program, *map(str, words)],
+            cwd=self.folder,
+            env={**os.environ, "WEIGHPOINT_HOME": str(ROOT), MARK: str(self.folder), **(env or {})},
+            text=True,
+            **{**pipes, **options},
+        )
+        self.started.append(process)
+        return process
+
+    def finish(self, process, status=0):
+        """Waits for a started process, which must end with this exit status."""
+        stdout, stderr = process.communicate(timeout=TIMEOUT_SECONDS)
+        assert process.returncode == status, stderr
+        return subprocess.CompletedProcess(process.args, status, stdout, stderr)
+
+    def run(self, *words, status=0, **options):
+        return self.finish(self.start(*words, **options), status)
+
+    def train(self, *overrides, status=0):
+        return self.run("train", "job.yaml", *overrides, status=status)
+
+    def start_training(self, *overrides, until_step=1, **options):
+        """Starts the tiny job with no end in sight, and returns once it has done some steps."""
+        process = self.start("train", "job.yaml", "steps=1e8", *overrides, **options)
+        self.wait_until(lambda: len(self.metrics()) >= until_step or process.poll() is not None)
+        assert process.poll() is None, process.communicate()[1]
+        return process
+
+    def serve(self, *words, data="store", listen="127.0.0.1:0", **options):
+        """Starts a service, and returns its process and its address."""
+        process = self.start("serve", "--data", data, "--listen", listen, *words, **options)
+        line = process.stdout.readline()
+        assert line.startswith("listening on "), process.communicate()[1]
+        return process, line.split()[-1]
+
+    def metrics(self, out="run"):
+        """The whole lines that metrics.jsonl has now."""
+        path = self.folder / out / "metrics.jsonl"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [json.loads(line) for line in lines]
+
+    def processes(self):
+        """The command line, by process id, of all that still run of this test, children too."""
+        found = {}
+        for entry in Path("/proc").glob("[0-9]*"):
+            try:
+                if (entry / "cwd").readlink() == self.folder and self._is_marked(entry):
+                    words = (entry / "cmdline").read_bytes().rstrip(b"\0").split(b"\0")
+                    found[int(entry.name)] = b" ".join(words).decode()
+            except OSError:
+                continue  # it has ended, or is another user's
+        return found
+
+    def _is_marked(self, entry):
+        return os.fsencode(f"{MARK}={self.folder}") in (entry / "environ").read_bytes().split(b"\0")
+
+    def process_id(self, part):
+        """The one process whose command line has this part, such as "--rank 1"."""
+        (found,) = (pid for pid, line in self.processes().items() if part in line)
+        return found
+
+    @staticmethod
+    def wait_until(condition):
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        while not condition():
+            assert time.monotonic() < deadline, "timed out"
+            time.sleep(0.01)
+
+    def close(self):
+        for process in self.started:
+            with process:
+                process.send_signal(signal.SIGKILL)
+
+
+@pytest.fixture(scope="session")
+def text():
+    """About 20 KB in which there is something to learn."""
+    words = ["the", "weights", "of", "a", "stage", "move", "one", "step", "ahead", "again\n"]
+    return " ".join(random.Random(0).choices(words, k=4000)).encode()
+
+
+@pytest.fixture
+def weighpoint(tmp_path, text):
+    (tmp_path / "text.txt").write_bytes(text)
+    (tmp_path / "job.yaml").write_text(TINY_JOB)
+    runner = Weighpoint(tmp_path.resolve())
+    yield runner
+    runner.close()
