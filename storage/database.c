@@ -20,9 +20,7 @@
 
 static const char *const family_names[FAMILY_COUNT] = {"default", "bulk"};
 static const char *const family_options[FAMILY_COUNT] = {
-    COMMON_OPTIONS
-    "write_buffer_size=4M; level0_file_num_compaction_trigger=2;"
-    "target_file_size_base=8M; max_bytes_for_level_base=16M",
+    COMMON_OPTIONS "write_buffer_size=4M; target_file_size_base=8M; max_bytes_for_level_base=16M",
     COMMON_OPTIONS "write_buffer_size=64K; disable_auto_compactions=true",
 };
 

@@ -30,6 +30,8 @@ typedef struct change {
   staging files;
   const record_id *remove;
   size_t remove_count;
+  record_id *unlink;  // those of them that turn out to have files
+  size_t unlink_count;
 } change;
 
 // One try at writing it.
@@ -52,12 +54,15 @@ static void edit_remove(edit *self, record_id id, const record_header *header) {
   self->sync |= !(header->flags & RECORD_TEMPORARY);
 }
 
-static bool edit_fill(edit *self, database *source, const change *wanted, status *error) {
+static bool edit_fill(edit *self, database *source, change *wanted, status *error) {
+  wanted->unlink_count = 0;
   for (size_t i = 0; i < wanted->remove_count; i++) {
     if (is_repeated(wanted->remove, i)) continue;
     record_header *header = records_read_header(source, wanted->remove[i], error);
-    if (!header && error->code != STATUS_NOT_FOUND) return false;
-    if (header) edit_remove(self, wanted->remove[i], header);
+    if (!header && error->code == STATUS_NOT_FOUND) continue;
+    if (!header) return false;
+    edit_remove(self, wanted->remove[i], header);
+    if (header->flags & RECORD_BULK) wanted->unlink[wanted->unlink_count++] = wanted->remove[i];
     free(header);
   }
   if (!wanted->record) return true;
@@ -77,7 +82,7 @@ static bool write_edit(store *self, edit *next, status *error) {
   return true;
 }
 
-static bool try_change(store *self, const change *wanted, status *error) {
+static bool try_change(store *self, change *wanted, status *error) {
   const staging *files = &wanted->files;
   edit next = {.batch = rocksdb_writebatch_create(), .head = self->head};
   self->writable =
@@ -177,7 +182,7 @@ void store_close(store *self) {
 
 // RocksDB refuses all writes after one has failed, its own in the background included, and the
 // cause may be long gone. So a failure earns a second try on a database that is opened afresh.
-static bool commit(store *self, const change *wanted, status *error) {
+static bool commit(store *self, change *wanted, status *error) {
   pthread_mutex_lock(&self->commit_lock);
   uint64_t writes_before = self->head.writes;
   bool tried = self->writable;
@@ -186,12 +191,11 @@ static bool commit(store *self, const change *wanted, status *error) {
     // If only the sync failed, recovery has found the write in the log and made it durable.
     ok = (tried && self->head.writes > writes_before) || try_change(self, wanted, error);
   }
-  // The write stands even if files stay behind: the next recovery deletes them.
-  for (size_t i = 0; ok && self->writable && i < wanted->remove_count; i++) {
-    record_id id = wanted->remove[i];
-    self->writable = database_drop_files(self->database, id, id + 1, &(status){0});
-  }
   pthread_mutex_unlock(&self->commit_lock);
+  // Unlinking is slow, so it holds up no other write. The next recovery deletes what stays behind.
+  for (size_t i = 0; ok && i < wanted->unlink_count; i++) {
+    database_drop_files(self->database, wanted->unlink[i], wanted->unlink[i] + 1, &(status){0});
+  }
   return ok;
 }
 
@@ -207,10 +211,12 @@ static bool prepare(store *self, change *wanted, status *error) {
 bool store_write(store *self, const store_record *record, const record_id *remove,
                  size_t remove_count, record_id *id, status *error) {
   change wanted = {.record = record, .remove = remove, .remove_count = remove_count};
+  wanted.unlink = memory_new(record_id, remove_count);
   status cause;
   bool ok = (!record || prepare(self, &wanted, &cause)) && commit(self, &wanted, &cause);
   staging_clear(&wanted.files);
   free(wanted.header);
+  free(wanted.unlink);
   if (ok && record && id) *id = wanted.id;
   return ok || status_fail(error, cause.code, "cannot write to the store in '%s': %s", self->folder,
                            cause.message);

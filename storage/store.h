@@ -34,11 +34,12 @@ typedef struct store_record {
 
 // Adds `record` (which may be NULL) and removes others in one atomic write, synced when it returns.
 // On failure nothing has changed, and a later write works once the cause, say a full disk, is gone.
-// Removing a record that does not exist is no error.
+// Removing a record that does not exist is no error. `id` may be NULL.
 bool store_write(store *self, const store_record *record, const record_id *remove,
                  size_t remove_count, record_id *id, status *error);
 
-// Calls `visit` for each record in order of id, until it returns false.
+// Calls `visit` for each record in order of id, until it returns false. The manifest is valid
+// during the call, which may use the store.
 typedef bool store_visitor(void *context, record_id id, store_bytes manifest, status *error);
 bool store_list(store *self, store_visitor *visit, void *context, status *error);
 

@@ -15,6 +15,8 @@
 
 #define SHARD_BYTES ((uint64_t)5 * 1000 * 1000 * 1000)
 #define BODY_PREFIX "transformer."
+#define TOKEN_TABLE BODY_PREFIX "wte.weight"
+#define OUTPUT_TABLE "lm_head.weight"
 
 static const layout_tensor *find_saved(const layout *saved, const char *name) {
   const layout_tensor *found = layout_find(saved, name);
@@ -23,8 +25,7 @@ static const layout_tensor *find_saved(const layout *saved, const char *name) {
     found = layout_find(saved, name + strlen(BODY_PREFIX));
   }
   // Of a tied pair, safetensors' save_model keeps the name that sorts first.
-  if (!found && !strcmp(name, BODY_PREFIX "wte.weight"))
-    found = layout_find(saved, "lm_head.weight");
+  if (!found && !strcmp(name, TOKEN_TABLE)) found = layout_find(saved, OUTPUT_TABLE);
   return found;
 }
 
@@ -46,10 +47,27 @@ static bool read_tensor(safetensors *files, const layout_tensor *wanted, float *
   return true;
 }
 
+// transformers unties a model that has two different tables, whatever its config says.
+static bool check_tie(const char *folder, const safetensors *files, status *error) {
+  const layout_tensor *output = layout_find(&files->tensors, OUTPUT_TABLE);
+  if (!output) return true;
+  const safetensors_entry *a = &files->entries[output - files->tensors.tensors];
+  const safetensors_entry *b =
+      &files->entries[find_saved(&files->tensors, TOKEN_TABLE) - files->tensors.tensors];
+  if (a->size == b->size && !memcmp(a->bytes, b->bytes, a->size)) return true;
+  model_config config;
+  if (!folder_read_config(folder, &config, error)) return false;
+  return !config.tied ||
+         status_fail(
+             error, STATUS_INVALID,
+             OUTPUT_TABLE
+             " differs from the token embedding: set tie_word_embeddings to false in config.json");
+}
+
 bool folder_read_weights(const char *folder, const layout *tensors, float *values, status *error) {
   safetensors files;
   if (!safetensors_open(&files, folder, error)) return false;
-  bool ok = true;
+  bool ok = check_tie(folder, &files, error);
   for (size_t i = 0; ok && i < tensors->count; i++) {
     ok = read_tensor(&files, &tensors->tensors[i], values, error);
   }

@@ -113,9 +113,9 @@ bool folder_write_config(const char *folder, const model_config *config, status 
   for (size_t i = 0; i < ARRAY_LENGTH(dropout_names); i++) {
     json_object_set_new(file, dropout_names[i], json_real(0));
   }
-  // Without this limit, a pipeline's default length runs past a short context and fails.
+  // A pipeline's default of 256 new tokens would run past a short context and fail.
+  json_int_t new_tokens = MINIMUM((config->context + 1) / 2, 256);
   return safetensors_save_json(folder, "config.json", file, error) &&
          safetensors_save_json(folder, "generation_config.json",
-                               json_pack("{s:I}", "max_length", (json_int_t)config->context),
-                               error);
+                               json_pack("{s:I}", "max_new_tokens", new_tokens), error);
 }
