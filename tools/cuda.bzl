@@ -1,5 +1,7 @@
 """Compiles CUDA sources with the toolkit in @cuda."""
 
+load("@cuda//:toolkit.bzl", "CUDA_FOUND")
+
 _FLAGS = [
     "--compile",
     "--std=c++17",
@@ -12,7 +14,7 @@ _FLAGS = [
     "--gpu-code=sm_80,sm_90,compute_80",
 ]
 
-def _cuda_objects(context):
+def _compile(context):
     headers = [dependency[CcInfo].compilation_context.headers for dependency in context.attr.deps]
     objects = []
     for source in context.files.srcs:
@@ -29,9 +31,8 @@ def _cuda_objects(context):
         objects.append(output)
     return [DefaultInfo(files = depset(objects))]
 
-cuda_objects = rule(
-    doc = "Object files for the `srcs` of a cc_library that depends on @cuda//:runtime.",
-    implementation = _cuda_objects,
+_cuda_objects = rule(
+    implementation = _compile,
     attrs = {
         "deps": attr.label_list(providers = [CcInfo]),
         "hdrs": attr.label_list(allow_files = [".cuh", ".h"]),
@@ -39,3 +40,15 @@ cuda_objects = rule(
         "_nvcc": attr.label(default = "@cuda//:nvcc", allow_single_file = True),
     },
 )
+
+def cuda_objects(name, **kwargs):
+    """Object files for the `srcs` of a cc_library that depends on @cuda//:runtime.
+
+    Without a toolkit there is no such target.
+
+    Args:
+      name: the target's name.
+      **kwargs: `srcs`, their private `hdrs`, and `deps` for further headers.
+    """
+    if CUDA_FOUND:
+        _cuda_objects(name = name, **kwargs)

@@ -32,4 +32,4 @@ cuda_objects(
         "*.h",
     ]),
     deps = ["//kernels:device"],
-) if CUDA_FOUND else None
+)

@@ -5,19 +5,12 @@
 
 namespace {
 
-#ifndef FW
-#define FW 32, 64
-#define QW 32, 32
-#define KW 16, 64
-#define FB 2
-#define QB 2
-#define KB 2
-#endif
+// Sizes tuned on an H100. Their shared memory also fits the smallest Ampere GPU.
 template <typename T>
 struct sweeps {
-  using forward = sweep<T, 1, FW>;
-  using queries = sweep<T, 2, QW>;
-  using keys = sweep<T, 2, KW>;
+  using forward = sweep<T, 1, 32, 64>;
+  using queries = sweep<T, 2, 32, 64>;
+  using keys = sweep<T, 2, 16, 64>;
 };
 
 template <>
@@ -36,7 +29,9 @@ struct alignas(8) query_statistics {
 };
 
 // Each head's statistics are padded with zeros, so that no sweep reads past them.
-__host__ __device__ int64_t padded_length(int64_t length) { return divide_up(length, 128) * 128; }
+__host__ __device__ int64_t padded_length(int64_t length) {
+  return divide_up(length, MAX_SWEEP_ROWS) * MAX_SWEEP_ROWS;
+}
 
 // A block's head, and its place among that head's blocks. Blocks of a low rank start first.
 template <typename T>
@@ -84,8 +79,8 @@ __device__ void run_over_keys(const Sweep &pass, Visit visit) {
 }
 
 template <typename T, typename Sweep = typename sweeps<T>::forward>
-__global__ __launch_bounds__(SWEEP_THREADS,
-                             FB) void attend(const __grid_constant__ attention_args args) {
+__global__ void __launch_bounds__(SWEEP_THREADS, 2)
+    attend(const __grid_constant__ attention_args args) {
   constexpr int OWN_ROWS = Sweep::result::OWN_ROWS;
   head<T> own(args);
   // Late queries see the most keys, so they go first.
@@ -145,16 +140,16 @@ __global__ void gather_statistics(const __grid_constant__ attention_args args,
   statistics[own.index * padded_length(args.length) + row] = {log_sum * LOG2_E, product};
 }
 
-// Turns a score into its weight, and the weight's gradient into the scaled score's.
+// Turns a score into its weight, and the weight's gradient into that of the scaled score.
 __device__ void differentiate(float &score, float &gradient, float scale, query_statistics query) {
   score = power_of_two(score * (scale * LOG2_E) - query.log2_sum);
   gradient = score * (gradient - query.mean_product);
 }
 
 template <typename T, typename Sweep = typename sweeps<T>::queries>
-__global__ __launch_bounds__(SWEEP_THREADS,
-                             QB) void query_gradient(const __grid_constant__ attention_args args,
-                                                     const query_statistics *statistics) {
+__global__ void __launch_bounds__(SWEEP_THREADS, 2)
+    query_gradient(const __grid_constant__ attention_args args,
+                   const query_statistics *statistics) {
   head<T> own(args);
   Sweep pass = {{own.input(QUERIES), own.d_output()},
                 {own.input(KEYS), own.input(VALUES)},
@@ -177,8 +172,9 @@ __global__ __launch_bounds__(SWEEP_THREADS,
 
 // Here a fragment's rows are keys and its columns queries. Those past the end have no d_output.
 template <typename T, typename Sweep = typename sweeps<T>::keys>
-__global__ __launch_bounds__(SWEEP_THREADS, KB) void key_and_value_gradients(
-    const __grid_constant__ attention_args args, const query_statistics *__restrict__ statistics) {
+__global__ void __launch_bounds__(SWEEP_THREADS, 3)
+    key_and_value_gradients(const __grid_constant__ attention_args args,
+                            const query_statistics *__restrict__ statistics) {
   head<T> own(args);
   Sweep pass = {{own.input(KEYS), own.input(VALUES)},
                 {own.input(QUERIES), own.d_output()},

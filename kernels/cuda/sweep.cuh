@@ -6,6 +6,8 @@
 #include "kernels/cuda/fragment.cuh"
 
 constexpr int SWEEP_WARPS = 4, SWEEP_THREADS = SWEEP_WARPS * WARP;
+constexpr int MAX_SWEEP_ROWS = 128;
+constexpr size_t MAX_SHARED_BYTES = 99 << 10;  // of a block at compute capability 8.6
 
 // One head's [length, width] part of an array.
 template <typename T>
@@ -79,6 +81,7 @@ struct sweep {
   static constexpr int WARP_ROWS = WARP_ROWS_, STEP = STEP_, ROWS = SWEEP_WARPS * WARP_ROWS;
   static constexpr int KEPT_PANEL = ROWS * PITCH<T>, STREAMED_PANEL = STEP * PITCH<T>;
   static constexpr size_t SHARED_BYTES = (KEPT * KEPT_PANEL + 4 * STREAMED_PANEL) * sizeof(T);
+  static_assert(MAX_SWEEP_ROWS % ROWS == 0 && ROWS % STEP == 0 && SHARED_BYTES <= MAX_SHARED_BYTES);
   using products = fragment<WARP_ROWS, STEP>;
   using result = fragment<WARP_ROWS, PANEL>;
 

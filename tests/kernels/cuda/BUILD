@@ -1,0 +1,43 @@
+load("//tools:test.bzl", "c_test")
+
+cc_library(
+    name = "trials",
+    testonly = True,
+    srcs = [
+        "compare.c",
+        "gpt2_trial.c",
+        "trial.c",
+    ],
+    hdrs = [
+        "compare.h",
+        "gpt2_trial.h",
+        "trial.h",
+    ],
+    deps = [
+        "//kernels/cpu",
+        "//kernels/cuda",
+        "//services/worker/models",
+        "//tests/support",
+    ],
+)
+
+[
+    c_test(
+        name = source[:-2],
+        size = "medium",
+        env_inherit = [
+            "CUDA_VISIBLE_DEVICES",
+            "LD_LIBRARY_PATH",
+            "WEIGHPOINT_CUDA_LIBRARIES",
+        ],
+        deps = [":trials"],
+    )
+    for source in glob(["*_test.c"])
+]
+
+cc_binary(
+    name = "benchmark",
+    testonly = True,
+    srcs = ["benchmark.c"],
+    deps = [":trials"],
+)

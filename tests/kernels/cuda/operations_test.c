@@ -1,0 +1,183 @@
+// Every operation, forward and backward, on the GPU against the CPU.
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "services/base/memory.h"
+#include "tests/kernels/cuda/compare.h"
+#include "tests/support/check.h"
+
+// TF32 would be near 3e-4, and bf16 rounds to within 4e-3.
+static const double FP32_TOLERANCE = 2e-5, BF16_TOLERANCE = 8e-3;
+
+typedef int64_t sizes[4];
+typedef void exercise(trial *arrays, const sizes size);
+
+// An array that an exercise has put aside for another is given values, as NaN equals nothing.
+static void clear(trial *arrays, void *array, int64_t count) {
+  arrays->device->table->zero(arrays->device, array, count * dtype_size(arrays->device->precision));
+}
+
+static void embedding(trial *arrays, const sizes size) {
+  embedding_args args = trial_embedding(arrays, size[0], size[1], size[2], size[3]);
+  arrays->device->table->embedding_forward(arrays->device, &args);
+  arrays->device->table->embedding_backward(arrays->device, &args);
+}
+
+enum { APART, IN_PLACE, WITHOUT };
+
+static void layer_norm(trial *arrays, const sizes size) {
+  layer_norm_args args = trial_layer_norm(arrays, size[0], size[1]);
+  if (size[2] == WITHOUT) args.d_residual = NULL;
+  if (size[2] == IN_PLACE) {
+    clear(arrays, args.d_input, size[0] * size[1]);
+    args.d_input = (void *)args.d_residual;
+  }
+  arrays->device->table->layer_norm_forward(arrays->device, &args);
+  arrays->device->table->layer_norm_backward(arrays->device, &args);
+}
+
+static void linear(trial *arrays, const sizes size) {
+  linear_args args = trial_linear(arrays, size[0], size[1], size[2], (int)size[3]);
+  arrays->device->table->linear_forward(arrays->device, &args);
+  arrays->device->table->linear_backward(arrays->device, &args);
+}
+
+static void gelu(trial *arrays, const sizes size) {
+  gelu_args args = trial_gelu(arrays, size[0]);
+  if (size[1] == IN_PLACE) {
+    clear(arrays, args.d_input, size[0]);
+    args.d_input = (void *)args.d_output;
+    args.input = trial_random(arrays, "large input", size[0], 100);
+  }
+  arrays->device->table->gelu_forward(arrays->device, &args);
+  arrays->device->table->gelu_backward(arrays->device, &args);
+}
+
+static void attention(trial *arrays, const sizes size) {
+  attention_args args = trial_attention(arrays, size[0], size[1], size[2], size[3]);
+  arrays->device->table->attention_forward(arrays->device, &args);
+  arrays->device->table->attention_backward(arrays->device, &args);
+}
+
+static void cross_entropy(trial *arrays, const sizes size) {
+  cross_entropy_args args = trial_cross_entropy(arrays, size[0], size[1]);
+  if (size[2] != APART) clear(arrays, args.d_logits, size[0] * size[1]);
+  if (size[2] == IN_PLACE) args.d_logits = (void *)args.logits;
+  if (size[2] == WITHOUT) {
+    args.d_logits = NULL;
+    args.logits = trial_random(arrays, "large logits", size[0] * size[1], 300);
+  }
+  arrays->device->table->cross_entropy(arrays->device, &args);
+}
+
+static void compare_array(const trial trials[COMPARED_TRIALS], int index, const sizes size) {
+  const trial_array *array = &trials[ON_CPU].arrays[index];
+  dtype precision = trials[ON_CPU].device->precision;
+  char what[160];
+  snprintf(what, sizeof what, "%s, %s, sizes %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64,
+           array->name, dtype_name(precision), size[0], size[1], size[2], size[3]);
+  float *values[COMPARED_TRIALS];
+  for (int i = 0; i < COMPARED_TRIALS; i++) values[i] = trial_read(&trials[i], index);
+  compare_values(what, values, 0, array->count,
+                 array->type == DTYPE_FP32 ? FP32_TOLERANCE : BF16_TOLERANCE);
+  for (int i = 0; i < COMPARED_TRIALS; i++) free(values[i]);
+}
+
+static void check_in(dtype precision, exercise *run, const sizes *cases, size_t count) {
+  trial trials[COMPARED_TRIALS];
+  compare_begin(trials, precision);
+  for (size_t c = 0; c < count; c++) {
+    for (int i = 0; i < COMPARED_TRIALS; i++) {
+      trial_clear(&trials[i]);
+      run(&trials[i], cases[c]);
+      trial_finish(&trials[i]);
+    }
+    for (int index = 0; index < trials[ON_CPU].count; index++) {
+      compare_array(trials, index, cases[c]);
+    }
+  }
+  compare_end(trials);
+}
+
+static void check(exercise *run, const sizes *cases, size_t count) {
+  check_in(DTYPE_FP32, run, cases, count);
+  check_in(DTYPE_BF16, run, cases, count);
+}
+
+#define CHECK(run, ...) \
+  check(run, (const sizes[]){__VA_ARGS__}, ARRAY_LENGTH(((const sizes[]){__VA_ARGS__})))
+
+static void test_embedding(void **state) {
+  (void)state;
+  CHECK(embedding, {1, 1, 1, 1}, {2, 7, 9, 5}, {3, 200, 33, 2}, {70, 5, 264, 300});
+}
+
+static void test_layer_norm(void **state) {
+  (void)state;
+  CHECK(layer_norm, {1, 1}, {3, 7, WITHOUT}, {9, 8, IN_PLACE}, {65, 255, IN_PLACE}, {130, 257},
+        {17, 1600, WITHOUT});
+}
+
+// More shapes than the GPU keeps plans for.
+static void test_linear(void **state) {
+  (void)state;
+  static const sizes shapes[] = {{1, 1, 1},    {5, 7, 9},    {33, 16, 24}, {70, 64, 257},
+                                 {67, 33, 40}, {1, 128, 64}, {3, 2050, 12}};
+  enum { OPTIONS = (WITH_TRANSPOSE | WITH_BIAS | WITH_RESIDUAL) + 1 };
+  sizes cases[ARRAY_LENGTH(shapes) * OPTIONS];
+  for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+    memcpy(cases[i], shapes[i % ARRAY_LENGTH(shapes)], sizeof(sizes));
+    cases[i][3] = (int64_t)(i / ARRAY_LENGTH(shapes));
+  }
+  check(linear, cases, ARRAY_LENGTH(cases));
+}
+
+static void test_gelu(void **state) {
+  (void)state;
+  CHECK(gelu, {3}, {7}, {8}, {9, IN_PLACE}, {2047}, {2049, IN_PLACE});
+}
+
+static void test_attention(void **state) {
+  (void)state;
+  CHECK(attention, {1, 1, 1, 1}, {2, 5, 3, 7}, {1, 17, 2, 8}, {2, 33, 1, 20}, {1, 63, 2, 32},
+        {1, 64, 1, 64}, {2, 65, 2, 64}, {1, 129, 1, 65}, {1, 127, 2, 80}, {1, 260, 1, 64},
+        {1, 140, 1, 128}, {1, 70, 1, 190}, {1, 150, 2, 256});
+}
+
+static void test_cross_entropy(void **state) {
+  (void)state;
+  CHECK(cross_entropy, {1, 1}, {9, 7}, {9, 8, IN_PLACE}, {40, 255, WITHOUT}, {11, 257, IN_PLACE},
+        {9, 8193});
+}
+
+static void test_large_gpt2_shapes(void **state) {
+  (void)state;
+  CHECK(embedding, {4, 1024, 768, 50257});
+  CHECK(layer_norm, {9000, 768, IN_PLACE});
+  CHECK(linear, {2048, 768, 2304, WITH_BIAS}, {2048, 3072, 768, WITH_BIAS | WITH_RESIDUAL},
+        {128, 768, 50257, WITH_TRANSPOSE});
+  CHECK(gelu, {3 << 20});
+  CHECK(attention, {2, 1024, 12, 64}, {1, 2000, 2, 128});
+  CHECK(cross_entropy, {64, 50257, IN_PLACE});
+}
+
+// Padded activations of more than 512 MiB are taken in bands of rows.
+static void test_large_linear_in_bands(void **state) {
+  (void)state;
+  check_in(DTYPE_FP32, linear, (const sizes[]){{2701, 7, 50257, WITH_TRANSPOSE | WITH_BIAS}}, 1);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(test_embedding),
+      cmocka_unit_test(test_layer_norm),
+      cmocka_unit_test(test_linear),
+      cmocka_unit_test(test_gelu),
+      cmocka_unit_test(test_attention),
+      cmocka_unit_test(test_cross_entropy),
+      cmocka_unit_test(test_large_gpt2_shapes),
+      cmocka_unit_test(test_large_linear_in_bands),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
