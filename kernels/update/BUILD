@@ -37,3 +37,56 @@ cc_library(
         "//services/base",
     ],
 )
+
+cc_library(
+    name = "interface",
+    hdrs = [
+        "elementwise.h",
+        "update.h",
+    ],
+    deps = [
+        ":blocks",
+        "@env//:jansson",
+    ],
+)
+
+isa_library(
+    name = "elementwise",
+    srcs = ["elementwise.c"],
+    deps = [":interface"],
+)
+
+cc_library(
+    name = "update",
+    srcs = [
+        "denormals.h",
+        "forecast.c",
+        "forecast.h",
+        "group.c",
+        "group.h",
+        "optimizer.c",
+        "optimizer.h",
+        "plan.c",
+        "plan.h",
+        "product.c",
+        "product.h",
+        "recipes.c",
+        "recipes.h",
+        "schedule.c",
+        "schedule.h",
+        "update.c",
+        "whole.c",
+        "whole.h",
+    ] + glob(["optimizers/*"]),
+    hdrs = ["update.h"],
+    copts = ["-O3"],
+    linkopts = ["-lgomp"],
+    visibility = USERS,
+    deps = [
+        ":arrays",
+        ":elementwise",
+        ":interface",
+        "//services/base",
+        "@env//:onednn",
+    ],
+)

@@ -45,10 +45,6 @@ void blocks_run(pool *threads, const int64_t *offsets, size_t array_count, block
   pool_run(threads, blocks_in(offsets[array_count]), run_stretch, &all);
 }
 
-void blocks_run_one(pool *threads, int64_t elements, block_task *task, void *context) {
-  blocks_run(threads, (int64_t[]){0, elements}, 1, task, context);
-}
-
 double blocks_total(const double *first_slot, int64_t elements) {
   double total = 0;
   for (int64_t i = 0; i < blocks_in(elements); i++) total += first_slot[i];

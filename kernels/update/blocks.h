@@ -26,9 +26,6 @@ typedef void block_task(void *context, const block *part);
 void blocks_run(pool *threads, const int64_t *offsets, size_t array_count, block_task *task,
                 void *context);
 
-// The same for one array.
-void blocks_run_one(pool *threads, int64_t elements, block_task *task, void *context);
-
 static inline int64_t blocks_in(int64_t elements) {
   return (elements + BLOCK_ELEMENTS - 1) / BLOCK_ELEMENTS;
 }

@@ -42,11 +42,13 @@ double update_rate(const update_plan *plan, size_t group, uint64_t version);
 
 // What a tensor remembers besides arrays. It is stored as it is, so its layout is a format.
 typedef struct update_counters {
-  uint64_t steps;
+  uint64_t steps;  // PyTorch's "step"; SGD with an imported "momentum_buffer" needs 1 or more
   uint64_t stepped_last;  // 1 if it took part in the last step
   double last_rate;
   double highest_rate;
-  double scalars[2];  // the optimizer's own, such as NAdam's product of momenta
+  // The optimizer's own. [0] is PyTorch's "mu_product" for NAdam (unused until the first step) and
+  // "RMS" for Adafactor. The rest is 0.
+  double scalars[2];
 } update_counters;
 
 // A state that has never stepped has all moments and counters zero.
@@ -60,6 +62,7 @@ typedef struct update_state {
 int64_t update_moment_elements(const update_plan *plan);
 
 // One array of a tensor's optimizer state, under PyTorch's name where it has one ("exp_avg").
+// The others are "last_update" and "gap_avg_sq"; state that comes from PyTorch has them zero.
 typedef struct update_moment {
   const char *name;
   tensor_shape shape;

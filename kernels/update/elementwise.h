@@ -1,0 +1,124 @@
+// The one loop that steps, predicts and casts. It is built for each instruction set.
+#ifndef KERNELS_UPDATE_ELEMENTWISE_H
+#define KERNELS_UPDATE_ELEMENTWISE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "kernels/update/update.h"
+#include "kernels/vector/isa.h"
+
+// The arrays that a tensor's state may have. Those before MOMENT_ROWS have the tensor's shape.
+typedef enum moment_kind {
+  MOMENT_FIRST,
+  MOMENT_SECOND,
+  MOMENT_PEAK,     // the highest second moment so far, which then stands in for it
+  MOMENT_GAP,      // the mean square of steps, by which gap-aware steps measure a gap
+  MOMENT_UPDATE,   // the last step, where the other moments do not tell it
+  MOMENT_ROWS,     // the shape without its last axis
+  MOMENT_COLUMNS,  // the shape without its last axis but one
+  MOMENT_COUNT
+} moment_kind;
+
+// NULL for the moments that a tensor lacks.
+typedef struct tensor_arrays {
+  float *weights;
+  float *moments[MOMENT_COUNT];
+} tensor_arrays;
+
+// The arrays of the tensor's own shape, from element `start` on.
+static inline tensor_arrays tensor_arrays_from(const tensor_arrays *whole, int64_t start) {
+  tensor_arrays part = {.weights = whole->weights ? whole->weights + start : NULL};
+  for (int kind = 0; kind < MOMENT_ROWS; kind++) {
+    if (whole->moments[kind]) part.moments[kind] = whole->moments[kind] + start;
+  }
+  return part;
+}
+
+// An exponential mean: x ← keep·x + add·sample.
+typedef struct running_mean {
+  float keep, add;
+} running_mean;
+
+static inline running_mean running_mean_of(double beta) {
+  return (running_mean){(float)beta, (float)(1 - beta)};
+}
+
+// The denominator scale·√x + eps.
+typedef struct root_divisor {
+  float scale, eps;
+} root_divisor;
+
+typedef enum gap_source {
+  GAP_OF_MOMENTUM,  // or of the gradient if there is none; taken before the step
+  GAP_OF_UPDATE,    // without decay; taken after the step
+} gap_source;
+
+// One step of one tensor. Every elementwise optimizer is a choice of these numbers:
+//
+//   g ← ±g + coupled_decay·w
+//   m ← first.keep·m + first.add·g            if has_momentum
+//   v ← second.keep·v + second.add·g²         if adaptive
+//   w ← weight_keep·w − (from_first·m + from_gradient·g) / divisor(v)
+typedef struct step_rule {
+  bool maximize, has_momentum, adaptive;
+  float coupled_decay;
+  running_mean first, second;
+  root_divisor divisor;
+  float weight_keep, from_first, from_gradient;
+  // For a tensor with MOMENT_GAP. With P = 1 + |w − stash| / divisor(mean), g is divided by P, and
+  // so in effect is the decay of weight_keep.
+  struct {
+    gap_source source;
+    running_mean mean;
+    root_divisor divisor;
+  } gap;
+} step_rule;
+
+typedef enum forecast_kind {
+  FORECAST_ITSELF,
+  // ŵ = weight·w − update·u − m·Σ from_first / (√v + divisor.eps) over `rules`. Without
+  // `adaptive` there is at most one, and no division.
+  FORECAST_SERIES,
+  // Takes the steps of `rules` with v frozen, the first with the pending gradient.
+  FORECAST_REPLAY,
+} forecast_kind;
+
+typedef struct forecast {
+  forecast_kind kind;
+  float weight, update;
+  int count;
+  const step_rule *rules;
+} forecast;
+
+// All pointers are to the first of `count` elements.
+typedef struct elementwise_job {
+  int64_t count;
+  const step_rule *rule;  // NULL to predict from `from` without a step
+  tensor_arrays from, to;
+  const void *gradient;  // the step's, or without a step the pending one; NULL for zeros
+  dtype gradient_type;
+  float gradient_scale;
+  const void *stash;  // or NULL
+  dtype stash_type;
+  bool stream;  // write around the caches whatever was not just read
+  size_t output_count;
+  struct elementwise_output {
+    void *data;
+    dtype type;
+    const forecast *prediction;
+  } outputs[UPDATE_MAX_OUTPUTS];
+} elementwise_job;
+
+#define DECLARE(suffix) void elementwise_##suffix(const elementwise_job *job);
+ISA_LIST(DECLARE)
+#undef DECLARE
+
+static inline void elementwise_run(const elementwise_job *job) {
+#define ADDRESS(suffix) elementwise_##suffix,
+  static void (*const variants[ISA_COUNT])(const elementwise_job *) = {ISA_LIST(ADDRESS)};
+#undef ADDRESS
+  variants[isa_current()](job);
+}
+
+#endif

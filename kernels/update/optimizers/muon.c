@@ -1,0 +1,185 @@
+// torch.optim.Muon. It rounds to bf16 where that does, whatever the processor multiplies in.
+#include <math.h>
+
+#include "kernels/update/loops.h"
+#include "kernels/update/optimizer.h"
+#include "kernels/update/product.h"
+#include "services/base/memory.h"
+
+enum { CHUNK = 2048 };  // the elements in hand at once
+
+typedef enum rate_adjustment { ADJUST_ORIGINAL, ADJUST_MATCH_RMS_ADAMW } rate_adjustment;
+static const char *const adjustments[] = {"original", "match_rms_adamw", NULL};
+
+typedef struct muon_options {
+  double lr, weight_decay, momentum, eps;
+  bool nesterov;
+  int64_t ns_steps;
+  rate_adjustment adjust_lr_fn;
+  json_t *ns_coefficients;  // valid only in prepare()
+  float polynomial[3];
+} muon_options;
+
+static const key keys[] = {
+    AMOUNT_KEY(muon_options, lr, "1e-3"),
+    AMOUNT_KEY(muon_options, weight_decay, "0.1"),
+    AMOUNT_KEY(muon_options, momentum, "0.95"),
+    FLAG_KEY(muon_options, nesterov, "true"),
+    {"ns_coefficients", KEY_TREE, .offset = offsetof(muon_options, ns_coefficients)},
+    AMOUNT_KEY(muon_options, eps, "1e-7"),
+    {"ns_steps", KEY_INTEGER, offsetof(muon_options, ns_steps), "5", .range = "[0, 99]"},
+    {"adjust_lr_fn", KEY_CHOICE, offsetof(muon_options, adjust_lr_fn), "original",
+     .choices = adjustments},
+    {0},
+};
+
+static bool prepare(void *options, const char *prefix, status *error) {
+  muon_options *self = options;
+  double a = 3.4445, b = -4.7750, c = 2.0315;
+  if (self->ns_coefficients && json_unpack(self->ns_coefficients, "[FFF!]", &a, &b, &c) != 0) {
+    return status_fail(error, STATUS_INVALID, "%sns_coefficients must be three numbers", prefix);
+  }
+  self->polynomial[0] = (float)a;
+  self->polynomial[1] = (float)b;
+  self->polynomial[2] = (float)c;
+  return true;
+}
+
+static bool describe(const void *options, const layout_tensor *tensor, moment_names *names,
+                     status *error) {
+  (void)options;
+  names->of[MOMENT_FIRST] = "momentum_buffer";
+  names->of[MOMENT_UPDATE] = LAST_UPDATE_NAME;
+  if (tensor->shape.rank == 2) return true;
+  return status_fail(error, STATUS_INVALID,
+                     "muon takes only matrices, but '%s' has the shape %s: put it in one of "
+                     "optimizer.groups with another type",
+                     tensor->name, shape_format(&tensor->shape).text);
+}
+
+static step_rule rule(const void *options, update_counters *counters) {
+  const muon_options *self = options;
+  return (step_rule){.weight_keep = (float)(1 - counters->last_rate * self->weight_decay),
+                     .from_gradient = (float)counters->last_rate};
+}
+
+static double rate_factor(const muon_options *self, double rows, double columns) {
+  if (self->adjust_lr_fn == ADJUST_MATCH_RMS_ADAMW) return 0.2 * sqrt(fmax(rows, columns));
+  return sqrt(fmax(1, rows / columns));
+}
+
+typedef struct work {
+  const tensor_step *step;
+  double *squares;   // [blocks]
+  matrix x, next;    // the tensor's shape
+  matrix gram, mix;  // square, of its shorter side
+  float norm;
+  step_rule rule;
+} work;
+
+static int64_t shorter_side(const layout_tensor *tensor) {
+  return MINIMUM(tensor->shape.sizes[0], tensor->shape.sizes[1]);
+}
+
+static size_t scratch_bytes(const layout_tensor *tensor) {
+  int64_t side = shorter_side(tensor);
+  return (size_t)blocks_in(tensor->elements) * sizeof(double) +
+         (size_t)(2 * tensor->elements + 2 * side * side) * dtype_size(product_storage());
+}
+
+static work start_work(const tensor_step *step) {
+  const layout_tensor *tensor = step->tensor;
+  int64_t rows = tensor->shape.sizes[0], columns = tensor->shape.sizes[1];
+  int64_t side = shorter_side(tensor);
+  dtype type = product_storage();
+  work self = {.step = step, .squares = step->scratch};
+  self.x = (matrix){self.squares + blocks_in(tensor->elements), rows, columns};
+  self.next = (matrix){element_at(self.x.data, type, tensor->elements), rows, columns};
+  self.gram = (matrix){element_at(self.next.data, type, tensor->elements), side, side};
+  self.mix = (matrix){element_at(self.gram.data, type, side * side), side, side};
+  return self;
+}
+
+// Steps the momentum, and leaves in x what is to be orthogonalized.
+static void blend_block(void *context, int64_t first, int64_t end) {
+  const work *self = context;
+  const muon_options *options = self->step->options;
+  running_mean mean = running_mean_of(options->momentum);
+  running_mean look = options->nesterov ? mean : (running_mean){1, 0};
+  float g[CHUNK];
+  double sum = 0;
+  for (int64_t start = first; start < end; start += CHUNK) {
+    int64_t count = MINIMUM(CHUNK, end - start);
+    const float *from = self->step->from.moments[MOMENT_FIRST] + start;
+    float *to = self->step->to.moments[MOMENT_FIRST] + start;
+    tensor_step_gradient(self->step, start, count, g);
+    for (int64_t i = 0; i < count; i++) {
+      to[i] = mean.keep * from[i] + mean.add * g[i];
+      g[i] = look.keep * to[i] + look.add * g[i];
+    }
+    product_store(self->x.data, start, g, count);
+    sum += loops_current()->squares(g, DTYPE_FP32, NULL, count);
+  }
+  self->squares[first / BLOCK_ELEMENTS] = sum;
+}
+
+static void normalize_block(void *context, int64_t first, int64_t end) {
+  const work *self = context;
+  dtype type = product_storage();
+  float x[CHUNK];
+  for (int64_t start = first; start < end; start += CHUNK) {
+    int64_t count = MINIMUM(CHUNK, end - start);
+    loops_current()->cast(x, DTYPE_FP32, element_at(self->x.data, type, start), type, count, false);
+    for (int64_t i = 0; i < count; i++) x[i] /= self->norm;
+    product_store(self->x.data, start, x, count);
+  }
+}
+
+// One Newton-Schulz step: X ← aX + (bG + cG²)X with G = XXᵀ, or its transpose for a tall X.
+static void iterate(work *self, const float polynomial[3]) {
+  pool *threads = self->step->threads;
+  matrix x = self->x;
+  bool tall = x.rows > x.columns;
+  matrix wide = tall ? matrix_transpose(x) : x;
+  product_run(threads,
+              &(product){self->gram.data, wide, matrix_transpose(wide), 1, .symmetric = true});
+  product_run(threads, &(product){self->mix.data, self->gram, self->gram, polynomial[2],
+                                  self->gram.data, polynomial[1], .symmetric = true});
+  product_run(threads, &(product){self->next.data, tall ? x : self->mix, tall ? self->mix : x, 1,
+                                  x.data, polynomial[0]});
+  self->x = self->next;
+  self->next = x;
+}
+
+static void apply_block(void *context, int64_t first, int64_t end) {
+  const work *self = context;
+  dtype type = product_storage();
+  tensor_step_apply(self->step, &self->rule, first, end - first,
+                    element_at(self->x.data, type, first), type);
+}
+
+static void step_tensor(const tensor_step *step) {
+  const muon_options *options = step->options;
+  int64_t elements = step->tensor->elements;
+  work self = start_work(step);
+  tensor_step_share(step, elements, BLOCK_ELEMENTS, blend_block, &self);
+
+  self.norm = (float)fmax(sqrt(blocks_total(self.squares, elements)), options->eps);
+  product_store(self.gram.data, 0, &self.norm, 1);  // only to round it
+  tensor_step_share(step, elements, BLOCK_ELEMENTS, normalize_block, &self);
+  for (int64_t i = 0; i < options->ns_steps; i++) iterate(&self, options->polynomial);
+
+  self.rule = rule(options, step->counters);
+  self.rule.from_gradient *=
+      (float)rate_factor(options, (double)self.x.rows, (double)self.x.columns);
+  tensor_step_share(step, elements, BLOCK_ELEMENTS, apply_block, &self);
+}
+
+const optimizer optimizer_muon = {.name = "muon",
+                                  .keys = keys,
+                                  .options_size = sizeof(muon_options),
+                                  .prepare = prepare,
+                                  .describe = describe,
+                                  .rule = rule,
+                                  .scratch_bytes = scratch_bytes,
+                                  .step = step_tensor};
