@@ -1,0 +1,1 @@
+"""Benchmarks that run the product beside its peers. See `./run bench --help`."""
