@@ -84,7 +84,7 @@ static bool add_tensor(safetensors *self, const description *next, const buffer 
     return status_fail(error, STATUS_INVALID, "tensor '%s' starts at byte %lld and not at %zu",
                        next->name, next->begin, *used);
   }
-  if (bits % 8 || next->end != (json_int_t)(*used + size)) {
+  if (bits % 8 || next->end != next->begin + (json_int_t)size) {
     return status_fail(error, STATUS_INVALID,
                        "tensor '%s' is %s %s, which is not bytes %zu to %lld", next->name,
                        next->type->name, shape_format(&next->shape).text, *used, next->end);

@@ -1,5 +1,6 @@
 #include "services/base/log.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "tests/support/check.h"
@@ -10,7 +11,7 @@ static const char *logged(const char *text) {
   int ends[2] = {-1, -1};
   assert_int_equal(pipe(ends), 0);
   int usual = dup(STDERR_FILENO);
-  assert_true(usual >= 0);
+  if (usual < 0) abort();
   dup2(ends[1], STDERR_FILENO);
   log_line("%s", text);
   dup2(usual, STDERR_FILENO);
