@@ -4,8 +4,8 @@
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/variant.h"
 
-// oneDNN pays more for a call, and less for the masked scores of a larger block.
-enum { TILES_BLOCK = 64, ONEDNN_BLOCK = 128 };
+// Queries in a block: whole tiles, or for oneDNN, which pays more for each call, a larger number.
+enum { TILES_BLOCK = LANES == 16 ? 64 : 48, ONEDNN_BLOCK = 128 };
 
 // One head of one sequence, and the thread's memory for it.
 typedef struct head {

@@ -127,7 +127,10 @@ device *cpu_open_engine(dtype precision, int threads, cpu_engine engine, status 
   snprintf(self->public.name, sizeof self->public.name, "CPU (%s, %d thread%s)",
            isa_name(isa_current()), threads, threads == 1 ? "" : "s");
   for (int i = 0; i < threads; i++) {
-    self->threads[i] = (cpu_thread){.index = i, .count = threads, .precision = precision};
+    self->threads[i] = (cpu_thread){.index = i,
+                                    .count = threads,
+                                    .precision = precision,
+                                    .paired = engine == CPU_ENGINE_PAIRED};
     if (engine != CPU_ENGINE_ONEDNN) continue;
     self->threads[i].onednn = onednn_create(error);
     if (!self->threads[i].onednn) {
@@ -138,8 +141,12 @@ device *cpu_open_engine(dtype precision, int threads, cpu_engine engine, status 
   return &self->public;
 }
 
+static cpu_engine fastest_engine(dtype precision) {
+  if (precision == DTYPE_BF16 && cpu_has_bf16()) return CPU_ENGINE_ONEDNN;
+  bool spare_adders = isa_current() == ISA_AVX2 && __builtin_cpu_is("amdfam19h");
+  return spare_adders ? CPU_ENGINE_PAIRED : CPU_ENGINE_TILES;
+}
+
 device *cpu_open(dtype precision, int threads, status *error) {
-  bool native_bf16 = precision == DTYPE_BF16 && cpu_has_bf16();
-  return cpu_open_engine(precision, threads, native_bf16 ? CPU_ENGINE_ONEDNN : CPU_ENGINE_TILES,
-                         error);
+  return cpu_open_engine(precision, threads, fastest_engine(precision), error);
 }

@@ -10,9 +10,11 @@ bool cpu_has_bf16(void);
 // bf16 works on every processor; without cpu_has_bf16() it only saves memory and traffic.
 device *cpu_open(dtype precision, int threads, status *error);
 
-// What multiplies matrices. cpu_open takes oneDNN for bf16 where cpu_has_bf16().
+// What multiplies matrices. cpu_open takes oneDNN for bf16 where cpu_has_bf16(), else paired tiles
+// on AVX2 processors that add beside their multipliers (Zen 3), else tiles.
 typedef enum cpu_engine {
   CPU_ENGINE_TILES,   // vector code in fp32, whose bits do not depend on the number of threads
+  CPU_ENGINE_PAIRED,  // the same, trading a quarter of the multiplications for additions
   CPU_ENGINE_ONEDNN,  // takes bf16 only where cpu_has_bf16()
 } cpu_engine;
 

@@ -22,6 +22,17 @@ VECTOR_INLINE floats vector_fma(floats a, floats b, floats c) {
 #endif
 }
 
+// *sum += a * b in the sum's own register. Left to itself, GCC moves a long loop's sums around.
+VECTOR_INLINE void vector_accumulate(floats *sum, floats a, floats b) {
+#ifdef __FMA__
+  floats result = *sum;
+  __asm__("vfmadd231ps %2, %1, %0" : "+v"(result) : "v"(a), "v"(b));
+  *sum = result;
+#else
+  *sum += a * b;
+#endif
+}
+
 // 0, 1, 2, ...
 VECTOR_INLINE masks vector_lane_numbers(void) {
   masks numbers = {0};

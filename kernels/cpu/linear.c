@@ -1,5 +1,8 @@
 #include "kernels/cpu/variant.h"
 
+// Below this, preparing the operands for pairing takes longer than it saves.
+enum { MIN_PAIRED_SIDE = 192 };
+
 // Threads take the cells of a grid over the output, the grid in which each reads the least.
 static void multiply_share(cpu_thread *thread, const product *work) {
   int down = 1;
@@ -16,6 +19,7 @@ static void multiply_share(cpu_thread *thread, const product *work) {
   if (rows.start == rows.end || columns.start == columns.end) return;
   product cell = product_block(work, rows.start, rows.end - rows.start, columns.start,
                                columns.end - columns.start);
+  cell.paired = thread->paired && MINIMUM(work->rows, work->columns) >= MIN_PAIRED_SIDE;
   multiply(thread, &cell);
 }
 

@@ -13,6 +13,7 @@ typedef struct cpu_thread {
   int index, count;  // in the team
   dtype precision;
   onednn *onednn;  // NULL where products are computed in tiles
+  bool paired;     // large products in tiles pair their terms
   buffer *product_scratch, *attention_scratch;
   status error;  // an operation that fails leaves the cause here
 } cpu_thread;

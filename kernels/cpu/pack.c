@@ -23,6 +23,11 @@ VECTOR_INLINE __m128 load_four(dtype type, const void *array, int64_t index) {
   return _mm_castsi128_ps(_mm_unpacklo_epi16(_mm_setzero_si128(), narrow));
 }
 
+// The processor does not foresee a jump to the next row, and each row's part is short.
+VECTOR_INLINE void prefetch(dtype type, const void *array, int64_t index) {
+  __builtin_prefetch((const char *)array + index * (int64_t)dtype_size(type));
+}
+
 // Any layout: the rows from `start` on of the panel that begins at `column`.
 VECTOR_INLINE void pack_elements(dtype type, const packing *job, int panel_width, int64_t column,
                                  int64_t start) {
@@ -46,9 +51,10 @@ VECTOR_INLINE void pack_by_rows(dtype type, const packing *job, int panel_width)
       for (int64_t row = band; row < band_end; row++) {
         float *target = panel + row * panel_width;
         int64_t at = row * stride + column;
-        if (panel_width == TILE_ROWS) {
+        prefetch(type, source, at + BAND * stride);
+        if (panel_width <= TILE_ROWS) {
           _mm_storeu_ps(target, load_four(type, source, at));
-          _mm_storeu_ps(target + TILE_ROWS - 4, load_four(type, source, at + TILE_ROWS - 4));
+          _mm_storeu_ps(target + panel_width - 4, load_four(type, source, at + panel_width - 4));
         } else {
           VECTOR_LOOP(
               i, count, panel_width,
@@ -69,6 +75,7 @@ VECTOR_INLINE void pack_by_columns(dtype type, const packing *job, int panel_wid
       int first = MINIMUM(square, panel_width - 4);
       for (int64_t row = 0; row + 4 <= depth; row += 4) {
         __m128 x[4];
+        prefetch(type, source, (column + first + 4 + row / 4 % 4) * stride + row);
         for (int i = 0; i < 4; i++)
           x[i] = load_four(type, source, (column + first + i) * stride + row);
         _MM_TRANSPOSE4_PS(x[0], x[1], x[2], x[3]);
@@ -89,9 +96,13 @@ VECTOR_INLINE void pack(dtype type, const packing *job, int panel_width) {
   if (rest) pack_elements(type, job, panel_width, job->width - rest, 0);
 }
 
-void pack_left(matrix left, int64_t rows, int64_t depth, float *panels) {
+void pack_left(matrix left, int64_t rows, int64_t depth, int tile_rows, float *panels) {
   packing job = {matrix_transposed(left), depth, rows, panels};
-  SPECIALIZE(pack, left.type, &job, TILE_ROWS);
+  if (tile_rows == PAIRED_ROWS) {
+    SPECIALIZE(pack, left.type, &job, PAIRED_ROWS);
+  } else {
+    SPECIALIZE(pack, left.type, &job, TILE_ROWS);
+  }
 }
 
 void pack_right(matrix right, int64_t depth, int64_t columns, float *panels) {

@@ -2,6 +2,7 @@
 #ifndef KERNELS_CPU_PRODUCT_H
 #define KERNELS_CPU_PRODUCT_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "services/base/dtype.h"
@@ -21,6 +22,7 @@ typedef struct product {
   matrix output;  // [rows, columns], row-major
   matrix bias;    // [1, columns], or no data
   matrix addend;  // laid out as the output, which it may be; or no data
+  bool paired;    // computed as slab_paired.c describes
 } product;
 
 static inline matrix matrix_of(const void *data, dtype type, int64_t row_stride) {
@@ -48,7 +50,8 @@ static inline product product_block(const product *whole, int64_t row, int64_t r
                    .right = matrix_from(whole->right, 0, column),
                    .output = matrix_from(whole->output, row, column),
                    .bias = matrix_from(whole->bias, 0, column),
-                   .addend = matrix_from(whole->addend, row, column)};
+                   .addend = matrix_from(whole->addend, row, column),
+                   .paired = whole->paired};
 }
 
 #endif

@@ -92,11 +92,12 @@ void array_compare(array result, double share_of_largest, const char *name) {
 }
 
 static void run_variant(harness_case *run, const void *sizes, dtype precision, cpu_engine engine) {
+  static const char *const engines[] = {"tiles", "paired tiles", "oneDNN"};
   for (int threads = 1; threads <= 3; threads += 2) {
     device *cpu = NULL;
     assert_ok((cpu = cpu_open_engine(precision, threads, engine, &error)) != NULL);
     snprintf(variant, sizeof variant, "%s in %s by %s", cpu->name, dtype_name(precision),
-             engine == CPU_ENGINE_TILES ? "tiles" : "oneDNN");
+             engines[engine]);
     run(cpu, sizes);
     assert_ok(cpu->table->finish(cpu, &error));
     cpu->table->destroy(cpu);
@@ -109,6 +110,8 @@ void harness_run(harness_case *run, const void *sizes) {
     isa_force(set);
     run_variant(run, sizes, DTYPE_FP32, CPU_ENGINE_TILES);
     run_variant(run, sizes, DTYPE_BF16, CPU_ENGINE_TILES);
+    run_variant(run, sizes, DTYPE_FP32, CPU_ENGINE_PAIRED);
+    run_variant(run, sizes, DTYPE_BF16, CPU_ENGINE_PAIRED);
   }
   run_variant(run, sizes, DTYPE_FP32, CPU_ENGINE_ONEDNN);
   if (cpu_has_bf16()) run_variant(run, sizes, DTYPE_BF16, CPU_ENGINE_ONEDNN);

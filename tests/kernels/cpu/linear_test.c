@@ -73,10 +73,65 @@ static void sizes_past_a_block(void **state) {
   check_both_layouts(13, 20, 1601, 3);
   check_both_layouts(20, 400, 401, 0);
   check_both_layouts(139, 131, 133, 1);
+  check_both_layouts(208, 193, 272, 3);
+  check_both_layouts(195, 288, 197, 0);
+}
+
+// Gradients and weights differ by many orders of magnitude, and so do rare and common tokens.
+static void check_scales(device *cpu, const void *sizes) {
+  (void)sizes;
+  const int64_t side = 192, depth = 32, zero_row = 5;
+  array input = array_random(cpu->precision, side * depth, 1);
+  array weight = array_random(cpu->precision, side * depth, 1);
+  array output = array_unwritten(cpu->precision, side * side);
+  double scales[192];
+  for (int i = 0; i < side; i++) scales[i] = ldexp(1, i * 37 % 81 - 40);
+  for (int64_t i = 0; i < input.count; i++) {
+    array_set(input, i, i / depth == zero_row ? 0 : input.values[i] * scales[i / depth]);
+    array_set(weight, i, weight.values[i] * scales[i / depth]);
+  }
+  cpu->table->linear_forward(
+      cpu, &(linear_args){side, depth, side, input.data, weight.data, true, .output = output.data});
+
+  for (int64_t at = 0; at < output.count; at++) {
+    int64_t row = at / side, column = at % side;
+    double scale = scales[row] * scales[column], sum = 0;
+    for (int64_t k = 0; k < depth; k++) {
+      sum += input.values[row * depth + k] * weight.values[column * depth + k];
+    }
+    assert_true(row != zero_row || array_get(output, at) == 0);
+    array_set(output, at, array_get(output, at) / scale);
+    output.values[at] = sum / scale;
+  }
+  assert_matches(output);
+}
+
+static void each_output_is_accurate_at_its_own_scale(void **state) {
+  (void)state;
+  harness_run(check_scales, NULL);
+}
+
+static void threads_change_no_bit_of_tiles(void **state) {
+  (void)state;
+  enum { SIDE = 208, THREADS = 4 };
+  static float values[SIDE * SIDE], outputs[THREADS][SIDE * SIDE];
+  for (int i = 0; i < SIDE * SIDE; i++) values[i] = sinf((float)i);
+  for (cpu_engine engine = CPU_ENGINE_TILES; engine <= CPU_ENGINE_PAIRED; engine++) {
+    for (int i = 0; i < THREADS; i++) {
+      device *cpu = NULL;
+      assert_ok((cpu = cpu_open_engine(DTYPE_FP32, i + 1, engine, &error)) != NULL);
+      cpu->table->linear_forward(
+          cpu, &(linear_args){SIDE, SIDE, SIDE, values, values, .output = outputs[i]});
+      cpu->table->destroy(cpu);
+      assert_memory_equal(outputs[i], outputs[0], sizeof values);
+    }
+  }
 }
 
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(sizes_around_a_tile),
-                                     cmocka_unit_test(sizes_past_a_block)};
+                                     cmocka_unit_test(sizes_past_a_block),
+                                     cmocka_unit_test(each_output_is_accurate_at_its_own_scale),
+                                     cmocka_unit_test(threads_change_no_bit_of_tiles)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,87 @@
+// A tile: the part of a product's output whose sums are held in registers.
+#ifndef KERNELS_CPU_TILE_H
+#define KERNELS_CPU_TILE_H
+
+#include "kernels/cpu/lanes.h"
+#include "kernels/cpu/product.h"
+#include "services/base/memory.h"
+
+// Sums take 24 of AVX-512's 32 registers, and 12 of the others' 16. Paired products need more
+// registers for operands, so their tiles are lower.
+enum {
+  TILE_ROWS = 6,
+  PAIRED_ROWS = 4,
+  TILE_VECTORS = LANES == 16 ? 4 : 2,
+  TILE_COLUMNS = TILE_VECTORS * LANES,
+};
+
+typedef floats tile[TILE_ROWS][TILE_VECTORS];
+
+#define UNROLLED _Pragma("GCC unroll 16")
+
+// Runs the statement for each vector `v` of each of a tile's first `rows` rows `r`.
+#define TILE_LOOP(r, v, rows, ...)                                   \
+  UNROLLED for (int64_t r = 0; r < (rows); r++) {                    \
+    UNROLLED for (int64_t v = 0; v < TILE_VECTORS; v++) __VA_ARGS__; \
+  }
+
+// Touches each row from its first element to its last, since it need not start a cache line.
+VECTOR_INLINE void tile_prefetch(int rows, const product *work, int64_t row, int64_t column) {
+  int64_t size = (int64_t)dtype_size(work->output.type), stride = work->output.row_stride;
+  const char *corner = (const char *)work->output.data + (row * stride + column) * size;
+  TILE_LOOP(r, v, rows,
+            __builtin_prefetch(corner +
+                               (r * stride + v * (TILE_COLUMNS - 1) / (TILE_VECTORS - 1)) * size));
+}
+
+VECTOR_INLINE void tile_add(dtype type, int rows, tile sums, const void *array, int64_t corner,
+                            int64_t stride) {
+  TILE_LOOP(r, v, rows,
+            sums[r][v] += vector_load(array, type, corner + r * stride + v * LANES, LANES));
+}
+
+VECTOR_INLINE void tile_store(dtype type, int rows, tile sums, void *array, int64_t corner,
+                              int64_t stride) {
+  TILE_LOOP(r, v, rows,
+            vector_store(array, type, corner + r * stride + v * LANES, LANES, sums[r][v]));
+}
+
+// The part of a tile that lies inside the output.
+__attribute__((noinline, unused)) static void tile_finish_edge(int rows, tile sums,
+                                                               const product *work, int64_t row,
+                                                               int64_t column) {
+  int64_t columns = MINIMUM(TILE_COLUMNS, work->columns - column);
+  for (int r = 0; r < rows && row + r < work->rows; r++) {
+    int64_t at = (row + r) * work->output.row_stride + column;
+    VECTOR_LOOP(i, count, columns, {
+      floats x = sums[r][i / LANES];
+      if (work->bias.data) x += vector_load(work->bias.data, work->bias.type, column + i, count);
+      if (work->addend.data) {
+        int64_t from = (row + r) * work->addend.row_stride + column;
+        x += vector_load(work->addend.data, work->addend.type, from + i, count);
+      }
+      vector_store(work->output.data, work->output.type, at + i, count, x);
+    });
+  }
+}
+
+// Adds the bias and the addend to the tile whose corner is at this row and column, and stores it.
+VECTOR_INLINE void tile_finish(int rows, tile sums, const product *work, int64_t row,
+                               int64_t column) {
+  if (row + rows > work->rows || column + TILE_COLUMNS > work->columns) {
+    tile spilled;  // so that `sums` never needs an address
+    TILE_LOOP(r, v, rows, spilled[r][v] = sums[r][v]);
+    tile_finish_edge(rows, spilled, work, row, column);
+    return;
+  }
+  const matrix *bias = &work->bias, *addend = &work->addend, *output = &work->output;
+  if (bias->data) SPECIALIZE(tile_add, bias->type, rows, sums, bias->data, column, 0);
+  if (addend->data) {
+    SPECIALIZE(tile_add, addend->type, rows, sums, addend->data, row * addend->row_stride + column,
+               addend->row_stride);
+  }
+  SPECIALIZE(tile_store, output->type, rows, sums, output->data, row * output->row_stride + column,
+             output->row_stride);
+}
+
+#endif
