@@ -1,7 +1,7 @@
 #include "kernels/cpu/variant.h"
 
 // Below this, preparing the operands for pairing takes longer than it saves.
-enum { MIN_PAIRED_SIDE = 192 };
+enum { MIN_PAIRED_SIDE = 128 };
 
 // Threads take the cells of a grid over the output, the grid in which each reads the least.
 static void multiply_share(cpu_thread *thread, const product *work) {

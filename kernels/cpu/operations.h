@@ -52,7 +52,7 @@ static inline span thread_columns(const cpu_thread *thread, int64_t columns) {
   X(cross_entropy, cross_entropy_args)
 
 typedef struct cpu_operations {
-#define MEMBER(name, arguments) void (*name)(cpu_thread * thread, const arguments *args);
+#define MEMBER(name, arguments) void (*(name))(cpu_thread * thread, const arguments *args);
   CPU_OPERATIONS(MEMBER)
 #undef MEMBER
 } cpu_operations;

@@ -33,25 +33,26 @@ static inline matrix matrix_transposed(matrix view) {
   return (matrix){view.data, view.type, view.column_stride, view.row_stride};
 }
 
-// The part that starts at this element. A view with no data stays so.
+// The part that starts at this element.
 static inline matrix matrix_from(matrix view, int64_t row, int64_t column) {
   int64_t offset = row * view.row_stride + column * view.column_stride;
-  if (view.data) view.data = (char *)view.data + offset * (int64_t)dtype_size(view.type);
+  view.data = (char *)view.data + offset * (int64_t)dtype_size(view.type);
   return view;
 }
 
 // The product that gives only this block of the output.
 static inline product product_block(const product *whole, int64_t row, int64_t rows, int64_t column,
                                     int64_t columns) {
-  return (product){.rows = rows,
-                   .columns = columns,
-                   .depth = whole->depth,
-                   .left = matrix_from(whole->left, row, 0),
-                   .right = matrix_from(whole->right, 0, column),
-                   .output = matrix_from(whole->output, row, column),
-                   .bias = matrix_from(whole->bias, 0, column),
-                   .addend = matrix_from(whole->addend, row, column),
-                   .paired = whole->paired};
+  return (product){
+      .rows = rows,
+      .columns = columns,
+      .depth = whole->depth,
+      .left = matrix_from(whole->left, row, 0),
+      .right = matrix_from(whole->right, 0, column),
+      .output = matrix_from(whole->output, row, column),
+      .bias = whole->bias.data ? matrix_from(whole->bias, 0, column) : whole->bias,
+      .addend = whole->addend.data ? matrix_from(whole->addend, row, column) : whole->addend,
+      .paired = whole->paired};
 }
 
 #endif

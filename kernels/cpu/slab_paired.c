@@ -1,5 +1,5 @@
 // For processors whose vector adders work beside their multipliers. Half of the terms go through
-// Winograd's identity ("A new algorithm for inner product", 1968), which trades a multiplication
+// Winograd's identity for inner products, which trades a multiplication
 // for two additions:
 //
 //   a0 b0 + a1 b1 = (a0 + b1) (a1 + b0) - a0 a1 - b0 b1
@@ -12,7 +12,7 @@
 #include "kernels/cpu/pack.h"
 #include "kernels/cpu/slab.h"
 
-// In each whole group along the depth, term i < PAIRS is paired with term i + PAIRS.
+// In each group along the depth, term i < PAIRS is paired with term i + PAIRS.
 enum { PAIRS = PAIRED_GROUP / 4 };
 
 // Columns of `right` that are balanced while the cache still holds them from packing.
@@ -24,28 +24,31 @@ typedef struct balance {
   _Alignas(64) float excess[SLAB_COLUMNS + LANES];  // the sum of its pairs' products
 } balance;
 
-// Lanes that hold the same row, when a vector spans several steps of a panel, get their
-// combination.
-#define FOLD(x, width, combine)                                      \
-  UNROLLED for (int span = LANES / 2; span >= (width); span /= 2) {  \
-    floats folded = (x), other = folded;                             \
-    other = __builtin_shuffle(folded, vector_lane_numbers() ^ span); \
-    (x) = combine;                                                   \
+// In a panel narrower than a vector, lanes `width` apart hold the same row. All of them get their
+// largest, or their sum.
+VECTOR_INLINE floats fold(floats x, int width, bool largest) {
+  UNROLLED for (int distance = LANES / 2; distance >= width; distance /= 2) {
+    float lanes[LANES];
+    UNROLLED for (int lane = 0; lane < LANES; lane++) lanes[lane] = x[lane ^ distance];
+    floats other = vector_load(lanes, DTYPE_FP32, 0, LANES);
+    x = largest ? vector_max(x, other) : x + other;
   }
+  return x;
+}
 
 // Scales a panel [depth, width] in place.
 VECTOR_INLINE void balance_panel(int width, float *panel, int64_t depth, float *scales,
                                  float *excess) {
   const int vectors = MAXIMUM(1, width / LANES);
-  const int64_t size = depth * width, step = (int64_t)vectors * LANES,
-                pairs = (int64_t)PAIRS * width;
+  const int64_t size = depth * width, step = (int64_t)vectors * LANES;
+  const int64_t pairs = (int64_t)PAIRS * width;
   for (int64_t v = 0; v < vectors; v++) {
     floats largest = {0}, sum = {0};
 #pragma GCC unroll 4
     for (int64_t i = v * LANES; i < size; i += step) {
       largest = vector_max(vector_abs(*(floats *)(panel + i)), largest);
     }
-    FOLD(largest, width, vector_max(folded, other));
+    largest = fold(largest, width, true);
     // The exponent alone. It is 0 for a row of zeros, whose outputs are then exactly 0.
     words power = (words)vector_min(largest, vector_fill(0x1p126F)) & 0x7f800000U;
     floats inverse = (floats)(0x7f000000U - power);
@@ -57,9 +60,8 @@ VECTOR_INLINE void balance_panel(int width, float *panel, int64_t depth, float *
         sum += *(const floats *)first * *(const floats *)(first + pairs);
       }
     }
-    FOLD(sum, width, folded + other);
     vector_store(scales, DTYPE_FP32, v * LANES, LANES, (floats)power);
-    vector_store(excess, DTYPE_FP32, v * LANES, LANES, sum);
+    vector_store(excess, DTYPE_FP32, v * LANES, LANES, fold(sum, width, false));
   }
 }
 

@@ -231,9 +231,11 @@ static bool forward(module *public, module_pass *pass, status *error) {
   gpt2_stage *stage = (gpt2_stage *)public;
   run self = start_run(stage, pass);
   device *on = self.device;
-  bool scored = stage->last && (pass->targets || pass->mode == MODULE_TRAIN);
-  if (scored && !upload_tokens(&self, stage->targets, pass->targets, INT32_MIN, error))
+  bool scored = stage->last && pass->targets;
+  assert(scored || !stage->last || pass->mode == MODULE_EVALUATE);
+  if (scored && !upload_tokens(&self, stage->targets, pass->targets, INT32_MIN, error)) {
     return false;
+  }
   if (stage->first) {
     if (!upload_tokens(&self, self.slot->tokens, pass->tokens, 0, error)) return false;
     embedding_args embedding = describe_embedding(&self);

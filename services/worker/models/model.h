@@ -48,7 +48,7 @@ typedef struct model_stage {
   int64_t sequences, length;  // of every micro-batch; length is at most the context
 } model_stage;
 
-// Allocates all that its passes need.
+// Allocates all that its passes need. The last stage takes `loss_scale` from the forward's pass.
 module *model_create_module(const model_config *config, const model_stage *stage, status *error);
 
 // For a last stage's module, after a MODULE_EVALUATE forward whose `targets` were NULL: the logits

@@ -73,8 +73,8 @@ static void sizes_past_a_block(void **state) {
   check_both_layouts(13, 20, 1601, 3);
   check_both_layouts(20, 400, 401, 0);
   check_both_layouts(139, 131, 133, 1);
-  check_both_layouts(208, 193, 272, 3);
-  check_both_layouts(195, 288, 197, 0);
+  check_both_layouts(144, 129, 272, 3);
+  check_both_layouts(131, 288, 133, 0);
 }
 
 // Gradients and weights differ by many orders of magnitude, and so do rare and common tokens.

@@ -114,7 +114,7 @@ static double pipeline_run(pipeline *self, module_mode mode) {
     }
   }
   for (int slot = 0; mode == MODULE_TRAIN && slot < SLOTS; slot++) {
-    for (int stage = self->stages - 1; stage >= 0; stage--) {
+    for (int stage = self->stages; stage-- > 0;) {
       module_pass pass = make_pass(self, stage, slot, mode);
       assert_ok(self->modules[stage]->table->backward(self->modules[stage], &pass, &error));
     }
