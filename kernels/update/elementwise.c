@@ -14,7 +14,7 @@ typedef struct place {
 
 // What predictions start from.
 typedef struct state_tile {
-  tile weights, first, root, update;  // w, m, √v, u
+  tile weights, first, root, inverse, update;  // w, m, √v, r, u
 } state_tile;
 
 VECTOR_INLINE tile load_moment(place here, moment_kind kind) {
@@ -44,6 +44,11 @@ VECTOR_INLINE tile square_root(tile x) {
   return x;
 }
 
+VECTOR_INLINE tile invert(root_divisor divisor, tile root) {
+  EACH(i) root.at[i] = 1.0F / (divisor.scale * root.at[i] + divisor.eps);
+  return root;
+}
+
 VECTOR_INLINE tile with_decay(const step_rule *rule, tile g, tile w) {
   if (rule->coupled_decay != 0) EACH(i) g.at[i] += rule->coupled_decay * w.at[i];
   return g;
@@ -57,7 +62,10 @@ VECTOR_INLINE tile move(const step_rule *rule, state_tile *x, tile g) {
     EACH(i) u.at[i] = rule->from_first * x->first.at[i];
   }
   if (rule->from_gradient != 0) EACH(i) u.at[i] += rule->from_gradient * g.at[i];
-  if (rule->adaptive) EACH(i) u.at[i] /= rule->divisor.scale * x->root.at[i] + rule->divisor.eps;
+  if (rule->adaptive) {
+    x->inverse = invert(rule->divisor, x->root);
+    EACH(i) u.at[i] *= x->inverse.at[i];
+  }
   EACH(i) x->weights.at[i] = rule->weight_keep * x->weights.at[i] - u.at[i];
   return u;
 }
@@ -125,27 +133,28 @@ VECTOR_INLINE state_tile recall(place here, const forecast *prediction) {
   state_tile x = {.weights = tile_load(from->weights, DTYPE_FP32, here.index, here.count)};
   if (prediction->update != 0) x.update = load_moment(here, MOMENT_UPDATE);
   if (prediction->count == 0) return x;
-  if (prediction->rules->has_momentum) x.first = load_moment(here, MOMENT_FIRST);
-  if (prediction->rules->adaptive) {
+  if (prediction->last.has_momentum) x.first = load_moment(here, MOMENT_FIRST);
+  if (prediction->last.adaptive) {
     moment_kind second = from->moments[MOMENT_PEAK] ? MOMENT_PEAK : MOMENT_SECOND;
     x.root = square_root(load_moment(here, second));
+    x.inverse = invert(prediction->last.divisor, x.root);
   }
   return x;
 }
 
-VECTOR_INLINE tile sum_series(const forecast *prediction, state_tile x) {
-  const step_rule *terms = prediction->rules;
-  tile w = x.weights;
+VECTOR_INLINE tile extrapolate(const forecast *prediction, state_tile x) {
+  tile w = x.weights, sum;
   EACH(i) w.at[i] *= prediction->weight;
   if (prediction->update != 0) EACH(i) w.at[i] -= prediction->update * x.update.at[i];
   if (prediction->count == 0) return w;
-  if (!terms->adaptive) {
-    EACH(i) w.at[i] -= terms->from_first * x.first.at[i];
-    return w;
-  }
-  tile sum = {0};
-  for (int k = 0; k < prediction->count; k++) {
-    EACH(i) sum.at[i] += terms[k].from_first / (x.root.at[i] + terms[k].divisor.eps);
+  EACH(i) sum.at[i] = vector_fill(prediction->polynomial[prediction->count - 1]);
+  if (prediction->last.adaptive) {
+    tile z;
+    EACH(i) z.at[i] = prediction->last.divisor.eps * x.inverse.at[i];
+    for (int k = prediction->count - 2; k >= 0; k--) {
+      EACH(i) sum.at[i] = sum.at[i] * z.at[i] + prediction->polynomial[k];
+    }
+    EACH(i) x.first.at[i] *= x.inverse.at[i];
   }
   EACH(i) w.at[i] -= sum.at[i] * x.first.at[i];
   return w;
@@ -164,8 +173,8 @@ VECTOR_INLINE void write_output(place here, const struct elementwise_output *out
                                 bool pending) {
   const forecast *prediction = output->prediction;
   tile w = x.weights;
-  if (prediction->kind == FORECAST_SERIES) {
-    w = sum_series(prediction, x);
+  if (prediction->kind == FORECAST_FOLDED) {
+    w = extrapolate(prediction, x);
   } else if (prediction->kind == FORECAST_REPLAY) {
     w = replay(prediction, x, pending ? load_gradient(here, prediction->rules) : (tile){0});
   }

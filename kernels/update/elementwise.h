@@ -77,17 +77,21 @@ typedef struct step_rule {
 
 typedef enum forecast_kind {
   FORECAST_ITSELF,
-  // ŵ = weight·w − update·u − m·Σ from_first / (√v + divisor.eps) over `rules`. Without
-  // `adaptive` there is at most one, and no division.
-  FORECAST_SERIES,
+  // ŵ = weight·w − update·u − m·r·polynomial(eps·r), with r = 1 / divisor(v) of the last step, or
+  // 1 if that was not adaptive. A step has r at hand, so this needs no further root or division.
+  FORECAST_FOLDED,
   // Takes the steps of `rules` with v frozen, the first with the pending gradient.
   FORECAST_REPLAY,
 } forecast_kind;
 
+enum { FORECAST_MAX_TERMS = 10 };
+
 typedef struct forecast {
   forecast_kind kind;
+  step_rule last;  // the step that led to the state
   float weight, update;
-  int count;
+  float polynomial[FORECAST_MAX_TERMS];  // from the constant term up
+  int count;                             // of terms, or of rules
   const step_rule *rules;
 } forecast;
 

@@ -3,6 +3,8 @@
 #include <assert.h>
 #include <math.h>
 
+#define SERIES_TOLERANCE 0x1p-20  // relative to the predicted move, which is small beside w
+
 step_rule forecast_advance(const group *owner, update_counters *counters, double rate) {
   counters->steps++;
   counters->stepped_last = 1;
@@ -21,71 +23,87 @@ double forecast_rate(const forecast_origin *origin, int steps) {
   return multiplier > 0 ? given * rate_schedule_at(plan->schedule, coming) / multiplier : given;
 }
 
-// A term of a series: amount·m / divisor(v), rewritten to divide by √v + eps.
-static step_rule series_term(step_rule rule, double amount) {
-  double scale = rule.adaptive ? rule.divisor.scale : 1;
-  rule.from_first = (float)(amount / scale);
-  rule.divisor = (root_divisor){1, (float)(rule.divisor.eps / scale)};
-  return rule;
+static step_rule last_rule(const forecast_origin *origin) {
+  const group *owner = plan_group(origin->plan, origin->tensor);
+  update_counters counters = origin->counters;
+  return owner->method->rule(owner->options, &counters);
 }
 
-// With no gradient at all, the steps only scale w and m, and add up. Steps with equal divisors
-// share a term, so that once the bias correction has settled one division serves them all.
-static forecast fold(step_rule *rules, int count) {
-  double amounts[UPDATE_MAX_AHEAD];
-  double momentum = 1, weight = 1;
-  for (int k = 0; k < count; k++) {
-    momentum *= rules[k].first.keep;
-    amounts[k] = rules[k].from_first * momentum;
+// Adds the Chebyshev series of amount / (1 + δz) on [0, 1], which is geometric:
+// 1 / (1 + δz) = (1 + 2·Σ (−ρ)ʲ·Tⱼ(2z − 1)) / s, with s = √(1 + δ) and ρ = (s − 1) / (s + 1).
+static void add_fraction(double series[FORECAST_MAX_TERMS + 1], double amount, double delta) {
+  double s = sqrt(1 + delta), term = amount / s;
+  series[0] += term;
+  for (int j = 1; j <= FORECAST_MAX_TERMS; j++) {
+    term *= (1 - s) / (1 + s);
+    series[j] += 2 * term;
   }
-  for (int k = count - 1; k >= 0; k--) {
-    amounts[k] *= weight;
-    weight *= rules[k].weight_keep;
+}
+
+// Cuts the series where the rest is within the tolerance, and rewrites it in powers of z. False
+// if it falls too slowly for that.
+static bool set_polynomial(forecast *self, const double series[FORECAST_MAX_TERMS + 1]) {
+  int count = 1;
+  while (!(fabs(series[count]) <= SERIES_TOLERANCE * fabs(series[0]))) {
+    if (++count > FORECAST_MAX_TERMS) return false;
   }
-  int terms = 0;
-  double amount = 0;
-  for (int k = 0; k < count && rules[k].has_momentum; k++) {
-    amount += amounts[k];
-    if (k + 1 < count && rules[k + 1].divisor.scale == rules[k].divisor.scale &&
-        rules[k + 1].divisor.eps == rules[k].divisor.eps) {
-      continue;
+  double powers[FORECAST_MAX_TERMS] = {0};
+  for (int j = 0; j < count; j++) {
+    double term = j % 2 ? -series[j] : series[j];  // times the coefficient of zⁱ in Tⱼ(2z − 1)
+    for (int i = 0; i <= j; i++) {
+      powers[i] += term;
+      term *= -2.0 * (j + i) * (j - i) / ((i + 1) * (2 * i + 1));
     }
-    rules[terms++] = series_term(rules[k], amount);
-    amount = 0;
   }
-  return (forecast){FORECAST_SERIES, .weight = (float)weight, .count = terms, .rules = rules};
+  for (int i = 0; i < count; i++) self->polynomial[i] = (float)powers[i];
+  self->count = count;
+  return true;
+}
+
+// With no gradient at all, steps only scale w and m, and add up. Each divides by its own bias
+// correction, though. If the last step's divisor was 1 / r and a coming one's scale is γ times that
+// step's, the coming divisor is γ·(1 + δz) / r, with δ = 1/γ − 1 and z = eps·r in [0, 1].
+static bool fold(forecast *self, const step_rule *rules, int count) {
+  double series[FORECAST_MAX_TERMS + 1] = {0};
+  double momentum = 1, weight = 1;
+  for (const step_rule *rule = rules; rule < rules + count; rule++) {
+    if (rule->coupled_decay != 0 || rule->divisor.eps != self->last.divisor.eps) return false;
+    momentum *= rule->first.keep;
+    weight *= rule->weight_keep;
+    for (int j = 0; j <= FORECAST_MAX_TERMS; j++) series[j] *= rule->weight_keep;
+    double gamma = rule->adaptive ? (double)rule->divisor.scale / self->last.divisor.scale : 1;
+    add_fraction(series, rule->from_first * momentum / gamma, 1 / gamma - 1);
+  }
+  self->weight = (float)weight;
+  return !self->last.has_momentum || set_polynomial(self, series);
 }
 
 static forecast make_msnag(const forecast_origin *origin, int ahead, step_rule *rules) {
   const group *owner = plan_group(origin->plan, origin->tensor);
   assert(!owner->method->step);
   update_counters counters = origin->counters;
-  bool has_gradient = origin->pending;
   for (int k = 0; k < ahead; k++) {
     rules[k] = forecast_advance(owner, &counters, forecast_rate(origin, k));
-    has_gradient |= rules[k].coupled_decay != 0;
   }
-  if (has_gradient) return (forecast){FORECAST_REPLAY, .count = ahead, .rules = rules};
-  return fold(rules, ahead);
+  forecast folded = {FORECAST_FOLDED, last_rule(origin)};
+  if (!origin->pending && fold(&folded, rules, ahead)) return folded;
+  return (forecast){FORECAST_REPLAY, folded.last, .count = ahead, .rules = rules};
 }
 
-static forecast make_linear(const forecast_origin *origin, int ahead, step_rule *term) {
+static forecast make_linear(const forecast_origin *origin, int ahead) {
   const forecast itself = {FORECAST_ITSELF};
-  update_counters counters = origin->counters;
-  if (counters.last_rate == 0) return itself;
-  double repeats = 0;
-  for (int k = 0; k < ahead; k++) repeats += forecast_rate(origin, k) / counters.last_rate;
+  double last_rate = origin->counters.last_rate, repeats = 0;
+  if (last_rate == 0) return itself;
+  for (int k = 0; k < ahead; k++) repeats += forecast_rate(origin, k) / last_rate;
   if (origin->plan->planned[origin->tensor].names.of[MOMENT_UPDATE]) {
-    return (forecast){FORECAST_SERIES, .weight = 1, .update = (float)repeats};
+    return (forecast){FORECAST_FOLDED, .weight = 1, .update = (float)repeats};
   }
   // The last step was w = keep·w' − d, with d known from the moments. So u = (w + d) / keep − w.
-  const group *owner = plan_group(origin->plan, origin->tensor);
-  step_rule last = owner->method->rule(owner->options, &counters);
+  step_rule last = last_rule(origin);
   double keep = last.weight_keep;
   if (keep == 0) return itself;
-  *term = series_term(last, repeats * last.from_first / keep);
-  return (forecast){FORECAST_SERIES, .weight = (float)(1 - repeats * (1 / keep - 1)), .count = 1,
-                    .rules = term};
+  return (forecast){FORECAST_FOLDED, last, .weight = (float)(1 - repeats * (1 / keep - 1)),
+                    .polynomial = {(float)(repeats * last.from_first / keep)}, .count = 1};
 }
 
 forecast forecast_make(const forecast_origin *origin, const update_output *output,
@@ -93,5 +111,5 @@ forecast forecast_make(const forecast_origin *origin, const update_output *outpu
   assert(output->ahead >= 0 && output->ahead <= UPDATE_MAX_AHEAD);
   if (output->ahead == 0 || !origin->counters.stepped_last) return (forecast){FORECAST_ITSELF};
   return output->predictor == PREDICT_MSNAG ? make_msnag(origin, output->ahead, room)
-                                            : make_linear(origin, output->ahead, room);
+                                            : make_linear(origin, output->ahead);
 }

@@ -24,7 +24,7 @@ double forecast_rate(const forecast_origin *origin, int steps);
 forecast forecast_make(const forecast_origin *origin, const update_output *output, step_rule *room);
 
 static inline int forecast_room(const update_output *output) {
-  return output->predictor == PREDICT_MSNAG ? output->ahead : 1;
+  return output->predictor == PREDICT_MSNAG ? output->ahead : 0;
 }
 
 #endif

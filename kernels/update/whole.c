@@ -58,7 +58,6 @@ static void write_block(void *context, int64_t first, int64_t end) {
 
 static void write_output(const tensor_step *step, const forecast_origin *origin,
                          const update_output *output, float *copy) {
-  step_rule term;
   forecast prediction = {FORECAST_ITSELF};
   writing self = {.from = step->from,
                   .output = {element_at(output->data, output->type, step->tensor->offset),
@@ -67,7 +66,7 @@ static void write_output(const tensor_step *step, const forecast_origin *origin,
   if (is_replayed(output)) {
     self.from = replay(*step, origin, output->ahead, copy);
   } else {
-    prediction = forecast_make(origin, output, &term);
+    prediction = forecast_make(origin, output, NULL);
   }
   tensor_step_share(step, step->tensor->elements, BLOCK_ELEMENTS, write_block, &self);
 }

@@ -1,0 +1,8 @@
+cc_binary(
+    name = "update_bandwidth",
+    testonly = True,
+    srcs = ["update_bandwidth.c"],
+    data = ["//tests/kernels/update:shared_harness"],
+    linkshared = True,
+    deps = ["//services/base"],
+)

@@ -1,0 +1,30 @@
+load("//tools:test.bzl", "c_test")
+
+cc_library(
+    name = "harness",
+    testonly = True,
+    srcs = ["harness.c"],
+    hdrs = ["harness.h"],
+    deps = ["//kernels/update"],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "shared_harness",
+    testonly = True,
+    linkshared = True,
+    visibility = ["//tests/benchmarks:__pkg__"],
+    deps = [":harness"],
+)
+
+[
+    c_test(
+        name = source[:-2],
+        deps = [
+            ":harness",
+            "//kernels/update:arrays",
+            "//kernels/vector",
+        ],
+    )
+    for source in glob(["*_test.c"])
+]
