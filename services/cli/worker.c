@@ -38,10 +38,10 @@ static void request_stop(int number) {
 // A second Ctrl-C ends the process at once. A second SIGTERM does not, because a scheduler and
 // `train` may each send one. `train` starts its children with both blocked, so that none is missed.
 static void catch_stop_signals(void) {
-  struct sigaction action = {.sa_handler = request_stop, .sa_flags = SA_RESTART};
-  sigaction(SIGTERM, &action, NULL);
-  action.sa_flags |= (int)SA_RESETHAND;
-  sigaction(SIGINT, &action, NULL);
+  struct sigaction handling = {.sa_handler = request_stop, .sa_flags = SA_RESTART};
+  sigaction(SIGTERM, &handling, NULL);
+  handling.sa_flags |= (int)SA_RESETHAND;
+  sigaction(SIGINT, &handling, NULL);
   signals_unblock((const int[]){SIGINT, SIGTERM, 0});
 }
 
