@@ -6,6 +6,8 @@
 #include "services/base/memory.h"
 #include "services/worker/job_keys.h"
 
+static const char total_steps[] = "lr_schedule.total_steps";
+
 static bool may_change(const char *name) {
   static const char *const names[] = {"out",     "data.text",    "steps",          "device",
                                       "threads", "commit_every", "commit_seconds", "services"};
@@ -65,8 +67,9 @@ json_t *job_identity(const job *self, uint64_t text_checksum) {
   return identity;
 }
 
-// json_equal, but 1 equals 1.0.
+// json_equal, but 1 equals 1.0, and NULL equals NULL.
 static bool is_same(const json_t *a, const json_t *b) {
+  if (!a || !b) return a == b;
   if (json_is_number(a) && json_is_number(b) && json_typeof(a) != json_typeof(b)) {
     return json_number_value(a) == json_number_value(b);
   }
@@ -97,11 +100,16 @@ bool job_check_identity(const json_t *identity, const json_t *earlier, const cha
   const char *name = find_difference(identity, earlier);
   if (!name) name = find_difference(earlier, identity);
   if (!name) return true;
+  // A warm-up may be derived from the schedule's length, which is then the cause.
+  if (!strcmp(name, "lr_schedule.warmup_steps") &&
+      !is_same(json_object_get(identity, total_steps), json_object_get(earlier, total_steps))) {
+    name = total_steps;
+  }
   char *now = show(json_object_get(identity, name));
   char *before = show(json_object_get(earlier, name));
   status_set(error, STATUS_CONFLICT, "the job contradicts %s: %s %s %s, but was %s", whose, name,
              strcmp(name, "data.text") ? "is" : "has other content: it is", now, before);
-  if (!strcmp(name, "lr_schedule.total_steps")) {
+  if (!strcmp(name, total_steps)) {
     status_set(error, STATUS_CONFLICT, "%s; to change only the number of steps, pin %s=%s",
                error->message, name, before);
   }

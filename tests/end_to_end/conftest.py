@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-TIMEOUT_SECONDS = 120
+TIMEOUT_SECONDS = 60
 MARK = "WEIGHPOINT_TEST_FOLDER"  # in the environment of every process that a test starts
 
 TINY_JOB = """\
