@@ -6,6 +6,9 @@ USERS = [
     "//tests:__subpackages__",
 ]
 
+# Otherwise GCC keeps structs of that size in memory.
+TILES_IN_REGISTERS = ["--param=sra-max-scalarization-size-Ospeed=8192"]
+
 cc_library(
     name = "blocks",
     srcs = ["blocks.c"],
@@ -23,6 +26,7 @@ cc_library(
 isa_library(
     name = "loops",
     srcs = ["loops.c"],
+    copts = TILES_IN_REGISTERS,
     deps = [":blocks"],
 )
 
@@ -52,7 +56,12 @@ cc_library(
 
 isa_library(
     name = "elementwise",
-    srcs = ["elementwise.c"],
+    srcs = [
+        "elementwise.c",
+        "formulas.h",
+        "pipeline.h",
+    ],
+    copts = TILES_IN_REGISTERS,
     deps = [":interface"],
 )
 

@@ -1,4 +1,4 @@
-// The one loop that steps, predicts and casts. It is built for each instruction set.
+// The pass that steps, predicts and casts. It is built for each instruction set.
 #ifndef KERNELS_UPDATE_ELEMENTWISE_H
 #define KERNELS_UPDATE_ELEMENTWISE_H
 
@@ -44,11 +44,6 @@ static inline running_mean running_mean_of(double beta) {
   return (running_mean){(float)beta, (float)(1 - beta)};
 }
 
-// The denominator scale·√x + eps.
-typedef struct root_divisor {
-  float scale, eps;
-} root_divisor;
-
 typedef enum gap_source {
   GAP_OF_MOMENTUM,  // or of the gradient if there is none; taken before the step
   GAP_OF_UPDATE,    // without decay; taken after the step
@@ -59,26 +54,33 @@ typedef enum gap_source {
 //   g ← ±g + coupled_decay·w
 //   m ← first.keep·m + first.add·g            if has_momentum
 //   v ← second.keep·v + second.add·g²         if adaptive
-//   w ← weight_keep·w − (from_first·m + from_gradient·g) / divisor(v)
+//   w ← weight_keep·w − (from_first·m + from_gradient·g) / (√v + eps)
 typedef struct step_rule {
   bool maximize, has_momentum, adaptive;
   float coupled_decay;
   running_mean first, second;
-  root_divisor divisor;
+  float eps;
   float weight_keep, from_first, from_gradient;
-  // For a tensor with MOMENT_GAP. With P = 1 + |w − stash| / divisor(mean), g is divided by P, and
-  // so in effect is the decay of weight_keep.
+  // For a tensor with MOMENT_GAP. With P = 1 + |w − stash| / (scale·√mean + eps), g is divided
+  // by P, and so in effect is the decay of weight_keep.
   struct {
     gap_source source;
     running_mean mean;
-    root_divisor divisor;
+    float scale, eps;
   } gap;
 } step_rule;
 
+// The one division of a step gives z = unit / (√v + eps), or 1 if it is not adaptive. The unit is
+// eps, unless that is too small to scale by.
+static inline float step_rule_unit(const step_rule *rule) {
+  if (!rule->adaptive) return 1;
+  return rule->eps > 1e-15F ? rule->eps : 1e-15F;
+}
+
 typedef enum forecast_kind {
   FORECAST_ITSELF,
-  // ŵ = weight·w − update·u − m·r·polynomial(eps·r), with r = 1 / divisor(v) of the last step, or
-  // 1 if that was not adaptive. A step has r at hand, so this needs no further root or division.
+  // ŵ = weight·w − m·z·polynomial(z) with the last step's z, so a step predicts with no further
+  // root or division. With no polynomial, ŵ = weight·w − update·u.
   FORECAST_FOLDED,
   // Takes the steps of `rules` with v frozen, the first with the pending gradient.
   FORECAST_REPLAY,

@@ -29,8 +29,8 @@ static step_rule last_rule(const forecast_origin *origin) {
   return owner->method->rule(owner->options, &counters);
 }
 
-// Adds the Chebyshev series of amount / (1 + δz) on [0, 1], which is geometric:
-// 1 / (1 + δz) = (1 + 2·Σ (−ρ)ʲ·Tⱼ(2z − 1)) / s, with s = √(1 + δ) and ρ = (s − 1) / (s + 1).
+// Adds the Chebyshev series of amount / (1 + δx) on [0, 1], which is geometric:
+// 1 / (1 + δx) = (1 + 2·Σ (−ρ)ʲ·Tⱼ(2x − 1)) / s, with s = √(1 + δ) and ρ = (s − 1) / (s + 1).
 static void add_fraction(double series[FORECAST_MAX_TERMS + 1], double amount, double delta) {
   double s = sqrt(1 + delta), term = amount / s;
   series[0] += term;
@@ -49,30 +49,33 @@ static bool set_polynomial(forecast *self, const double series[FORECAST_MAX_TERM
   }
   double powers[FORECAST_MAX_TERMS] = {0};
   for (int j = 0; j < count; j++) {
-    double term = j % 2 ? -series[j] : series[j];  // times the coefficient of zⁱ in Tⱼ(2z − 1)
+    double term = j % 2 ? -series[j] : series[j];  // times the coefficient of xⁱ in Tⱼ(2x − 1)
     for (int i = 0; i <= j; i++) {
       powers[i] += term;
       term *= -2.0 * (j + i) * (j - i) / ((i + 1) * (2 * i + 1));
     }
   }
-  for (int i = 0; i < count; i++) self->polynomial[i] = (float)powers[i];
+  double unit = step_rule_unit(&self->last);
+  for (int i = 0; i < count; i++) {
+    self->polynomial[i] = (float)(powers[i] * pow(self->last.eps / unit, i) / unit);
+  }
   self->count = count;
   return true;
 }
 
-// With no gradient at all, steps only scale w and m, and add up. Each divides by its own bias
-// correction, though. If the last step's divisor was 1 / r and a coming one's scale is γ times that
-// step's, the coming divisor is γ·(1 + δz) / r, with δ = 1/γ − 1 and z = eps·r in [0, 1].
+// With no gradient at all, steps only scale w and m, and add up. Each has an eps of its own,
+// though. If that is (1 + δ) times the last step's, it divides by (√v + eps)·(1 + δx), where
+// x = eps / (√v + eps) lies in [0, 1].
 static bool fold(forecast *self, const step_rule *rules, int count) {
   double series[FORECAST_MAX_TERMS + 1] = {0};
   double momentum = 1, weight = 1;
   for (const step_rule *rule = rules; rule < rules + count; rule++) {
-    if (rule->coupled_decay != 0 || rule->divisor.eps != self->last.divisor.eps) return false;
+    if (rule->coupled_decay != 0 || (rule->eps == 0) != (self->last.eps == 0)) return false;
     momentum *= rule->first.keep;
     weight *= rule->weight_keep;
     for (int j = 0; j <= FORECAST_MAX_TERMS; j++) series[j] *= rule->weight_keep;
-    double gamma = rule->adaptive ? (double)rule->divisor.scale / self->last.divisor.scale : 1;
-    add_fraction(series, rule->from_first * momentum / gamma, 1 / gamma - 1);
+    double delta = rule->eps == 0 ? 0 : (double)rule->eps / self->last.eps - 1;
+    add_fraction(series, rule->from_first * momentum, delta);
   }
   self->weight = (float)weight;
   return !self->last.has_momentum || set_polynomial(self, series);
@@ -102,8 +105,10 @@ static forecast make_linear(const forecast_origin *origin, int ahead) {
   step_rule last = last_rule(origin);
   double keep = last.weight_keep;
   if (keep == 0) return itself;
-  return (forecast){FORECAST_FOLDED, last, .weight = (float)(1 - repeats * (1 / keep - 1)),
-                    .polynomial = {(float)(repeats * last.from_first / keep)}, .count = 1};
+  return (forecast){
+      FORECAST_FOLDED, last, .weight = (float)(1 - repeats * (1 / keep - 1)),
+      .polynomial = {(float)(repeats * last.from_first / keep / step_rule_unit(&last))},
+      .count = 1};
 }
 
 forecast forecast_make(const forecast_origin *origin, const update_output *output,

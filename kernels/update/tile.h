@@ -10,7 +10,7 @@
 
 enum {
   LINE_BYTES = 64,
-  TILE_VECTORS = 4,
+  TILE_VECTORS = 8,
   TILE = TILE_VECTORS * LANES,
   PREFETCH_ELEMENTS = 512,
 };
@@ -19,7 +19,7 @@ typedef struct tile {
   floats at[TILE_VECTORS];
 } tile;
 
-#define EACH(i) _Pragma("GCC unroll 4") for (int64_t i = 0; i < TILE_VECTORS; i++)
+#define EACH(i) _Pragma("GCC unroll 8") for (int64_t i = 0; i < TILE_VECTORS; i++)
 
 // Runs the statement for each tile of [0, length), with `index` and `count` declared for it. The
 // first tile is cut to `head` elements unless that is 0.
@@ -41,6 +41,15 @@ VECTOR_INLINE int tile_head(const void *array, dtype type) {
   return (int)(-(uintptr_t)array % LINE_BYTES / dtype_size(type) % TILE);
 }
 
+// Asks for the `count` elements that lie some way past `here`, which may be past the array too.
+VECTOR_INLINE void prefetch_ahead(const void *here, dtype type, int count) {
+  uintptr_t later = (uintptr_t)here + PREFETCH_ELEMENTS * dtype_size(type);
+#pragma GCC unroll 8
+  for (size_t line = 0; line < count * dtype_size(type); line += LINE_BYTES) {
+    __builtin_prefetch((const void *)(later + line));  // NOLINT(performance-no-int-to-ptr)
+  }
+}
+
 VECTOR_INLINE tile tile_load_as(const void *array, dtype type, int64_t index, int count) {
   const char *source = (const char *)array + index * (int64_t)dtype_size(type);
   tile padded, x;
@@ -48,10 +57,7 @@ VECTOR_INLINE tile tile_load_as(const void *array, dtype type, int64_t index, in
     padded = (tile){0};
     source = memcpy(&padded, source, (size_t)count * dtype_size(type));
   }
-  for (size_t line = 0; line < TILE * dtype_size(type); line += LINE_BYTES) {
-    uintptr_t later = (uintptr_t)source + PREFETCH_ELEMENTS * dtype_size(type) + line;
-    __builtin_prefetch((const void *)later);  // NOLINT(performance-no-int-to-ptr): past the array
-  }
+  prefetch_ahead(source, type, TILE);
   EACH(i) x.at[i] = vector_load(source, type, i * LANES, LANES);
   return x;
 }
@@ -63,26 +69,73 @@ VECTOR_INLINE tile tile_load(const void *array, dtype type, int64_t index, int c
   return tile_load_as(array, DTYPE_FP16, index, count);
 }
 
-// The tile's elements as `type`, end to end from the start of the result.
-VECTOR_INLINE tile tile_pack(tile x, dtype type) {
-  if (type == DTYPE_FP32) return x;
-  tile packed = {0};
-  EACH(i) vector_store(&packed, type, i * LANES, LANES, x.at[i]);
-  return packed;
+VECTOR_INLINE bool pair_holds_nan(floats a, floats b) {
+#if LANES == 16
+  return _mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q);
+#elif LANES == 8
+  return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_UNORD_Q));
+#else
+  return _mm_movemask_ps(_mm_cmpunord_ps(a, b));
+#endif
+}
+
+// Two vectors as a 16-bit type, end to end in one. Numbers that go to bf16 take a shorter way to
+// the bits that vector_store gives.
+VECTOR_INLINE floats pair_narrow(floats a, floats b, dtype type) {
+  if (type != DTYPE_BF16 || __builtin_expect(pair_holds_nan(a, b), 0)) {
+    floats both;
+    vector_store(&both, type, 0, LANES, a);
+    vector_store(&both, type, LANES, LANES, b);
+    return both;
+  }
+  masks low = (masks)((words)a + 0x7fffU + ((words)a >> 16 & 1U)) >> 16;
+  masks high = (masks)((words)b + 0x7fffU + ((words)b >> 16 & 1U)) >> 16;
+  // Packing works within 128-bit lanes, so wider vectors are put in order afterwards.
+#if LANES == 16
+  __m512i mixed = _mm512_packs_epi32((__m512i)low, (__m512i)high);
+  return (floats)_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), mixed);
+#elif LANES == 8
+  __m256i mixed = _mm256_packs_epi32((__m256i)low, (__m256i)high);
+  return (floats)_mm256_permute4x64_epi64(mixed, _MM_SHUFFLE(3, 1, 2, 0));
+#else
+  return (floats)_mm_packs_epi32((__m128i)low, (__m128i)high);
+#endif
+}
+
+// `stream` needs a target that is aligned like a vector.
+VECTOR_INLINE void put_vector(void *target, bool stream, floats bits) {
+  if (stream) {
+    VECTOR_INTRINSIC(stream_ps)(target, bits);
+  } else {
+    vector_store(target, DTYPE_FP32, 0, LANES, bits);
+  }
+}
+
+VECTOR_INLINE bool is_vector_aligned(const void *address) {
+  return (uintptr_t)address % sizeof(floats) == 0;
+}
+
+VECTOR_INLINE void put_tile(char *target, dtype type, bool stream, tile x) {
+  EACH(i) {
+    if (type == DTYPE_FP32) {
+      put_vector(target + i * sizeof(floats), stream, x.at[i]);
+    } else if (i % 2) {
+      put_vector(target + i / 2 * sizeof(floats), stream, pair_narrow(x.at[i - 1], x.at[i], type));
+    }
+  }
 }
 
 VECTOR_INLINE void tile_store_as(void *array, dtype type, int64_t index, int count, bool stream,
                                  tile x) {
   char *target = (char *)array + index * (int64_t)dtype_size(type);
-  tile packed = tile_pack(x, type);
-  int64_t vectors = type == DTYPE_FP32 ? TILE_VECTORS : TILE_VECTORS / 2;
   if (count < TILE) {
-    tile copy = packed;
-    memcpy(target, &copy, (size_t)count * dtype_size(type));
-  } else if (stream && (uintptr_t)target % sizeof(floats) == 0) {
-    EACH(i) if (i < vectors) VECTOR_INTRINSIC(stream_ps)((float *)target + i * LANES, packed.at[i]);
+    tile padded;
+    put_tile((char *)&padded, type, false, x);
+    memcpy(target, &padded, (size_t)count * dtype_size(type));
+  } else if (stream && is_vector_aligned(target)) {
+    put_tile(target, type, true, x);
   } else {
-    EACH(i) if (i < vectors) memcpy(target + i * sizeof(floats), &packed.at[i], sizeof(floats));
+    put_tile(target, type, false, x);
   }
 }
 

@@ -25,9 +25,14 @@ bool adam_describe(const void *options, const layout_tensor *tensor, moment_name
   return true;
 }
 
+double adam_root_correction(const adam_options *self, uint64_t steps) {
+  return sqrt(1 - pow(self->betas[1], (double)steps));
+}
+
 step_rule adam_rule(const void *options, update_counters *counters) {
   const adam_options *self = options;
   double rate = counters->last_rate, steps = (double)counters->steps;
+  double correction = adam_root_correction(self, counters->steps);
   bool decoupled = self->decoupled_weight_decay;
   return (step_rule){
       .maximize = self->maximize,
@@ -36,10 +41,10 @@ step_rule adam_rule(const void *options, update_counters *counters) {
       .coupled_decay = decoupled ? 0 : (float)self->weight_decay,
       .first = running_mean_of(self->betas[0]),
       .second = running_mean_of(self->betas[1]),
-      .divisor = {(float)(1 / sqrt(1 - pow(self->betas[1], steps))), (float)self->eps},
+      .eps = (float)(self->eps * correction),
       .weight_keep = decoupled ? (float)(1 - rate * self->weight_decay) : 1,
-      .from_first = (float)(rate / (1 - pow(self->betas[0], steps))),
-      .gap = {GAP_OF_UPDATE, running_mean_of(self->betas[1]), {1, (float)self->eps}},
+      .from_first = (float)(rate * correction / (1 - pow(self->betas[0], steps))),
+      .gap = {GAP_OF_UPDATE, running_mean_of(self->betas[1]), 1, (float)self->eps},
   };
 }
 

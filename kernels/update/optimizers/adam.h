@@ -20,6 +20,10 @@ typedef struct adam_options {
 
 bool adam_describe(const void *options, const layout_tensor *tensor, moment_names *names,
                    status *error);
+
+// The second moment's bias correction c: x / (√v / c + eps) is c·x / (√v + c·eps).
+double adam_root_correction(const adam_options *self, uint64_t steps);
+
 step_rule adam_rule(const void *options, update_counters *counters);
 
 #endif

@@ -31,9 +31,10 @@ static step_rule rule(const void *options, update_counters *counters) {
   double next_mu = momentum_at(options, counters->steps + 1);
   double product = mu * (counters->steps == 1 ? 1 : counters->scalars[MU_PRODUCT]);
   counters->scalars[MU_PRODUCT] = product;
+  double rate = counters->last_rate * adam_root_correction(options, counters->steps);
   step_rule next = adam_rule(options, counters);
-  next.from_gradient = (float)(counters->last_rate * (1 - mu) / (1 - product));
-  next.from_first = (float)(counters->last_rate * next_mu / (1 - product * next_mu));
+  next.from_gradient = (float)(rate * (1 - mu) / (1 - product));
+  next.from_first = (float)(rate * next_mu / (1 - product * next_mu));
   return next;
 }
 
