@@ -9,7 +9,7 @@
 #include "services/base/clock.h"
 #include "services/base/memory.h"
 
-enum { ALIGNMENT = 64, LARGE_BYTES = 256 << 10, MAX_SPARES = 64 };
+enum { ALIGNMENT = 64, LARGE_BYTES = 256 << 10, CHECKED_BYTES = 16 << 20, MAX_SPARES = 64 };
 
 typedef enum origin { ORIGIN_HEAP, ORIGIN_PAGES, ORIGIN_ADOPTED } origin;
 
@@ -23,6 +23,7 @@ typedef struct block {
 static pthread_mutex_t spares_lock = PTHREAD_MUTEX_INITIALIZER;
 static block *spares[MAX_SPARES];  // oldest first
 static size_t spare_count;
+static atomic_size_t bytes_in_use;
 
 static block *make_block(void *data, size_t size, origin from) {
   block *made = memory_new(block, 1);
@@ -75,29 +76,37 @@ static bool fits_in_memory(size_t size) {
   return size >> 10 <= available_kib;
 }
 
-static void *map_pages(size_t size) {
-  if (!fits_in_memory(size)) {
-    buffer_trim(0);
-    if (!fits_in_memory(size)) return NULL;
+static bool refuse(size_t size, status *error) {
+  return status_fail(error, STATUS_EXHAUSTED, "out of memory: cannot allocate %.2f GB more",
+                     (double)size / 1e9);
+}
+
+bool buffer_check_room(size_t size, status *error) {
+  if (size < CHECKED_BYTES || fits_in_memory(size)) return true;
+  buffer_trim(0);
+  return fits_in_memory(size) || refuse(size, error);
+}
+
+static block *allocate(size_t size) {
+  if (size < LARGE_BYTES) {
+    void *data = aligned_alloc(ALIGNMENT, (size / ALIGNMENT + 1) * ALIGNMENT);
+    return data ? make_block(data, size, ORIGIN_HEAP) : NULL;
   }
   void *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) return NULL;
   madvise(data, size, MADV_HUGEPAGE);
-  return data;
+  return make_block(data, size, ORIGIN_PAGES);
 }
 
 buffer *buffer_create(size_t size, status *error) {
-  bool large = size >= LARGE_BYTES;
-  block *spare = large ? take_spare(size) : NULL;
-  if (spare) return &spare->public;
-  void *data =
-      large ? map_pages(size) : aligned_alloc(ALIGNMENT, (size / ALIGNMENT + 1) * ALIGNMENT);
-  if (!data) {
-    status_set(error, STATUS_EXHAUSTED, "out of memory: cannot allocate %.2f GB more",
-               (double)size / 1e9);
+  block *made = size >= LARGE_BYTES ? take_spare(size) : NULL;
+  if (!made && buffer_check_room(size, error)) made = allocate(size);
+  if (!made) {
+    refuse(size, error);
     return NULL;
   }
-  return &make_block(data, size, large ? ORIGIN_PAGES : ORIGIN_HEAP)->public;
+  bytes_in_use += size;
+  return &made->public;
 }
 
 buffer *buffer_adopt_mapping(void *data, size_t size) {
@@ -112,6 +121,7 @@ buffer *buffer_retain(buffer *self) {
 void buffer_release(buffer *self) {
   block *released = (block *)self;
   if (!released || atomic_fetch_sub(&released->references, 1) > 1) return;
+  if (released->origin != ORIGIN_ADOPTED) bytes_in_use -= self->size;
   block *doomed = released;
   if (released->origin == ORIGIN_PAGES) {
     released->released_at = clock_seconds();
@@ -126,6 +136,8 @@ void buffer_release(buffer *self) {
 bool buffer_is_exclusive(const buffer *self) {
   return atomic_load(&((const block *)self)->references) == 1;
 }
+
+size_t buffer_bytes_in_use(void) { return bytes_in_use; }
 
 void buffer_trim(double idle_seconds) {
   double cutoff = clock_seconds() - idle_seconds;

@@ -15,6 +15,9 @@ typedef struct buffer {
 // One reference to `size` bytes of unspecified content, or NULL when the machine lacks them.
 buffer *buffer_create(size_t size, status *error);
 
+// Fails unless the machine has this much left. For buffers that are all made before any is filled.
+bool buffer_check_room(size_t size, status *error);
+
 // Takes over a mapping, which the last release unmaps.
 buffer *buffer_adopt_mapping(void *data, size_t size);
 
@@ -25,6 +28,9 @@ void buffer_release(buffer *self);
 
 // Whether the caller's reference is the only one.
 bool buffer_is_exclusive(const buffer *self);
+
+// The size of all that buffer_create has made and that is still referred to.
+size_t buffer_bytes_in_use(void);
 
 // Returns to the system the released buffers that have waited `idle_seconds` for reuse.
 void buffer_trim(double idle_seconds);

@@ -3,6 +3,8 @@
 #define SERVICES_BASE_RANDOM_H
 
 #include <stdint.h>
+#include <stdlib.h>
+#include <sys/random.h>
 
 // Output number `counter` (from 0) of SplitMix64 seeded with `key`. Nest calls for several keys.
 static inline uint64_t random_bits(uint64_t key, uint64_t counter) {
@@ -15,6 +17,13 @@ static inline uint64_t random_bits(uint64_t key, uint64_t counter) {
 // Uniform in [0, 1).
 static inline double random_uniform(uint64_t key, uint64_t counter) {
   return (double)(random_bits(key, counter) >> 11) * 0x1p-53;
+}
+
+// A number that no other process will choose. It is never 0, and JSON holds it exactly.
+static inline uint64_t random_identifier(void) {
+  uint64_t bits;
+  if (getrandom(&bits, sizeof bits, 0) != sizeof bits) abort();
+  return (bits >> 12) + 1;
 }
 
 #endif

@@ -1,0 +1,33 @@
+// Background threads. They block all signals, which leaves those to the program's own threads.
+#ifndef SERVICES_BASE_THREAD_H
+#define SERVICES_BASE_THREAD_H
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+
+#include "services/base/status.h"
+
+// With a NULL `thread` it is detached.
+static inline bool thread_start(pthread_t *thread, void *(*run)(void *), void *context,
+                                status *error) {
+  sigset_t all;
+  sigset_t previous;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &previous);
+  pthread_t started;
+  int failure = pthread_create(&started, NULL, run, context);
+  pthread_sigmask(SIG_SETMASK, &previous, NULL);
+  if (failure) {
+    errno = failure;
+    return status_fail_errno(error, "cannot start a thread");
+  }
+  if (thread) {
+    *thread = started;
+  } else {
+    pthread_detach(started);
+  }
+  return true;
+}
+
+#endif

@@ -1,0 +1,27 @@
+cc_library(
+    name = "rpc",
+    srcs = glob(["*.c"]) + [
+        "core.h",
+        "wire.h",
+    ],
+    hdrs = [
+        "address.h",
+        "call.h",
+        "channel.h",
+        "copy.h",
+        "message.h",
+        "region.h",
+        "server.h",
+        "tensors.h",
+    ],
+    visibility = [
+        "//services:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//kernels/update:arrays",
+        "//proto",
+        "//services/base",
+        "@env//:grpc",
+    ],
+)

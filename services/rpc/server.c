@@ -1,0 +1,205 @@
+#include "services/rpc/server.h"
+
+#include <grpc/credentials.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "services/base/clock.h"
+#include "services/base/memory.h"
+#include "services/base/thread.h"
+#include "services/rpc/address.h"
+#include "services/rpc/core.h"
+#include "services/rpc/message.h"
+
+enum { MAX_IDLE_THREADS = 8 };
+
+typedef struct route {
+  char *path;
+  const ProtobufCMessageDescriptor *request_type;
+  rpc_handler *handler;
+  void *context;
+} route;
+
+// Idle threads wait on `queue`. The one that gets a call asks for the next, makes sure that another
+// thread is waiting, and then runs the handler itself, which saves a hand-over on every call.
+struct rpc_server {
+  grpc_server *core;
+  grpc_completion_queue *queue;
+  char *address;
+  route *routes;
+  size_t route_count;
+
+  pthread_mutex_t lock;
+  pthread_cond_t changed;
+  int threads, busy_threads;
+  bool stopping, stopped;
+};
+
+typedef struct arrival {
+  rpc_call *call;
+  grpc_call_details details;
+} arrival;
+
+static void request_call(rpc_server *self) {
+  arrival *next = memory_new(arrival, 1);
+  next->call = core_call_create();
+  next->call->is_server = true;
+  grpc_call_details_init(&next->details);
+  grpc_call_error failure =
+      grpc_server_request_call(self->core, &next->call->core, &next->details, &next->call->metadata,
+                               next->call->queue, self->queue, next);
+  if (failure != GRPC_CALL_OK) abort();
+}
+
+static void discard(arrival *done) {
+  grpc_call_details_destroy(&done->details);
+  core_call_destroy(done->call);
+  free(done);
+}
+
+static bool dispatch(const rpc_server *self, const arrival *next, status *error) {
+  grpc_slice path = next->details.method;
+  for (size_t i = 0; i < self->route_count; i++) {
+    const route *match = &self->routes[i];
+    if (!grpc_slice_eq(path, grpc_slice_from_static_string(match->path))) continue;
+    void *request;
+    bool ok = rpc_receive(next->call, match->request_type, (void *)&request, error) &&
+              match->handler(match->context, next->call, request, error);
+    rpc_free(request);
+    return ok;
+  }
+  return status_fail(error, STATUS_UNSUPPORTED, "%s does not serve %.*s", self->address,
+                     (int)GRPC_SLICE_LENGTH(path), (const char *)GRPC_SLICE_START_PTR(path));
+}
+
+static void answer(const rpc_server *self, const arrival *next, bool has_room) {
+  rpc_call *call = next->call;
+  grpc_op closing = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
+                     .data.recv_close_on_server = {&call->cancelled}};
+  if (grpc_call_start_batch(call->core, &closing, 1, &call->closed, NULL) != GRPC_CALL_OK) abort();
+  status outcome;
+  if (!has_room) {
+    status_set(&outcome, STATUS_EXHAUSTED, "%s has no room for more calls at once (at most %d)",
+               self->address, RPC_MAX_CALLS);
+  } else if (dispatch(self, next, &outcome)) {
+    outcome.code = STATUS_OK;
+  }
+  core_send_status(call, &outcome);
+  if (!call->closed) {
+    grpc_completion_queue_pluck(call->queue, &call->closed, gpr_inf_future(GPR_CLOCK_MONOTONIC),
+                                NULL);
+  }
+}
+
+static void *serve(void *context);
+
+static bool add_thread(rpc_server *self) {
+  status ignored;
+  if (self->threads > RPC_MAX_CALLS || !thread_start(NULL, serve, self, &ignored)) return false;
+  self->threads++;
+  return true;
+}
+
+// Returns whether this thread is still needed.
+static bool take_call(rpc_server *self, arrival *next) {
+  pthread_mutex_lock(&self->lock);
+  if (!self->stopping) request_call(self);
+  bool has_room = ++self->busy_threads < self->threads || add_thread(self);
+  pthread_mutex_unlock(&self->lock);
+
+  answer(self, next, has_room);
+  discard(next);
+
+  pthread_mutex_lock(&self->lock);
+  bool needed = self->threads - --self->busy_threads <= MAX_IDLE_THREADS;
+  if (!needed) self->threads--;
+  pthread_cond_broadcast(&self->changed);
+  pthread_mutex_unlock(&self->lock);
+  return needed;
+}
+
+static void *serve(void *context) {
+  rpc_server *self = context;
+  for (;;) {
+    grpc_event event =
+        grpc_completion_queue_next(self->queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
+    bool queue_ended = event.type == GRPC_QUEUE_SHUTDOWN;
+    if (queue_ended || event.tag == self) {
+      pthread_mutex_lock(&self->lock);
+      self->stopped = true;
+      self->threads -= queue_ended;
+      pthread_cond_broadcast(&self->changed);
+      pthread_mutex_unlock(&self->lock);
+      if (queue_ended) return NULL;
+    } else if (!event.success) {
+      discard(event.tag);
+    } else if (!take_call(self, event.tag)) {
+      return NULL;
+    }
+  }
+}
+
+static void add_routes(rpc_server *self, const rpc_service *service) {
+  for (const rpc_method *method = service->methods; method->name; method++) {
+    memory_append(self->routes, self->route_count) = (route){
+        .path = memory_format("/%s/%s", service->descriptor->name, method->name),
+        .request_type =
+            protobuf_c_service_descriptor_get_method_by_name(service->descriptor, method->name)
+                ->input,
+        .handler = method->handler,
+        .context = service->context,
+    };
+  }
+}
+
+static void destroy(rpc_server *self) {
+  grpc_server_destroy(self->core);
+  grpc_completion_queue_destroy(self->queue);
+  for (size_t i = 0; i < self->route_count; i++) free(self->routes[i].path);
+  free(self->routes);
+  free(self->address);
+  free(self);
+}
+
+rpc_server *rpc_server_start(const char *address, const rpc_service *services, size_t count,
+                             status *error) {
+  if (!address_check_free(address, error)) return NULL;
+  rpc_server *self = memory_new(rpc_server, 1);
+  self->core = grpc_server_create(core_start(), NULL);
+  self->queue = grpc_completion_queue_create_for_next(NULL);
+  grpc_server_register_completion_queue(self->core, self->queue, NULL);
+  grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
+  int port = grpc_server_add_http2_port(self->core, address, credentials);
+  grpc_server_credentials_release(credentials);
+  if (port == 0) {
+    status_set(error, STATUS_EXISTS, "cannot listen on %s", address);
+    destroy(self);
+    return NULL;
+  }
+  self->address = memory_format("%.*s:%d", (int)(strrchr(address, ':') - address), address, port);
+  for (size_t i = 0; i < count; i++) add_routes(self, &services[i]);
+  grpc_server_start(self->core);
+  request_call(self);
+  pthread_mutex_lock(&self->lock);
+  if (!add_thread(self)) abort();
+  pthread_mutex_unlock(&self->lock);
+  return self;
+}
+
+const char *rpc_server_address(const rpc_server *self) { return self->address; }
+
+void rpc_server_stop(rpc_server *self, double grace_seconds) {
+  if (!self) return;
+  double until = clock_seconds() + grace_seconds;
+  pthread_mutex_lock(&self->lock);
+  self->stopping = true;
+  grpc_server_shutdown_and_notify(self->core, self->queue, self);
+  while (self->busy_threads && clock_seconds() < until)
+    clock_wait(&self->changed, &self->lock, 0.05);
+  grpc_server_cancel_all_calls(self->core);
+  while (!self->stopped) pthread_cond_wait(&self->changed, &self->lock);
+  grpc_completion_queue_shutdown(self->queue);
+  while (self->threads) pthread_cond_wait(&self->changed, &self->lock);
+  pthread_mutex_unlock(&self->lock);
+  destroy(self);
+}

@@ -1,0 +1,37 @@
+// A gRPC server on which each call has a thread to itself, so handlers may block.
+#ifndef SERVICES_RPC_SERVER_H
+#define SERVICES_RPC_SERVER_H
+
+#include "services/rpc/call.h"
+
+enum { RPC_MAX_CALLS = 1024 };  // at once; more are refused
+
+typedef struct rpc_server rpc_server;
+
+// Gets the call's first message, which the server frees, and answers with rpc_send. If it fails,
+// the call ends with its error.
+typedef bool rpc_handler(void *context, rpc_call *call, const void *request, status *error);
+
+typedef struct rpc_method {
+  const char *name;  // as the .proto gives it
+  rpc_handler *handler;
+} rpc_method;
+
+typedef struct rpc_service {
+  const ProtobufCServiceDescriptor *descriptor;
+  const rpc_method *methods;  // ends with {0}
+  void *context;
+} rpc_service;
+
+// `address` is HOST:PORT, and port 0 takes a free one. The services are copied.
+rpc_server *rpc_server_start(const char *address, const rpc_service *services, size_t count,
+                             status *error);
+
+// HOST:PORT, with the port that was taken.
+const char *rpc_server_address(const rpc_server *self);
+
+// Gives the calls under way `grace_seconds` to end, cancels the rest, and waits for their handlers.
+// Accepts NULL.
+void rpc_server_stop(rpc_server *self, double grace_seconds);
+
+#endif

@@ -1,0 +1,153 @@
+#include "services/rpc/wire.h"
+
+#include <grpc/slice.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "services/base/memory.h"
+
+enum { VARINT = 0, FIXED64 = 1, LENGTH_DELIMITED = 2, FIXED32 = 5 };
+enum { DATA_TAG = 15 << 3 | LENGTH_DELIMITED, MAX_VARINT_BYTES = 10 };
+
+// The next run of contiguous bytes, at most `limit` long. It is empty at the end.
+static struct iovec advance(wire_cursor *cursor, size_t limit) {
+  for (; cursor->piece < cursor->data.count; cursor->piece++, cursor->offset = 0) {
+    const struct iovec *piece = &cursor->data.pieces[cursor->piece];
+    if (cursor->offset == piece->iov_len) continue;
+    struct iovec run = {(char *)piece->iov_base + cursor->offset,
+                        MINIMUM(limit, piece->iov_len - cursor->offset)};
+    cursor->offset += run.iov_len;
+    return run;
+  }
+  return (struct iovec){0};
+}
+
+// Copies `size` bytes, or skips them if `target` is NULL. False if there are fewer.
+static bool take(wire_cursor *cursor, uint8_t *target, size_t size) {
+  for (size_t done = 0; done < size;) {
+    struct iovec run = advance(cursor, size - done);
+    if (run.iov_len == 0) return false;
+    if (target) memcpy(target + done, run.iov_base, run.iov_len);
+    done += run.iov_len;
+  }
+  return true;
+}
+
+grpc_byte_buffer *wire_encode(const ProtobufCMessage *fields, wire_cursor *cursor, size_t size) {
+  size_t length = fields ? protobuf_c_message_get_packed_size(fields) : 0;
+  grpc_slice head = grpc_slice_malloc(length + 1 + MAX_VARINT_BYTES);
+  uint8_t *bytes = GRPC_SLICE_START_PTR(head);
+  if (fields) protobuf_c_message_pack(fields, bytes);
+  if (size) bytes[length++] = DATA_TAG;
+  for (size_t rest = size; rest; rest >>= 7) {
+    bytes[length++] = (uint8_t)((rest & 0x7f) | (rest > 0x7f ? 0x80 : 0));
+  }
+  GRPC_SLICE_SET_LENGTH(head, length);
+
+  grpc_byte_buffer *message = grpc_raw_byte_buffer_create(NULL, 0);
+  grpc_slice_buffer *slices = &message->data.raw.slice_buffer;
+  grpc_slice_buffer_add(slices, head);
+  while (size) {
+    struct iovec run = advance(cursor, size);
+    grpc_slice_buffer_add(slices, grpc_slice_from_static_buffer(run.iov_base, run.iov_len));
+    size -= run.iov_len;
+  }
+  return message;
+}
+
+// Adds the number of bytes that it read to *consumed.
+static bool take_varint(wire_cursor *cursor, uint64_t *value, size_t *consumed) {
+  *value = 0;
+  for (int i = 0; i < MAX_VARINT_BYTES; i++) {
+    uint8_t byte = 0;
+    if (!take(cursor, &byte, 1)) return false;
+    ++*consumed;
+    *value |= (uint64_t)(byte & 0x7f) << (7 * i);
+    if (byte < 0x80) return true;
+  }
+  return false;
+}
+
+typedef struct field {
+  uint64_t tag;
+  size_t head_size, body_size;  // the body is what follows the tag and any varint
+} field;
+
+static bool take_field_head(wire_cursor *cursor, field *result) {
+  *result = (field){0};
+  if (!take_varint(cursor, &result->tag, &result->head_size)) return false;
+  uint64_t number;
+  switch (result->tag & 7) {
+    case VARINT:
+      return take_varint(cursor, &number, &result->head_size);
+    case LENGTH_DELIMITED:
+      return take_varint(cursor, &result->body_size, &result->head_size);
+    case FIXED64:
+      result->body_size = 8;
+      return true;
+    case FIXED32:
+      result->body_size = 4;
+      return true;
+    default:
+      return false;
+  }
+}
+
+// Finds the data among `size` bytes, and gathers the other fields into `others` unless it is NULL.
+// Returns their size, or -1 for bytes that are no message.
+static ptrdiff_t split_fields(wire_message *self, wire_cursor cursor, size_t size,
+                              uint8_t *others) {
+  size_t gathered = 0;
+  while (size) {
+    wire_cursor start = cursor;
+    field next;
+    if (!take_field_head(&cursor, &next)) return -1;
+    wire_cursor body = cursor;
+    if (!take(&cursor, NULL, next.body_size)) return -1;
+    size_t field_size = next.head_size + next.body_size;
+    size -= field_size;
+    if (next.tag == DATA_TAG) {
+      self->cursor = body;
+      self->data_left = next.body_size;
+    } else {
+      if (others) take(&start, others + gathered, field_size);
+      gathered += field_size;
+    }
+  }
+  return (ptrdiff_t)gathered;
+}
+
+bool wire_decode(wire_message *self, grpc_byte_buffer *bytes,
+                 const ProtobufCMessageDescriptor *type, ProtobufCMessage **fields, status *error) {
+  wire_clear(self);
+  grpc_slice_buffer *slices = &bytes->data.raw.slice_buffer;
+  self->bytes = bytes;
+  self->slices = memory_new(struct iovec, slices->count);
+  for (size_t i = 0; i < slices->count; i++) {
+    self->slices[i] = (struct iovec){GRPC_SLICE_START_PTR(slices->slices[i]),
+                                     GRPC_SLICE_LENGTH(slices->slices[i])};
+  }
+  wire_cursor start = {.data = {self->slices, slices->count}};
+  ptrdiff_t size = split_fields(self, start, slices->length, NULL);
+  if (size < 0) return status_fail(error, STATUS_INVALID, "a message is not valid protobuf");
+  if (!type) return true;
+
+  uint8_t *others = memory_new(uint8_t, (size_t)size);
+  split_fields(self, start, slices->length, others);
+  *fields = protobuf_c_message_unpack(type, NULL, (size_t)size, others);
+  free(others);
+  return *fields || status_fail(error, STATUS_INVALID, "a message is not a valid %s", type->name);
+}
+
+size_t wire_read(wire_message *self, void *target, size_t size) {
+  size = MINIMUM(size, self->data_left);
+  take(&self->cursor, target, size);
+  self->data_left -= size;
+  return size;
+}
+
+void wire_clear(wire_message *self) {
+  if (self->bytes) grpc_byte_buffer_destroy(self->bytes);
+  free(self->slices);
+  *self = (wire_message){0};
+}
