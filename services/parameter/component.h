@@ -1,0 +1,93 @@
+// A component, and what the files that implement its calls share: pull.c, step.c and commit.c.
+#ifndef SERVICES_PARAMETER_COMPONENT_H
+#define SERVICES_PARAMETER_COMPONENT_H
+
+#include "services/parameter/gather.h"
+#include "services/parameter/history.h"
+#include "services/parameter/snapshot.h"
+#include "services/parameter/waiter.h"
+
+// What all components of a service share.
+typedef struct resources {
+  store *disk;
+  pool *threads;
+  size_t memory_bytes;               // 0: no limit
+  _Atomic uint64_t last_generation;  // one count for all, so that a name's next owner has others
+} resources;
+
+// Long work is done with the lock released and one or both of these claims held instead.
+typedef enum claim {
+  CLAIM_NONE = 0,
+  CLAIM_STATE = 1,  // the state's arrays and the gathered gradients
+  CLAIM_STORE = 2,  // the history, which its holder may read without the lock
+  CLAIM_BOTH = 3,
+} claim;
+
+// The pushes of those who share steps, or of one independent writer.
+typedef struct writer_group {
+  uint64_t contributor;
+  gather gather;
+} writer_group;
+
+typedef struct component {
+  atomic_int references;
+  char *name;
+  resources *shared;
+
+  pthread_mutex_t lock;
+  pthread_cond_t changed;
+  int claimed;
+  state *state;  // NULL until it has been created, and after it is deleted
+  uint64_t generation;
+  stash_list stashes;
+  writer_group **groups;  // least recently used first
+  size_t group_count;
+
+  history history;
+  uint64_t changes, stored_changes;  // equal while the current commit holds the present state
+  double committed_at;
+  status commit_error;
+  pthread_t committer;  // the last background commit's thread
+  bool has_committer;
+} component;
+
+component *component_create(const char *name, resources *shared);
+component *component_retain(component *self);
+void component_release(component *self);  // accepts NULL
+
+// A reference to the definition. A *generation of 0 is replaced by the present one, which later
+// checks then hold the caller to; any other must be the present one.
+definition *component_definition(component *self, uint64_t *generation, status *error);
+
+// For rpc_free. NULL if the component does not exist.
+PbComponent *component_describe(component *self, const PbDescribeRequest *request, status *error);
+
+// A reference to the present state.
+state *component_pin(component *self, const waiter *caller, uint64_t *generation, status *error);
+
+// Drops the stashes whose lease has run out.
+void component_expire(component *self);
+
+// Moves stashes to the store while the service is over its memory.
+void component_spill(component *self);
+
+// The rest need the lock.
+
+// Waits until the claims are free, and checks that the component exists and, unless `generation`
+// is 0, is of that generation. It does not take the claims.
+bool component_await(component *self, claim needed, uint64_t generation, const waiter *caller,
+                     status *error);
+
+// Takes claims that are free, and unlocks.
+void component_begin(component *self, claim taken);
+
+// Locks, and gives the claims back.
+void component_end(component *self, claim taken);
+
+// Starts a generation with this state and these stashes, which it takes out of the snapshot.
+void component_install(component *self, snapshot *content, uint64_t generation);
+
+// The gather that a writer's requests go to.
+gather *component_gather(component *self, const push_id *id);
+
+#endif

@@ -1,0 +1,153 @@
+#include "services/parameter/definition.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "services/base/keys.h"
+#include "services/base/memory.h"
+#include "services/rpc/message.h"
+#include "services/rpc/tensors.h"
+
+enum { MAX_WINDOW = 1024, MAX_METADATA_BYTES = 1 << 20 };
+
+static bool check_settings(const PbDefinition *message, status *error) {
+  if (!message || message->n_tensors == 0) {
+    return status_fail(error, STATUS_INVALID, "a component needs at least one tensor");
+  }
+  if (!(message->clip_norm >= 0)) {
+    return status_fail(error, STATUS_INVALID, "clip_norm must be 0 or more, not %g",
+                       message->clip_norm);
+  }
+  if (!(message->commit_seconds >= 0)) {
+    return status_fail(error, STATUS_INVALID, "commit_seconds must be 0 or more, not %g",
+                       message->commit_seconds);
+  }
+  if ((unsigned)message->durability > PB_DURABILITY__DURABILITY_COMMIT) {
+    return status_fail(error, STATUS_INVALID, "unknown durability %d", message->durability);
+  }
+  if (message->window > MAX_WINDOW) {
+    return status_fail(error, STATUS_INVALID, "window is %u, where the limit is %d",
+                       message->window, MAX_WINDOW);
+  }
+  if (message->metadata.len > MAX_METADATA_BYTES) {
+    return status_fail(error, STATUS_EXHAUSTED, "metadata has %zu bytes, where the limit is %d",
+                       message->metadata.len, MAX_METADATA_BYTES);
+  }
+  return true;
+}
+
+static update_plan *create_plan(const PbDefinition *message, const layout *tensors, status *error) {
+  json_t *optimizer = keys_parse(message->optimizer, "optimizer", error);
+  json_t *schedule = optimizer ? keys_parse(message->lr_schedule, "lr_schedule", error) : NULL;
+  update_settings settings = {.optimizer = optimizer,
+                              .schedule = json_object_size(schedule) ? schedule : NULL,
+                              .gap_aware = message->gap_aware};
+  update_plan *plan = schedule ? update_plan_create(tensors, &settings, error) : NULL;
+  json_decref(optimizer);
+  json_decref(schedule);
+  return plan;
+}
+
+definition *definition_create(const PbDefinition *message, status *error) {
+  if (!check_settings(message, error)) return NULL;
+  definition *self = memory_new(definition, 1);
+  self->references = 1;
+  self->message = rpc_copy(message);
+  if (tensors_to_layout(message, &self->tensors, error)) {
+    self->plan = create_plan(message, &self->tensors, error);
+  }
+  if (self->plan) return self;
+  definition_release(self);
+  return NULL;
+}
+
+static bool has_same_moments(const update_plan *a, const update_plan *b, size_t tensor) {
+  for (size_t i = 0;; i++) {
+    update_moment of_a;
+    update_moment of_b;
+    bool in_a = update_find_moment(a, tensor, i, &of_a);
+    bool in_b = update_find_moment(b, tensor, i, &of_b);
+    if (!in_a || !in_b) return in_a == in_b;
+    if (of_a.offset != of_b.offset || strcmp(of_a.name, of_b.name) != 0) return false;
+  }
+}
+
+definition *definition_with_optimizer(const definition *self, const char *optimizer,
+                                      status *error) {
+  PbDefinition message = *self->message;
+  message.optimizer = (char *)optimizer;
+  definition *changed = definition_create(&message, error);
+  for (size_t i = 0; changed && i < self->tensors.count; i++) {
+    if (has_same_moments(self->plan, changed->plan, i)) continue;
+    status_set(error, STATUS_CONFLICT,
+               "the new optimizer keeps other state for tensor '%s'; change it with SetState",
+               self->tensors.tensors[i].name);
+    definition_release(changed);
+    return NULL;
+  }
+  return changed;
+}
+
+definition *definition_retain(definition *self) {
+  self->references++;
+  return self;
+}
+
+void definition_release(definition *self) {
+  if (!self || --self->references) return;
+  update_plan_destroy(self->plan);
+  layout_clear(&self->tensors);
+  rpc_free(self->message);
+  free(self);
+}
+
+bool definition_select(const definition *self, char *const *names, size_t count, selection *result,
+                       status *error) {
+  const layout *all = &self->tensors;
+  *result = (selection){.count = count ? count : all->count};
+  result->tensors = memory_new(const layout_tensor *, result->count);
+  result->is_whole = result->count == all->count;
+  bool *seen = memory_new(bool, all->count);
+  bool ok = true;
+  for (size_t i = 0; ok && i < result->count; i++) {
+    const layout_tensor *tensor = count ? layout_find(all, names[i]) : &all->tensors[i];
+    if (!tensor) {
+      ok = status_fail(error, STATUS_INVALID, "there is no tensor '%s'", names[i]);
+    } else if (seen[tensor - all->tensors]) {
+      ok = status_fail(error, STATUS_INVALID, "tensor '%s' is named twice", tensor->name);
+    } else {
+      seen[tensor - all->tensors] = true;
+      result->tensors[i] = tensor;
+      result->elements += tensor->elements;
+      result->is_whole &= tensor == all->tensors + i;
+    }
+  }
+  free(seen);
+  return ok;
+}
+
+bool dtype_from_message(PbDtype message, dtype *type, status *error) {
+  *type = (dtype)message;
+  return (unsigned)message < DTYPE_COUNT ||
+         status_fail(error, STATUS_INVALID, "unknown dtype %d", message);
+}
+
+bool view_from_message(const PbView *message, update_output *view, status *error) {
+  *view = (update_output){0};
+  if (!message) return true;
+  if (message->ahead > UPDATE_MAX_AHEAD) {
+    return status_fail(error, STATUS_INVALID, "ahead is %u, where the limit is %d", message->ahead,
+                       UPDATE_MAX_AHEAD);
+  }
+  if ((unsigned)message->predictor >= PREDICT_COUNT) {
+    return status_fail(error, STATUS_INVALID, "unknown predictor %d", message->predictor);
+  }
+  view->ahead = MAXIMUM((int)message->ahead, message->nag ? 1 : 0);
+  if (view->ahead) view->predictor = (update_predictor)message->predictor;
+  return dtype_from_message(message->dtype, &view->type, error);
+}
+
+bool view_equal(const update_output *a, const update_output *b) {
+  return a->type == b->type && a->ahead == b->ahead && a->predictor == b->predictor;
+}

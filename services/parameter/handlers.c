@@ -1,0 +1,238 @@
+#include "services/parameter/handlers.h"
+
+#include <stdlib.h>
+
+#include "kernels/update/arrays.h"
+#include "services/base/memory.h"
+#include "services/parameter/commit.h"
+#include "services/parameter/request.h"
+#include "services/rpc/message.h"
+
+static const PbEmpty empty = PB_EMPTY__INIT;
+static const PbDescribeRequest briefly = {PROTOBUF_C_MESSAGE_INIT(&pb_describe_request__descriptor),
+                                          .brief = true};
+
+static bool receive_weights(const request *self, PbDtype wire_type, state *into, status *error) {
+  dtype type;
+  if (!dtype_from_message(wire_type, &type, error)) return false;
+  const buffer *place = into->arrays[STATE_WEIGHTS];
+  if (type == DTYPE_FP32) {
+    return transfer_receive(&self->in, (rpc_data){&(struct iovec){place->data, place->size}, 1},
+                            error);
+  }
+  array_span span = {.target = place->data, .count = into->definition->tensors.elements};
+  size_t size = (size_t)span.count * dtype_size(type);
+  buffer *narrow = transfer_receive_whole(&self->in, size, &span.source, error);
+  if (!narrow) return false;
+  arrays_cast(self->in.threads, &span, 1, DTYPE_FP32, type);
+  buffer_release(narrow);
+  return true;
+}
+
+static bool handle_create(request *self, const void *message, status *error) {
+  const PbCreateRequest *create = message;
+  if (!commit_check_options(create->commit, error)) return false;
+  PbState fresh = PB_STATE__INIT;
+  fresh.definition = create->definition;
+  snapshot content = {.state = state_from_message(&fresh, self->in.threads, error)};
+  if (!content.state) return false;
+  const definition *shape = content.state->definition;
+  update_state source = state_view(content.state);
+  update_output outputs[UPDATE_MAX_OUTPUTS];
+  bool ok = pull_declare(shape, 0, create->stashes, create->n_stashes, &content.stashes, outputs,
+                         error) &&
+            receive_weights(self, create->dtype, content.state, error);
+  for (size_t i = 0; ok && i < create->n_stashes; i++) {
+    ok = update_predict(self->in.threads, shape->plan, &source, NULL, &outputs[i], error);
+  }
+  self->is_created = ok && commit_first(self->target, &content, create->commit, error);
+  snapshot_clear(&content);
+  return self->is_created && request_reply_description(self, &briefly, error);
+}
+
+static bool handle_describe(request *self, const void *message, status *error) {
+  return request_reply_description(self, message, error);
+}
+
+static bool handle_delete(request *self, const void *message, status *error) {
+  (void)message;
+  if (!commit_delete(self->target, &self->caller, error)) return false;
+  catalog_remove(self->components, self->target);
+  return request_reply(self, &empty, NULL, error);
+}
+
+static bool handle_pull(request *self, const void *message, status *error) {
+  const PbPullRequest *pull = message;
+  PbPullResponse response = PB_PULL_RESPONSE__INIT;
+  response.generation = pull->generation;
+  self->definition = component_definition(self->target, &response.generation, error);
+  bool knows_type = pull->source_case != PB_PULL_REQUEST__SOURCE_STASH;
+  weights result = {0};
+  bool ok = self->definition &&
+            request_prepare_weights(self, pull->weights, knows_type, &result, error) &&
+            pull_weights(self->target, pull, response.generation, &self->caller, &result, error);
+  response.version = result.version;
+  response.stash = result.stash;
+  response.dtype = (PbDtype)result.type;
+  ok = ok && request_reply(self, &response, &result, error);
+  weights_clear(&result);
+  return ok;
+}
+
+static bool handle_push(request *self, const void *message, status *error) {
+  static const PbGradient all_in_fp32 = PB_GRADIENT__INIT;
+  const PbPushRequest *push = message;
+  writer from;
+  if (!request_identify(self, push->writer, &from, error) ||
+      !request_receive_gradient(self, push->gradient ? push->gradient : &all_in_fp32, error) ||
+      !push_gradient(self->target, &from, &self->gradient, error)) {
+    return false;
+  }
+  PbPushResponse response = PB_PUSH_RESPONSE__INIT;
+  response.step = from.id.step;
+  response.sequence = from.id.sequence;
+  return request_reply(self, &response, NULL, error);
+}
+
+static bool handle_measure(request *self, const void *message, status *error) {
+  const PbMeasureRequest *measure = message;
+  PbMeasureResponse response = PB_MEASURE_RESPONSE__INIT;
+  writer from;
+  return request_identify(self, measure->writer, &from, error) &&
+         push_measure(self->target, &from, measure->expected_pushes, &response.squared_norm,
+                      error) &&
+         request_reply(self, &response, NULL, error);
+}
+
+static bool handle_step(request *self, const void *message, status *error) {
+  step_call call = {.request = message};
+  const PbWeightsRequest *wanted = call.request->weights;
+  bool ok = request_identify(self, call.request->writer, &call.from, error) &&
+            (!wanted || request_prepare_weights(self, wanted, true, &call.weights, error)) &&
+            request_receive_gradient(self, call.request->gradient, error);
+  call.carried = self->gradient;
+  ok = ok && step_run(self->target, &call, error);
+  gradient_destroy(self->gradient);
+  self->gradient = NULL;
+
+  PbStepResponse response = PB_STEP_RESPONSE__INIT;
+  response.version = call.answer.version;
+  response.generation = call.from.generation;
+  response.grad_norm = call.answer.grad_norm;
+  response.gap = call.answer.gap;
+  response.skipped = call.answer.skipped;
+  response.skipped_steps = call.answer.skipped_steps;
+  response.rate = call.answer.rate;
+  response.stash = call.weights.stash;
+  response.weights_version = call.weights.version;
+  ok = ok && request_reply(self, &response, wanted ? &call.weights : NULL, error);
+  weights_clear(&call.weights);
+  return ok;
+}
+
+static bool handle_release(request *self, const void *message, status *error) {
+  return commit_release(self->target, message, &self->caller, error) &&
+         request_reply(self, &empty, NULL, error);
+}
+
+static bool handle_commit(request *self, const void *message, status *error) {
+  static const PbCommitOptions defaults = PB_COMMIT_OPTIONS__INIT;
+  const PbCommitRequest *commit = message;
+  PbCommitInfo info;
+  return commit_now(self->target, commit->options ? commit->options : &defaults, commit->generation,
+                    &self->caller, &info, error) &&
+         request_reply(self, &info, NULL, error);
+}
+
+static bool handle_rewind(request *self, const void *message, status *error) {
+  const PbRewindRequest *rewind = message;
+  PbDescribeRequest options = PB_DESCRIBE_REQUEST__INIT;
+  options.commit_metadata = rewind->commit_metadata;
+  return commit_rewind(self->target, rewind, &self->caller, error) &&
+         request_reply_description(self, &options, error);
+}
+
+static bool handle_get_state(request *self, const void *message, status *error) {
+  const PbGetStateRequest *get = message;
+  PbGetStateResponse response = PB_GET_STATE_RESPONSE__INIT;
+  state *pinned = component_pin(self->target, &self->caller, &response.generation, error);
+  if (!pinned) return false;
+  response.state = state_describe(pinned);
+  struct iovec *pieces = state_pieces(pinned, response.state, error);
+  rpc_data data = {pieces, get->describe_only ? 0 : 1 + response.state->n_moments};
+  bool ok = pieces && transfer_reply(&self->out, &response, data, error);
+  free(pieces);
+  rpc_free(response.state);
+  state_release(pinned);
+  return ok;
+}
+
+static bool handle_set_state(request *self, const void *message, status *error) {
+  const PbSetStateRequest *set = message;
+  if (!commit_check_options(set->commit, error)) return false;
+  state *replacement = state_from_message(set->state, self->in.threads, error);
+  struct iovec *pieces = replacement ? state_pieces(replacement, set->state, error) : NULL;
+  bool ok = pieces &&
+            transfer_receive(&self->in, (rpc_data){pieces, 1 + set->state->n_moments}, error) &&
+            commit_replace(self->target, replacement, set, &self->caller, error);
+  free(pieces);
+  state_release(replacement);
+  return ok && request_reply_description(self, &briefly, error);
+}
+
+static void add_description(component *each, void *context) {
+  PbListResponse *list = context;
+  status absent;
+  PbComponent *description = component_describe(each, &briefly, &absent);
+  if (description) memory_append(list->components, list->n_components) = description;
+}
+
+static bool serve_list(void *context, rpc_call *call, const void *message, status *error) {
+  (void)message;
+  const handlers *self = context;
+  PbListResponse list = PB_LIST_RESPONSE__INIT;
+  catalog_each(self->components, add_description, &list);
+  bool ok = rpc_send(call, &list.base, (rpc_data){0}, true, error);
+  for (size_t i = 0; i < list.n_components; i++) rpc_free(list.components[i]);
+  free((void *)list.components);
+  return ok;
+}
+
+static bool serve_share(void *context, rpc_call *call, const void *message, status *error) {
+  (void)message;
+  const handlers *self = context;
+  PbShareResponse response = PB_SHARE_RESPONSE__INIT;
+  response.socket = (char *)region_registry_socket(self->regions);
+  return rpc_send(call, &response.base, (rpc_data){0}, true, error);
+}
+
+// The methods that are about one component.
+#define COMPONENT_METHODS(X) \
+  X(Create, create)          \
+  X(Describe, describe)      \
+  X(Delete, delete)          \
+  X(Pull, pull)              \
+  X(Push, push)              \
+  X(Measure, measure)        \
+  X(Step, step)              \
+  X(Release, release)        \
+  X(Commit, commit)          \
+  X(Rewind, rewind)          \
+  X(GetState, get_state)     \
+  X(SetState, set_state)
+
+#define DEFINE(method, name)                                                                    \
+  static bool serve_##name(void *context, rpc_call *call, const void *message, status *error) { \
+    request_handler *handler = handle_##name;                                                   \
+    return request_run(context, call, message, handler == handle_create, handler, error);       \
+  }
+COMPONENT_METHODS(DEFINE)
+
+#define ENTRY(method, name) {#method, serve_##name},
+static const rpc_method methods[] = {
+    COMPONENT_METHODS(ENTRY) ENTRY(List, list) ENTRY(Share, share){0},
+};
+
+rpc_service handlers_service(handlers *self) {
+  return (rpc_service){&pb_parameters__descriptor, methods, self};
+}

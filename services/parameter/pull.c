@@ -1,0 +1,199 @@
+#include "services/parameter/pull.h"
+
+#include <inttypes.h>
+
+#include "services/base/random.h"
+#include "services/parameter/push.h"
+
+enum { DEFAULT_LEASE_SECONDS = 600, MAX_DECLARED = UPDATE_MAX_OUTPUTS - 1 };
+
+void weights_clear(weights *self) {
+  buffer_release(self->memory);
+  state_release(self->pinned);
+  *self = (weights){.place = self->place};
+}
+
+bool pull_check_request(const PbWeightsRequest *request, update_output *view, status *error) {
+  if (request && !(request->lease_seconds >= 0)) {
+    return status_fail(error, STATUS_INVALID, "lease_seconds must be 0 or more, not %g",
+                       request->lease_seconds);
+  }
+  return view_from_message(request ? request->view : NULL, view, error);
+}
+
+static buffer *allocate(const definition *shape, update_output *view, status *error) {
+  buffer *memory = buffer_create((size_t)shape->tensors.elements * dtype_size(view->type), error);
+  view->data = memory ? memory->data : NULL;
+  return memory;
+}
+
+bool pull_prepare(const definition *shape, const PbWeightsRequest *request, update_output *view,
+                  weights *result, status *error) {
+  bool is_stashed = request && request->stash;
+  view->data = is_stashed ? NULL : result->place;
+  if (view->data || (!is_stashed && view->ahead == 0 && view->type == DTYPE_FP32)) return true;
+  result->memory = allocate(shape, view, error);
+  return result->memory != NULL;
+}
+
+static uint64_t lease(component *self, const PbWeightsRequest *request, stash item) {
+  item.id = random_identifier();
+  item.lease_seconds = request->lease_seconds > 0 ? request->lease_seconds : DEFAULT_LEASE_SECONDS;
+  item.expires_at = clock_seconds() + item.lease_seconds;
+  stash_list_add(&self->stashes, &item);
+  return item.id;
+}
+
+void pull_complete(component *self, const PbWeightsRequest *request, const update_output *view,
+                   bool used_pending, weights *result) {
+  if (!view->data) result->pinned = state_retain(self->state);
+  result->data = view->data ? view->data : self->state->arrays[STATE_WEIGHTS]->data;
+  result->type = view->type;
+  result->version = self->state->version;
+  if (!request || !request->stash) return;
+  stash item = {.version = result->version, .view = *view, .used_pending = used_pending};
+  item.content = stash_content_create(buffer_retain(result->memory));
+  result->stash = lease(self, request, item);
+  stash_content_release(item.content);
+}
+
+bool pull_declare(const definition *shape, uint64_t version, PbDeclaredStash *const *declared,
+                  size_t count, stash_list *list, update_output *outputs, status *error) {
+  if (count > MAX_DECLARED) {
+    return status_fail(error, STATUS_INVALID, "%zu stashes are declared, where the limit is %d",
+                       count, MAX_DECLARED);
+  }
+  for (size_t i = 0; i < count; i++) {
+    stash item = {.version = version, .until_version = declared[i]->until_version};
+    if (item.until_version <= version) {
+      return status_fail(error, STATUS_INVALID,
+                         "a stash of version %" PRIu64 " cannot end at version %" PRIu64, version,
+                         item.until_version);
+    }
+    if (!view_from_message(declared[i]->view, &item.view, error)) return false;
+    outputs[i] = item.view;
+    buffer *memory = allocate(shape, &outputs[i], error);
+    if (!memory) return false;
+    item.content = stash_content_create(memory);
+    stash_list_add(list, &item);
+    stash_content_release(item.content);
+  }
+  return true;
+}
+
+const stash *pull_find_stash(component *self, uint64_t id, const PbStashKey *key, status *error) {
+  if (!key) {
+    const stash *found = stash_list_use(&self->stashes, id, clock_seconds());
+    if (!found) {
+      status_set(error, STATUS_NOT_FOUND,
+                 "there is no stash %" PRIu64 ": it was released, or its lease ran out", id);
+    }
+    return found;
+  }
+  update_output view;
+  if (!view_from_message(key->view, &view, error)) return NULL;
+  const stash *found = stash_list_match(&self->stashes, key->version, &view, true);
+  if (!found) {
+    status_set(error, STATUS_NOT_FOUND,
+               "it is at version %" PRIu64 ", and has no declared stash of version %" PRIu64
+               ", %d ahead, in %s",
+               self->state->version, key->version, view.ahead, dtype_name(view.type));
+  }
+  return found;
+}
+
+bool pull_check_room(const component *self, size_t more, status *error) {
+  return self->stashes.count + more <= STASH_MAX_COUNT ||
+         status_fail(error, STATUS_EXHAUSTED,
+                     "it has %zu stashes, where the limit is %d: release some", self->stashes.count,
+                     STASH_MAX_COUNT);
+}
+
+// Releases the lock while it reads.
+static bool send_stash(component *self, const PbWeightsRequest *request, stash item,
+                       weights *result, status *error) {
+  result->type = item.view.type;
+  result->version = item.version;
+  result->stash = request && request->stash ? lease(self, request, item) : 0;
+  stash_content_retain(item.content);
+  pthread_mutex_unlock(&self->lock);
+  result->memory = stash_content_load(item.content, error);
+  stash_content_release(item.content);
+  pthread_mutex_lock(&self->lock);
+  if (result->memory) result->data = result->memory->data;
+  return result->memory != NULL;
+}
+
+// Needs CLAIM_STATE to be free, and releases the lock while it computes.
+static bool send_present(component *self, const PbWeightsRequest *request, update_output *view,
+                         const gather_round *pending, weights *result, status *error) {
+  const definition *shape = self->state->definition;
+  update_state source = state_view(self->state);
+  pool *threads = self->shared->threads;
+  component_begin(self, CLAIM_STATE);
+  gradient_sum sum = {0};
+  bool ok =
+      pull_prepare(shape, request, view, result, error) && push_sum(pending, threads, &sum, error);
+  if (ok && view->data) {
+    update_tensors pushed = sum.total ? gradient_view(sum.total) : (update_tensors){0};
+    ok = update_predict(threads, shape->plan, &source, sum.total ? &pushed : NULL, view, error);
+  }
+  gradient_destroy(sum.owned);
+  component_end(self, CLAIM_STATE);
+  if (ok) pull_complete(self, request, view, pending != NULL, result);
+  return ok;
+}
+
+static const gather_round *find_pending(component *self, const PbPullRequest *request,
+                                        const update_output *view) {
+  if (request->ignore_pending || view->ahead == 0 ||
+      self->state->definition->message->independent) {
+    return NULL;
+  }
+  const gather_round *round =
+      gather_find(component_gather(self, &(push_id){0}), self->state->version + 1);
+  return round && round->pushes ? round : NULL;
+}
+
+static bool pull_locked(component *self, const PbPullRequest *request, uint64_t generation,
+                        const waiter *caller, weights *result, status *error) {
+  update_output view;
+  const PbWeightsRequest *wanted = request->weights;
+  if (!pull_check_request(wanted, &view, error)) return false;
+  bool is_exact = request->source_case == PB_PULL_REQUEST__SOURCE_VERSION;
+  PbStashKey key = PB_STASH_KEY__INIT;
+  key.version =
+      is_exact || request->source_case == PB_PULL_REQUEST__SOURCE_AT_LEAST ? request->version : 0;
+  key.view = wanted ? wanted->view : NULL;
+  for (;;) {
+    if (!component_await(self, CLAIM_NONE, generation, caller, error)) return false;
+    if (!pull_check_room(self, wanted && wanted->stash, error)) return false;
+    if (request->source_case == PB_PULL_REQUEST__SOURCE_STASH) {
+      const stash *found = pull_find_stash(self, request->stash, NULL, error);
+      bool ok = found && send_stash(self, wanted, *found, result, error);
+      if (!result->stash) result->stash = request->stash;
+      return ok;
+    }
+    uint64_t version = self->state->version;
+    if (is_exact &&
+        (version > key.version || stash_list_match(&self->stashes, key.version, &view, true))) {
+      const stash *found = pull_find_stash(self, 0, &key, error);
+      return found && send_stash(self, wanted, *found, result, error);
+    }
+    if (version >= key.version && !(self->claimed & CLAIM_STATE)) break;
+    if (!waiter_wait(caller, &self->changed, &self->lock, error)) return false;
+  }
+  const gather_round *pending = find_pending(self, request, &view);
+  const stash *same =
+      pending ? NULL : stash_list_match(&self->stashes, self->state->version, &view, false);
+  if (same) return send_stash(self, wanted, *same, result, error);
+  return send_present(self, wanted, &view, pending, result, error);
+}
+
+bool pull_weights(component *self, const PbPullRequest *request, uint64_t generation,
+                  const waiter *caller, weights *result, status *error) {
+  pthread_mutex_lock(&self->lock);
+  bool ok = pull_locked(self, request, generation, caller, result, error);
+  pthread_mutex_unlock(&self->lock);
+  return ok;
+}

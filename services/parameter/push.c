@@ -1,0 +1,114 @@
+#include "services/parameter/push.h"
+
+#include <inttypes.h>
+
+static bool push_locked(component *self, writer *from, gradient **pushed, status *error) {
+  if (!component_await(self, CLAIM_STATE, from->generation, from->caller, error)) return false;
+  gather *pushes = component_gather(self, &from->id);
+  bool is_repeat;
+  if (!gather_admit(pushes, &from->id, &is_repeat, error)) return false;
+  if (is_repeat) return true;
+
+  contribution *own = gather_contribution(pushes, &from->id);
+  gradient *folded = own->folded;
+  bool ok = true;
+  if (folded || (*pushed)->is_borrowed) {
+    component_begin(self, CLAIM_STATE);
+    ok = gradient_add(&folded, *pushed, self->shared->threads, error);
+    component_end(self, CLAIM_STATE);
+  } else {
+    folded = *pushed;
+    *pushed = NULL;
+    pthread_cond_broadcast(&self->changed);
+  }
+  own->folded = folded;
+  if (ok) gather_count(pushes, &from->id);
+  return ok;
+}
+
+bool push_gradient(component *self, writer *from, gradient **pushed, status *error) {
+  pthread_mutex_lock(&self->lock);
+  bool ok = push_locked(self, from, pushed, error);
+  pthread_mutex_unlock(&self->lock);
+  return ok;
+}
+
+bool push_check_count(const gather *pushes, uint64_t step, uint64_t expected, bool *is_ready,
+                      status *error) {
+  uint64_t count = gather_pushes(pushes, step);
+  *is_ready = step == pushes->applied + 1 && count >= expected;
+  if (expected == 0 || count <= expected) return true;
+  return status_fail(error, STATUS_CONFLICT,
+                     "step %" PRIu64 " expects %" PRIu64 " pushes, but has %" PRIu64, step,
+                     expected, count);
+}
+
+static bool add_term(gradient_sum *sum, const gradient *term, pool *threads, status *error) {
+  if (!term) return true;
+  if (!sum->total) {
+    sum->total = term;
+    return true;
+  }
+  bool ok = (sum->owned || gradient_add(&sum->owned, sum->total, threads, error)) &&
+            gradient_add(&sum->owned, term, threads, error);
+  sum->total = sum->owned;
+  return ok;
+}
+
+bool push_sum(const gather_round *round, pool *threads, gradient_sum *sum, status *error) {
+  *sum = (gradient_sum){0};
+  bool ok = true;
+  for (size_t i = 0; ok && round && i < round->count; i++) {
+    // A contributor's own pushes are added first, whether or not its Step carries the last.
+    gradient_sum own = {0};
+    ok = add_term(&own, round->contributions[i].folded, threads, error) &&
+         add_term(&own, round->contributions[i].carried, threads, error);
+    if (!sum->total) {
+      *sum = own;
+    } else {
+      ok = ok && add_term(sum, own.total, threads, error);
+      gradient_destroy(own.owned);
+    }
+  }
+  return ok;
+}
+
+static bool measure_locked(component *self, writer *from, uint64_t expected_pushes,
+                           double *squared_norm, status *error) {
+  gather *pushes;
+  for (;;) {
+    if (!component_await(self, CLAIM_STATE, from->generation, from->caller, error)) return false;
+    pushes = component_gather(self, &from->id);
+    bool is_ready;
+    if (!gather_check_step(pushes, &from->id.step, error) ||
+        !push_check_count(pushes, from->id.step, expected_pushes, &is_ready, error)) {
+      return false;
+    }
+    if (is_ready) break;
+    if (from->id.step <= pushes->applied) {
+      return status_fail(error, STATUS_CONFLICT, "step %" PRIu64 " is applied already",
+                         from->id.step);
+    }
+    if (!waiter_wait(from->caller, &self->changed, &self->lock, error)) return false;
+  }
+  const update_plan *plan = self->state->definition->plan;
+  component_begin(self, CLAIM_STATE);
+  gradient_sum sum;
+  bool ok = push_sum(gather_find(pushes, from->id.step), self->shared->threads, &sum, error);
+  *squared_norm = 0;
+  if (ok && sum.total) {
+    update_tensors total = gradient_view(sum.total);
+    *squared_norm = update_squared_norm(self->shared->threads, plan, &total);
+  }
+  gradient_destroy(sum.owned);
+  component_end(self, CLAIM_STATE);
+  return ok;
+}
+
+bool push_measure(component *self, writer *from, uint64_t expected_pushes, double *squared_norm,
+                  status *error) {
+  pthread_mutex_lock(&self->lock);
+  bool ok = measure_locked(self, from, expected_pushes, squared_norm, error);
+  pthread_mutex_unlock(&self->lock);
+  return ok;
+}

@@ -1,0 +1,112 @@
+#include "services/parameter/request.h"
+
+#include <stdlib.h>
+
+#include "services/base/memory.h"
+#include "services/rpc/message.h"
+
+static bool has_left(void *call) { return rpc_is_abandoned(call); }
+
+static bool open_transfer(const handlers *context, const ProtobufCMessage *message,
+                          const char *name, transfer *result, status *error) {
+  void **field = rpc_field(message, name);
+  return transfer_open(result, context->regions, field ? *field : NULL, error);
+}
+
+bool request_run(const handlers *context, rpc_call *call, const ProtobufCMessage *message,
+                 bool creates, request_handler *handler, status *error) {
+  const char *name = *rpc_field(message, "component");
+  request self = {.components = context->components, .caller = {has_left, call}};
+  self.in = self.out = (transfer){.call = call, .threads = self.components->shared.threads};
+  self.target = (creates ? catalog_reserve : catalog_find)(self.components, name, error);
+  bool ok = self.target && open_transfer(context, message, "shared_data", &self.in, error) &&
+            open_transfer(context, message, "shared_reply", &self.out, error) &&
+            handler(&self, message, error);
+  if (creates && self.target && !self.is_created) catalog_remove(self.components, self.target);
+  gradient_destroy(self.gradient);
+  free((void *)self.reply_tensors.tensors);
+  definition_release(self.definition);
+  transfer_close(&self.in);
+  transfer_close(&self.out);
+  if (ok) component_spill(self.target);
+  component_release(self.target);
+  return ok || status_wrap(error, "component '%.200s'", name);
+}
+
+bool request_identify(request *self, const PbWriter *message, writer *from, status *error) {
+  *from = (writer){.caller = &self->caller};
+  if (message) {
+    from->generation = message->generation;
+    from->id =
+        (push_id){message->step, message->contributor, message->sequence, message->request_id};
+  }
+  self->definition = component_definition(self->target, &from->generation, error);
+  return self->definition != NULL;
+}
+
+bool request_receive_gradient(request *self, const PbGradient *description, status *error) {
+  if (!description) return transfer_receive(&self->in, (rpc_data){0}, error);
+  dtype type;
+  selection chosen = {0};
+  if (dtype_from_message(description->dtype, &type, error) &&
+      definition_select(self->definition, description->tensors, description->n_tensors, &chosen,
+                        error)) {
+    const void *data;
+    size_t size = (size_t)chosen.elements * dtype_size(type);
+    buffer *memory = transfer_receive_whole(&self->in, size, &data, error);
+    if (memory) {
+      self->gradient = gradient_create(self->definition, &chosen, type, memory, data);
+      self->gradient->is_borrowed = self->in.region != NULL;
+    }
+  }
+  free((void *)chosen.tensors);
+  return self->gradient != NULL;
+}
+
+static bool overlap(const transfer *a, const transfer *b) {
+  const char *first = a->shared.iov_base;
+  const char *second = b->shared.iov_base;
+  return a->region && a->region == b->region && first < second + b->shared.iov_len &&
+         second < first + a->shared.iov_len;
+}
+
+bool request_prepare_weights(request *self, const PbWeightsRequest *wanted, bool knows_type,
+                             weights *result, status *error) {
+  update_output view;
+  selection *chosen = &self->reply_tensors;
+  if (!pull_check_request(wanted, &view, error) ||
+      !definition_select(self->definition, wanted ? wanted->tensors : NULL,
+                         wanted ? wanted->n_tensors : 0, chosen, error)) {
+    return false;
+  }
+  if (!knows_type) return true;
+  if (chosen->is_whole && !overlap(&self->in, &self->out))
+    result->place = self->out.shared.iov_base;
+  return transfer_check_size(&self->out, (size_t)chosen->elements * dtype_size(view.type), error);
+}
+
+bool request_reply(const request *self, const void *message, const weights *source, status *error) {
+  if (!source) return rpc_send(self->out.call, message, (rpc_data){0}, true, error);
+  const selection *chosen = &self->reply_tensors;
+  size_t element_bytes = dtype_size(source->type);
+  struct iovec *pieces = memory_new(struct iovec, chosen->count);
+  size_t count = 0;
+  for (size_t i = 0; i < chosen->count; i++) {
+    const layout_tensor *tensor = chosen->tensors[i];
+    if (i == 0 || tensor != chosen->tensors[i - 1] + 1) {
+      pieces[count++].iov_base = (char *)source->data + (size_t)tensor->offset * element_bytes;
+    }
+    pieces[count - 1].iov_len += (size_t)tensor->elements * element_bytes;
+  }
+  bool ok = transfer_reply(&self->out, message, (rpc_data){pieces, count}, error);
+  free(pieces);
+  return ok;
+}
+
+bool request_reply_description(const request *self, const PbDescribeRequest *options,
+                               status *error) {
+  PbComponent *description = component_describe(self->target, options, error);
+  bool ok = description && request_reply(self, description, NULL, error);
+  rpc_free(description);
+  return ok;
+}

@@ -1,0 +1,106 @@
+#include "services/parameter/service.h"
+
+#include <stdlib.h>
+
+#include "services/base/log.h"
+#include "services/base/memory.h"
+#include "services/base/thread.h"
+#include "services/parameter/commit.h"
+#include "services/parameter/handlers.h"
+#include "services/parameter/meeting.h"
+#include "services/rpc/address.h"
+
+static const double TIDY_SECONDS = 0.5;
+static const double SPARE_BUFFER_SECONDS = 10;
+
+struct service {
+  catalog components;
+  handlers handlers;
+  meetings *meetings;
+  rpc_server *server;
+
+  pthread_t housekeeper;
+  pthread_mutex_t lock;
+  pthread_cond_t stop_signal;
+  bool has_housekeeper, stopping;
+};
+
+static void tidy(component *each, void *unused) {
+  (void)unused;
+  component_expire(each);
+  component_spill(each);
+  status error;
+  if (!commit_if_due(each, false, &error) && error.code != STATUS_NOT_FOUND) {
+    log_line("cannot commit '%s': %s", each->name, error.message);
+  }
+}
+
+static void *keep_house(void *context) {
+  service *self = context;
+  pthread_mutex_lock(&self->lock);
+  while (!self->stopping) {
+    pthread_mutex_unlock(&self->lock);
+    catalog_each(&self->components, tidy, NULL);
+    size_t limit = self->components.shared.memory_bytes;
+    bool is_tight = limit && buffer_bytes_in_use() > limit / 4 * 3;
+    buffer_trim(is_tight ? TIDY_SECONDS : SPARE_BUFFER_SECONDS);
+    pthread_mutex_lock(&self->lock);
+    if (!self->stopping) clock_wait(&self->stop_signal, &self->lock, TIDY_SECONDS);
+  }
+  pthread_mutex_unlock(&self->lock);
+  return NULL;
+}
+
+static bool open_parts(service *self, const service_options *options, status *error) {
+  // Before the store is created or read, which can take long.
+  if (!address_check_free(options->listen, error)) return false;
+  resources *shared = &self->components.shared;
+  shared->memory_bytes = options->memory_bytes;
+  shared->threads = pool_create(options->threads);
+  shared->disk = store_open(options->data, error);
+  if (!shared->disk || !catalog_load(&self->components, error)) return false;
+  self->handlers = (handlers){&self->components, region_registry_start(error)};
+  if (!self->handlers.regions) return false;
+  self->meetings = meetings_create();
+  rpc_service offered[] = {handlers_service(&self->handlers), meetings_service(self->meetings)};
+  self->server = rpc_server_start(options->listen, offered, ARRAY_LENGTH(offered), error);
+  self->has_housekeeper = self->server && thread_start(&self->housekeeper, keep_house, self, error);
+  return self->has_housekeeper;
+}
+
+service *service_start(const service_options *options, status *error) {
+  service *self = memory_new(service, 1);
+  if (open_parts(self, options, error)) return self;
+  status ignored;
+  service_stop(self, &ignored);
+  return NULL;
+}
+
+const char *service_address(const service *self) { return rpc_server_address(self->server); }
+
+static void commit_last(component *each, void *first_error) {
+  status error;
+  if (commit_if_due(each, true, &error) || ((status *)first_error)->code) return;
+  status_add_context(&error, "cannot commit '%s'", each->name);
+  *(status *)first_error = error;
+}
+
+bool service_stop(service *self, status *error) {
+  rpc_server_stop(self->server, 0);
+  pthread_mutex_lock(&self->lock);
+  self->stopping = true;
+  pthread_cond_signal(&self->stop_signal);
+  pthread_mutex_unlock(&self->lock);
+  if (self->has_housekeeper) pthread_join(self->housekeeper, NULL);
+
+  error->code = STATUS_OK;
+  catalog_each(&self->components, commit_last, error);
+  catalog_clear(&self->components);
+  meetings_destroy(self->meetings);
+  region_registry_stop(self->handlers.regions);
+  store_close(self->components.shared.disk);
+  pool_destroy(self->components.shared.threads);
+  free(self);
+  buffer_trim(0);
+  return error->code == STATUS_OK;
+}

@@ -1,0 +1,60 @@
+// Weights that are kept as they were sent.
+#ifndef SERVICES_PARAMETER_STASH_H
+#define SERVICES_PARAMETER_STASH_H
+
+#include "kernels/update/update.h"
+#include "storage/store.h"
+
+enum { STASH_MAX_COUNT = 4096 };  // for one component
+
+// Bytes that never change, in memory or in the store. Threads may share it.
+typedef struct stash_content stash_content;
+
+// Takes over the reference to `bytes`.
+stash_content *stash_content_create(buffer *bytes);
+stash_content *stash_content_retain(stash_content *self);
+void stash_content_release(stash_content *self);  // accepts NULL
+
+// A reference to the bytes, read from the store if they have moved there.
+buffer *stash_content_load(stash_content *self, status *error);
+
+// Moves the bytes to the store, unless they are there.
+bool stash_content_spill(stash_content *self, store *disk, status *error);
+
+// 0 once they have moved.
+size_t stash_content_memory_bytes(const stash_content *self);
+
+typedef struct stash {
+  uint64_t id;  // 0 for a declared stash
+  uint64_t version;
+  update_output view;
+  bool used_pending;       // so another pull of that view would give other weights
+  uint64_t until_version;  // a declared one's end
+  double lease_seconds, expires_at;
+  stash_content *content;
+} stash;
+
+// Oldest first. Starts as {0}. It does no locking, and is told the time.
+typedef struct stash_list {
+  stash *items;
+  size_t count;
+} stash_list;
+
+// Takes a reference of its own to the content.
+void stash_list_add(stash_list *self, const stash *item);
+
+// Adds those of `from` that are declared and still alive at `version`.
+void stash_list_add_declared(stash_list *self, const stash_list *from, uint64_t version);
+
+// Renews the lease of the one that it finds.
+const stash *stash_list_use(stash_list *self, uint64_t id, double now);
+
+// One that holds this view of the version, without a pending gradient; or NULL.
+const stash *stash_list_match(const stash_list *self, uint64_t version, const update_output *view,
+                              bool declared_only);
+
+void stash_list_remove(stash_list *self, uint64_t id);
+void stash_list_expire(stash_list *self, uint64_t version, double now);
+void stash_list_clear(stash_list *self);
+
+#endif

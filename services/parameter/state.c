@@ -1,0 +1,172 @@
+#include "services/parameter/state.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/update/arrays.h"
+#include "services/base/memory.h"
+#include "services/rpc/message.h"
+
+state *state_create_empty(definition *shape) {
+  state *self = memory_new(state, 1);
+  self->references = 1;
+  self->definition = definition_retain(shape);
+  return self;
+}
+
+size_t state_array_bytes(const definition *shape, state_array array) {
+  if (array == STATE_COUNTERS) return shape->tensors.count * sizeof(update_counters);
+  int64_t elements =
+      array == STATE_WEIGHTS ? shape->tensors.elements : update_moment_elements(shape->plan);
+  return (size_t)elements * sizeof(float);
+}
+
+state *state_create(definition *shape, status *error) {
+  size_t total = 0;
+  for (state_array i = 0; i < STATE_ARRAYS; i++) total += state_array_bytes(shape, i);
+  if (!buffer_check_room(total, error)) return NULL;
+  state *self = state_create_empty(shape);
+  for (state_array i = 0; i < STATE_ARRAYS; i++) {
+    self->arrays[i] = buffer_create(state_array_bytes(shape, i), error);
+    if (self->arrays[i]) continue;
+    state_release(self);
+    return NULL;
+  }
+  return self;
+}
+
+void state_forget_steps(state *self, pool *threads) {
+  array_span moments = {.target = self->arrays[STATE_MOMENTS]->data,
+                        .count = update_moment_elements(self->definition->plan)};
+  arrays_cast(threads, &moments, 1, DTYPE_FP32, DTYPE_FP32);
+  memset(self->arrays[STATE_COUNTERS]->data, 0, self->arrays[STATE_COUNTERS]->size);
+}
+
+state *state_retain(state *self) {
+  self->references++;
+  return self;
+}
+
+void state_release(state *self) {
+  if (!self || --self->references) return;
+  for (state_array i = 0; i < STATE_ARRAYS; i++) buffer_release(self->arrays[i]);
+  definition_release(self->definition);
+  free(self);
+}
+
+update_state state_view(const state *self) {
+  return (update_state){.weights = self->arrays[STATE_WEIGHTS]->data,
+                        .moments = self->arrays[STATE_MOMENTS]->data,
+                        .counters = self->arrays[STATE_COUNTERS]->data,
+                        .version = self->version};
+}
+
+static bool find_moment(const definition *shape, const PbMoment *wanted, update_moment *moment,
+                        status *error) {
+  const layout_tensor *tensor = layout_find(&shape->tensors, wanted->tensor);
+  if (!tensor) return status_fail(error, STATUS_INVALID, "there is no tensor '%s'", wanted->tensor);
+  size_t position = (size_t)(tensor - shape->tensors.tensors);
+  for (size_t i = 0; update_find_moment(shape->plan, position, i, moment); i++) {
+    if (strcmp(moment->name, wanted->name) != 0) continue;
+    tensor_shape given;
+    if (!shape_from_sizes(wanted->shape, wanted->n_shape, &given, error)) return false;
+    return shape_equal(&given, &moment->shape) ||
+           status_fail(error, STATUS_INVALID, "'%s' of tensor '%s' has shape %s, not %s",
+                       moment->name, tensor->name, shape_format(&moment->shape).text,
+                       shape_format(&given).text);
+  }
+  return status_fail(error, STATUS_INVALID, "the optimizer keeps no '%s' for tensor '%s'",
+                     wanted->name, tensor->name);
+}
+
+struct iovec *state_pieces(const state *self, const PbState *message, status *error) {
+  struct iovec *pieces = memory_new(struct iovec, 1 + message->n_moments);
+  pieces[0] = (struct iovec){self->arrays[STATE_WEIGHTS]->data, self->arrays[STATE_WEIGHTS]->size};
+  float *moments = self->arrays[STATE_MOMENTS]->data;
+  for (size_t i = 0; i < message->n_moments; i++) {
+    update_moment moment;
+    if (!find_moment(self->definition, message->moments[i], &moment, error)) {
+      free(pieces);
+      return NULL;
+    }
+    pieces[1 + i] =
+        (struct iovec){moments + moment.offset, (size_t)moment.elements * sizeof(float)};
+  }
+  return pieces;
+}
+
+static void describe_counters(update_counters *counters, PbCounters *message) {
+  message->steps = counters->steps;
+  message->stepped_last = counters->stepped_last != 0;
+  message->last_rate = counters->last_rate;
+  message->highest_rate = counters->highest_rate;
+  message->scalars = counters->scalars;
+  message->n_scalars = ARRAY_LENGTH(counters->scalars);
+}
+
+static PbMoment *describe_moment(char *tensor, update_moment *moment) {
+  PbMoment message = PB_MOMENT__INIT;
+  message.tensor = tensor;
+  message.name = (char *)moment->name;
+  message.shape = moment->shape.sizes;
+  message.n_shape = (size_t)moment->shape.rank;
+  return rpc_copy(&message);
+}
+
+PbState *state_describe(const state *self) {
+  const layout *tensors = &self->definition->tensors;
+  PbState message = PB_STATE__INIT;
+  message.definition = self->definition->message;
+  message.version = self->version;
+  message.skipped_steps = self->skipped_steps;
+  message.n_counters = tensors->count;
+  message.counters = (PbCounters **)rpc_new_list(&pb_counters__descriptor, tensors->count);
+  for (size_t i = 0; i < tensors->count; i++) {
+    describe_counters(&state_view(self).counters[i], message.counters[i]);
+    update_moment moment;
+    for (size_t j = 0; update_find_moment(self->definition->plan, i, j, &moment); j++) {
+      memory_append(message.moments, message.n_moments) =
+          describe_moment(tensors->tensors[i].name, &moment);
+    }
+  }
+  PbState *copy = rpc_copy(&message);
+  for (size_t i = 0; i < message.n_moments; i++) rpc_free(message.moments[i]);
+  free((void *)message.moments);
+  free((void *)message.counters);
+  return copy;
+}
+
+static bool read_counters(const PbState *message, state *self, status *error) {
+  const layout *tensors = &self->definition->tensors;
+  if (message->n_counters && message->n_counters != tensors->count) {
+    return status_fail(error, STATUS_INVALID, "%zu counters came for %zu tensors",
+                       message->n_counters, tensors->count);
+  }
+  for (size_t i = 0; i < message->n_counters; i++) {
+    const PbCounters *given = message->counters[i];
+    update_counters *counters = &state_view(self).counters[i];
+    if (given->n_scalars > ARRAY_LENGTH(counters->scalars) || !isfinite(given->last_rate) ||
+        !isfinite(given->highest_rate) || (given->stepped_last && given->steps == 0)) {
+      return status_fail(error, STATUS_INVALID, "the counters of tensor '%s' are not possible",
+                         tensors->tensors[i].name);
+    }
+    *counters = (update_counters){given->steps, given->stepped_last != 0, given->last_rate,
+                                  given->highest_rate};
+    for (size_t j = 0; j < given->n_scalars; j++) counters->scalars[j] = given->scalars[j];
+  }
+  return true;
+}
+
+state *state_from_message(const PbState *message, pool *threads, status *error) {
+  definition *shape = definition_create(message ? message->definition : NULL, error);
+  state *self = shape && message ? state_create(shape, error) : NULL;
+  definition_release(shape);
+  if (!self) return NULL;
+  self->version = message->version;
+  self->skipped_steps = message->skipped_steps;
+  state_forget_steps(self, threads);
+  if (read_counters(message, self, error)) return self;
+  state_release(self);
+  return NULL;
+}

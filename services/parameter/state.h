@@ -1,0 +1,45 @@
+// One version's weights and optimizer state. A step changes it in place only while nothing else
+// refers to it, so a reference is a snapshot.
+#ifndef SERVICES_PARAMETER_STATE_H
+#define SERVICES_PARAMETER_STATE_H
+
+#include <sys/uio.h>
+
+#include "services/base/buffer.h"
+#include "services/parameter/definition.h"
+
+typedef enum state_array { STATE_WEIGHTS, STATE_MOMENTS, STATE_COUNTERS, STATE_ARRAYS } state_array;
+
+typedef struct state {
+  atomic_int references;
+  definition *definition;
+  buffer *arrays[STATE_ARRAYS];
+  uint64_t version, skipped_steps;
+} state;
+
+// At version 0, with no arrays yet.
+state *state_create_empty(definition *shape);
+size_t state_array_bytes(const definition *shape, state_array array);
+
+// At version 0, with arrays of unspecified content.
+state *state_create(definition *shape, status *error);
+
+// Zeroes moments and counters, as before the first step.
+void state_forget_steps(state *self, pool *threads);
+
+state *state_retain(state *self);
+void state_release(state *self);  // accepts NULL
+
+update_state state_view(const state *self);
+
+// The places of the data that a State message describes: the weights, then each listed moment.
+// The caller frees the result, which has 1 + message->n_moments pieces.
+struct iovec *state_pieces(const state *self, const PbState *message, status *error);
+
+// For rpc_free.
+PbState *state_describe(const state *self);
+
+// A state with the message's definition, version and counters, zero moments, and weights to fill.
+state *state_from_message(const PbState *message, pool *threads, status *error);
+
+#endif

@@ -1,0 +1,282 @@
+#include "services/parameter/step.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "services/base/memory.h"
+#include "services/parameter/commit.h"
+
+// All that one application of a step holds. Until it is published, failing changes nothing.
+typedef struct work {
+  step_call *call;
+  const gather_round *round;
+  definition *definition;
+  state *from;
+  bool in_place, is_durable;
+  stash gap_stash;  // its content is NULL if there is none
+  buffer *gap_weights;
+  gradient_sum sum;
+  snapshot next;  // its stashes: the declared ones that live on, and from `new_stashes`, the step's
+  size_t new_stashes;
+  update_output outputs[UPDATE_MAX_OUTPUTS];
+  update_output reply;
+} work;
+
+static void clear_work(work *step) {
+  snapshot_clear(&step->next);
+  gradient_destroy(step->sum.owned);
+  buffer_release(step->gap_weights);
+  stash_content_release(step->gap_stash.content);
+  definition_release(step->definition);
+}
+
+static bool check_request(const PbStepRequest *request, status *error) {
+  if (!(request->divisor >= 0 && isfinite(request->divisor))) {
+    return status_fail(error, STATUS_INVALID, "divisor must be a positive number, not %g",
+                       request->divisor);
+  }
+  for (size_t i = 0; i < request->n_rates; i++) {
+    if (request->rates[i] >= 0 && isfinite(request->rates[i])) continue;
+    return status_fail(error, STATUS_INVALID, "lr must be a number of 0 or more, not %g",
+                       request->rates[i]);
+  }
+  if (request->clipping_case && request->total_squared_norm < 0) {
+    return status_fail(error, STATUS_INVALID, "total_squared_norm cannot be negative");
+  }
+  update_output view;
+  return pull_check_request(request->weights, &view, error) &&
+         commit_check_options(request->commit, error);
+}
+
+static bool check_staleness(const state *present, uint64_t based_on, status *error) {
+  const PbDefinition *settings = present->definition->message;
+  if (!settings->independent) return true;
+  if (based_on <= present->version && present->version - based_on <= settings->max_staleness)
+    return true;
+  return status_fail(error, STATUS_CONFLICT,
+                     "the gradient is of version %" PRIu64
+                     ", but the component is at version %" PRIu64
+                     " and max_staleness is %u: pull again",
+                     based_on, present->version, settings->max_staleness);
+}
+
+// Takes what the step needs from the component, under its lock.
+static bool collect(component *self, work *step, status *error) {
+  const PbStepRequest *request = step->call->request;
+  step->from = self->state;
+  step->in_place = self->state->references == 1 && !step->is_durable;
+  stash_list_add_declared(&step->next.stashes, &self->stashes, self->state->version + 1);
+  step->new_stashes = step->next.stashes.count;
+  size_t more = request->n_stashes + (request->weights && request->weights->stash);
+  if (!pull_check_room(self, more, error) ||
+      !check_staleness(self->state, request->based_on, error)) {
+    return false;
+  }
+  if (!request->gap_case) return true;
+  bool by_id = request->gap_case == PB_STEP_REQUEST__GAP_STASH;
+  const stash *found = pull_find_stash(self, by_id ? request->stash : 0,
+                                       by_id ? NULL : request->declared_stash, error);
+  if (!found) return false;
+  step->gap_stash = *found;
+  stash_content_retain(found->content);
+  return true;
+}
+
+static bool choose_definition(work *step, status *error) {
+  const PbStepRequest *request = step->call->request;
+  definition *present = step->from->definition;
+  bool changes =
+      *request->optimizer && strcmp(request->optimizer, present->message->optimizer) != 0;
+  step->definition = changes ? definition_with_optimizer(present, request->optimizer, error)
+                             : definition_retain(present);
+  if (!step->definition) return false;
+  size_t groups = update_group_count(step->definition->plan);
+  return request->n_rates == 0 || request->n_rates == groups ||
+         status_fail(error, STATUS_INVALID, "%zu rates came for %zu groups", request->n_rates,
+                     groups);
+}
+
+static bool allocate(work *step, pool *threads, status *error) {
+  const PbStepRequest *request = step->call->request;
+  if (!choose_definition(step, error) || !push_sum(step->round, threads, &step->sum, error) ||
+      !pull_declare(step->definition, step->from->version + 1, request->stashes, request->n_stashes,
+                    &step->next.stashes, step->outputs, error)) {
+    return false;
+  }
+  if (request->weights && !(pull_check_request(request->weights, &step->reply, error) &&
+                            pull_prepare(step->definition, request->weights, &step->reply,
+                                         &step->call->weights, error))) {
+    return false;
+  }
+  step->outputs[request->n_stashes] = step->reply;
+  if (step->gap_stash.content) {
+    step->gap_weights = stash_content_load(step->gap_stash.content, error);
+    if (!step->gap_weights) return false;
+  }
+  step->next.state =
+      step->in_place ? state_retain(step->from) : state_create(step->definition, error);
+  return step->next.state != NULL;
+}
+
+// Fills the answer's norm and `skipped`, and returns the factor for the gradients' sum.
+static double measure(const work *step, pool *threads, step_answer *answer) {
+  const PbStepRequest *request = step->call->request;
+  double divisor = request->divisor > 0 ? request->divisor : 1;
+  double own = 0;
+  if (step->sum.total) {
+    update_tensors total = gradient_view(step->sum.total);
+    own = update_squared_norm(threads, step->definition->plan, &total);
+  }
+  double overall = request->clipping_case ? request->total_squared_norm : own;
+  answer->grad_norm = sqrt(own) / divisor;
+  answer->skipped = !isfinite(answer->grad_norm) || !isfinite(overall);
+  double limit = step->definition->message->clip_norm;
+  double clip = limit > 0 ? fmin(1, limit / (sqrt(overall) / divisor + 1e-6)) : 1;
+  return answer->skipped ? 1 : clip / divisor;
+}
+
+static bool compute(work *step, pool *threads, status *error) {
+  const PbStepRequest *request = step->call->request;
+  step_answer *answer = &step->call->answer;
+  const update_plan *plan = step->definition->plan;
+  update_state from = state_view(step->from);
+  update_state to = state_view(step->next.state);
+  update_step_args args = {
+      .from = &from,
+      .to = &to,
+      .gradient_scale = measure(step, threads, answer),
+      .rates = request->n_rates ? request->rates : NULL,
+      .stash = step->gap_weights ? step->gap_weights->data : NULL,
+      .stash_type = step->gap_stash.view.type,
+      .outputs = step->outputs,
+      .output_count = request->n_stashes + (step->reply.data != NULL),
+  };
+  answer->version = step->from->version + 1;
+  answer->skipped_steps = step->from->skipped_steps + answer->skipped;
+  answer->rate = args.rates ? args.rates[0] : update_rate(plan, 0, from.version);
+  bool applies = step->sum.total && !answer->skipped;
+  const void **none = applies ? NULL : memory_new(const void *, step->definition->tensors.count);
+  args.gradient = applies ? gradient_view(step->sum.total) : (update_tensors){.arrays = none};
+  bool ok = update_step(threads, plan, &args, &answer->gap, error);
+  free((void *)none);
+  return ok;
+}
+
+// In place this needs the lock, since Describe reads these without a claim.
+static void label(work *step) {
+  state *next = step->next.state;
+  next->version = step->call->answer.version;
+  next->skipped_steps = step->call->answer.skipped_steps;
+  definition *old = next->definition;
+  next->definition = definition_retain(step->definition);
+  definition_release(old);
+}
+
+static void publish(component *self, gather *pushes, work *step) {
+  const PbStepRequest *request = step->call->request;
+  if (step->in_place) label(step);
+  state_release(self->state);
+  self->state = step->next.state;
+  step->next.state = NULL;
+  self->changes++;
+  if (step->is_durable) self->stored_changes = self->changes;
+  stash_list_expire(&self->stashes, self->state->version, clock_seconds());
+  for (size_t i = step->new_stashes; i < step->next.stashes.count; i++) {
+    stash_list_add(&self->stashes, &step->next.stashes.items[i]);
+  }
+  gather_complete(pushes, &step->call->answer);
+  if (request->weights)
+    pull_complete(self, request->weights, &step->reply, false, &step->call->weights);
+  if (request->commit && !step->is_durable) commit_in_background(self, request->commit);
+}
+
+static bool is_durable(const component *self) {
+  return self->state->definition->message->durability == PB_DURABILITY__DURABILITY_STEP;
+}
+
+static claim claims_of(const component *self, const PbStepRequest *request) {
+  return request->commit || is_durable(self) ? CLAIM_BOTH : CLAIM_STATE;
+}
+
+static bool apply(component *self, gather *pushes, step_call *call, status *error) {
+  work step = {.call = call,
+               .round = gather_find(pushes, call->from.id.step),
+               .is_durable = is_durable(self)};
+  bool ok = collect(self, &step, error);
+  claim claims = claims_of(self, call->request);
+  component_begin(self, claims);
+  pool *threads = self->shared->threads;
+  ok = ok && allocate(&step, threads, error) && compute(&step, threads, error);
+  if (ok && !step.in_place) label(&step);
+  if (ok && step.is_durable) {
+    ok = commit_write(self, &step.next, call->request->commit, call->from.generation, error);
+  }
+  component_end(self, claims);
+  if (ok) publish(self, pushes, &step);
+  clear_work(&step);
+  return ok;
+}
+
+// Counts the carried gradient. A repeat takes the place of the call that it repeats, if that waits.
+static bool enter(component *self, gather *pushes, step_call *call, status *error) {
+  push_id *id = &call->from.id;
+  if (!call->carried) return gather_check_step(pushes, &id->step, error);
+  bool is_repeat;
+  if (!gather_admit(pushes, id, &is_repeat, error)) return false;
+  contribution *own = gather_contribution(pushes, id);
+  if (!is_repeat) gather_count(pushes, id);
+  if (!is_repeat || (own->carried && id->sequence == own->pushes)) own->carried = call->carried;
+  pthread_cond_broadcast(&self->changed);
+  return true;
+}
+
+// Sets *applied if this call, and no other, applied the step.
+static bool run_locked(component *self, step_call *call, bool *applied, status *error) {
+  const writer *from = &call->from;
+  for (bool entered = false;; entered = true) {
+    if (!component_await(self, CLAIM_STATE, from->generation, from->caller, error)) return false;
+    gather *pushes = component_gather(self, &from->id);
+    bool is_open = entered ? gather_check_step(pushes, &call->from.id.step, error)
+                           : enter(self, pushes, call, error);
+    if (!is_open) return false;
+    if (from->id.step <= pushes->applied) {
+      call->answer = gather_find(pushes, from->id.step)->answer;
+      return true;
+    }
+    bool is_ready;
+    if (!push_check_count(pushes, from->id.step, call->request->expected_pushes, &is_ready,
+                          error)) {
+      return false;
+    }
+    *applied = is_ready && !(self->claimed & (int)claims_of(self, call->request));
+    if (*applied) return apply(self, pushes, call, error);
+    if (!waiter_wait(from->caller, &self->changed, &self->lock, error)) return false;
+  }
+}
+
+static void take_back(component *self, const step_call *call) {
+  status gone;
+  if (component_await(self, CLAIM_STATE, call->from.generation, NULL, &gone)) {
+    gather_retract(component_gather(self, &call->from.id), &call->from.id, call->carried);
+  }
+}
+
+bool step_run(component *self, step_call *call, status *error) {
+  const PbStepRequest *request = call->request;
+  if (!check_request(request, error)) return false;
+  bool applied = false;
+  pthread_mutex_lock(&self->lock);
+  bool ok = run_locked(self, call, &applied, error);
+  if (!ok) take_back(self, call);
+  if (ok && request->release_stash && request->gap_case == PB_STEP_REQUEST__GAP_STASH) {
+    stash_list_remove(&self->stashes, request->stash);
+  }
+  pthread_mutex_unlock(&self->lock);
+  if (!ok || applied || !request->weights) return ok;
+  PbPullRequest pull = PB_PULL_REQUEST__INIT;
+  pull.weights = request->weights;
+  pull.ignore_pending = true;
+  return pull_weights(self, &pull, call->from.generation, call->from.caller, &call->weights, error);
+}
