@@ -8,7 +8,7 @@
 #include "services/worker/models/model.h"
 #include "services/worker/schedule.h"
 
-enum { JOB_MAX_STAGES = 64, JOB_LAG_STEP = -1 };
+enum { JOB_MAX_STAGES = 64, JOB_LAG_STEP = SCHEDULE_LAG_STEP };
 
 typedef enum job_device { JOB_DEVICE_AUTO, JOB_DEVICE_CPU, JOB_DEVICE_CUDA } job_device;
 typedef enum job_precision { JOB_PRECISION_AUTO, JOB_FP32, JOB_BF16 } job_precision;

@@ -1,0 +1,94 @@
+package(default_visibility = [
+    "//services/cli:__pkg__",
+    "//services/worker:__subpackages__",
+    "//tests:__subpackages__",
+])
+
+cc_library(
+    name = "module",
+    hdrs = ["module.h"],
+    deps = ["//services/base"],
+)
+
+cc_library(
+    name = "schedule",
+    srcs = ["schedule.c"],
+    hdrs = ["schedule.h"],
+    deps = ["//services/base"],
+)
+
+cc_library(
+    name = "job",
+    srcs = glob([
+        "job*.c",
+        "yaml*.c",
+    ]),
+    hdrs = glob([
+        "job*.h",
+        "yaml*.h",
+    ]),
+    deps = [
+        ":schedule",
+        "//kernels/update",
+        "//services/base",
+        "//services/worker/models",
+        "@env//:yaml",
+    ],
+)
+
+cc_library(
+    name = "metrics",
+    srcs = glob([
+        "metrics*.c",
+        "progress*.c",
+    ]),
+    hdrs = glob([
+        "metrics*.h",
+        "progress*.h",
+    ]),
+    deps = ["//services/base"],
+)
+
+cc_library(
+    name = "worker",
+    srcs = [
+        "commits.c",
+        "commits.h",
+        "creation.c",
+        "creation.h",
+        "crew.c",
+        "crew.h",
+        "fetcher.c",
+        "fetcher.h",
+        "journal.c",
+        "journal.h",
+        "link.c",
+        "link.h",
+        "mirror.h",
+        "resume.c",
+        "resume.h",
+        "stage.c",
+        "stage.h",
+        "stepper.c",
+        "stepper.h",
+        "team.c",
+        "team.h",
+        "worker.c",
+    ],
+    hdrs = ["worker.h"],
+    deps = [
+        ":job",
+        ":metrics",
+        ":module",
+        ":schedule",
+        "//kernels:device",
+        "//kernels/cpu",
+        "//kernels/cuda",
+        "//proto",
+        "//services/base",
+        "//services/client",
+        "//services/rpc",
+        "//services/worker/data",
+        "//services/worker/models",
+    ],
+)

@@ -1,0 +1,33 @@
+// A job's commits. Commit c is complete when every component has one with the tag c.
+#ifndef SERVICES_WORKER_COMMITS_H
+#define SERVICES_WORKER_COMMITS_H
+
+#include "services/worker/team.h"
+
+// What the services have of each component; NULL for one that none has.
+typedef struct survey {
+  PbComponent **found;
+  size_t count;
+} survey;
+
+// Also gives a service to each part that has none: where it is, or else where it belongs.
+// The caller clears `result`, also on failure.
+bool survey_take(const team *self, bool with_metadata, survey *result, status *error);
+void survey_clear(survey *self);
+
+// The newest complete commit, or -1.
+int64_t survey_newest_complete(const survey *self);
+
+const PbCommitInfo *survey_find_commit(const PbComponent *component, int64_t step);
+
+// The options of a job's commit. `metadata` may be NULL, and must outlive them.
+PbCommitOptions commits_options(int64_t step, char *metadata);
+
+// Releases this rank's components' commits from before the newest complete one, and with
+// `also_newer` the incomplete ones after it, which no rank may be making.
+bool commits_prune(const team *self, bool also_newer, status *error);
+
+// Commits this rank's components, which must be at rest, and returns when all ranks have.
+bool commits_conclude(const team *self, int64_t step, char *metadata, status *error);
+
+#endif

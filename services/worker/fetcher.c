@@ -1,0 +1,170 @@
+#include "services/worker/fetcher.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "services/base/memory.h"
+#include "services/base/thread.h"
+#include "services/worker/mirror.h"
+
+// For a forward, for a backward that is on older weights, and for the set that is on its way.
+enum { PLACES = 3 };
+
+typedef struct place {
+  weights_key key;
+  bool is_filled, is_uploaded;
+  bool is_abandoned;  // by a cancelled pull, which the service may yet write to
+  int64_t last_use;   // the last action, by its count, that is known to need it
+  void *host;
+  mirror copy;
+} place;
+
+struct fetcher {
+  const team *team;
+  const part *source;
+  place places[PLACES];
+
+  schedule plan;
+  schedule_position start;
+  pthread_t thread;
+  bool has_thread;
+  atomic_bool is_halted;
+  // Counts of actions, under the crew's lock.
+  int64_t supplied;  // have their weights
+  int64_t finished;  // need them no more
+  int64_t begun;
+};
+
+fetcher *fetcher_create(const team *owner, const part *source, device *target, status *error) {
+  fetcher *self = memory_new(fetcher, 1);
+  self->team = owner;
+  self->source = source;
+  size_t size = (size_t)source->model->tensors.elements * dtype_size(owner->precision);
+  rpc_limits limits = crew_limits(owner->crew);
+  for (place *each = self->places; each < self->places + PLACES; each++) {
+    each->host = client_allocate(source->service, size, &limits, error);
+    if (each->host && mirror_create(&each->copy, target, size, error)) continue;
+    fetcher_destroy(self);
+    return NULL;
+  }
+  return self;
+}
+
+static void halt(fetcher *self) {
+  if (!self->has_thread) return;
+  crew *threads = self->team->crew;
+  pthread_mutex_lock(&threads->lock);
+  self->is_halted = true;
+  pthread_cond_broadcast(&threads->changed);
+  pthread_mutex_unlock(&threads->lock);
+  pthread_join(self->thread, NULL);
+  self->has_thread = self->is_halted = false;
+}
+
+void fetcher_destroy(fetcher *self) {
+  if (!self) return;
+  halt(self);
+  for (place *each = self->places; each < self->places + PLACES; each++) {
+    client_free(self->source->service, each->host);
+    mirror_destroy(&each->copy);
+  }
+  free(self);
+}
+
+static place *find(fetcher *self, weights_key wanted) {
+  for (place *each = self->places; each < self->places + PLACES; each++) {
+    if (each->is_filled && weights_key_equal(each->key, wanted)) return each;
+  }
+  return NULL;
+}
+
+static place *least_recently_used(fetcher *self) {
+  place *oldest = self->places;
+  for (place *each = oldest; each < self->places + PLACES; each++) {
+    if (each->last_use < oldest->last_use) oldest = each;
+  }
+  return oldest;
+}
+
+static bool should_end(void *context) {
+  const fetcher *self = context;
+  return self->is_halted || self->team->crew->has_failed;
+}
+
+// Called with the crew's lock, which it releases while it pulls.
+static place *fill(fetcher *self, weights_key wanted, status *error) {
+  crew *threads = self->team->crew;
+  place *target = least_recently_used(self);
+  while (target->last_use >= self->finished) {
+    if (self->is_halted || !crew_wait(threads, error)) return NULL;
+  }
+  target->is_filled = target->is_uploaded = false;
+  pthread_mutex_unlock(&threads->lock);
+  bool ok =
+      team_pull(self->source, wanted.version, team_view(self->team, wanted.ahead), target->host,
+                (rpc_limits){.interrupted = should_end, .context = self}, error);
+  if (!ok && !self->is_halted) crew_fail(threads, error);
+  pthread_mutex_lock(&threads->lock);
+  target->key = wanted;
+  target->is_filled = ok;
+  target->is_abandoned = !ok;
+  return ok ? target : NULL;
+}
+
+static weights_key key_for(const fetcher *self, schedule_action next) {
+  return schedule_weights(&self->plan, self->team->rank, self->source->delay, next);
+}
+
+static void *run(void *context) {
+  fetcher *self = context;
+  crew *threads = self->team->crew;
+  schedule_position position = self->start;
+  status error;
+  pthread_mutex_lock(&threads->lock);
+  for (;;) {
+    schedule_action next = schedule_advance(&self->plan, self->team->rank, &position);
+    if (next.kind == ACTION_END) break;
+    place *holder = find(self, key_for(self, next));
+    if (!holder) holder = fill(self, key_for(self, next), &error);
+    if (!holder) break;
+    holder->last_use = self->supplied++;
+    pthread_cond_broadcast(&threads->changed);
+  }
+  pthread_mutex_unlock(&threads->lock);
+  return NULL;
+}
+
+bool fetcher_follow(fetcher *self, const schedule *plan, schedule_position position,
+                    status *error) {
+  halt(self);
+  rpc_limits limits = crew_limits(self->team->crew);
+  for (place *each = self->places; each < self->places + PLACES; each++) {
+    each->last_use = -1;
+    if (!each->is_abandoned) continue;
+    client_free(self->source->service, each->host);
+    each->host = client_allocate(self->source->service, each->copy.size, &limits, error);
+    each->is_abandoned = false;
+    if (!each->host) return false;
+  }
+  self->plan = *plan;
+  self->start = position;
+  self->supplied = self->finished = self->begun = 0;
+  self->has_thread = thread_start(&self->thread, run, self, error);
+  return self->has_thread;
+}
+
+const void *fetcher_next(fetcher *self, schedule_action next, status *error) {
+  crew *threads = self->team->crew;
+  pthread_mutex_lock(&threads->lock);
+  self->finished = self->begun++;
+  pthread_cond_broadcast(&threads->changed);
+  bool ok = true;
+  while (ok && self->supplied < self->begun) ok = crew_wait(threads, error);
+  place *holder = find(self, key_for(self, next));
+  pthread_mutex_unlock(&threads->lock);
+  if (!ok) return NULL;
+  assert(holder);
+  if (!holder->is_uploaded) mirror_upload(&holder->copy, holder->host);
+  holder->is_uploaded = true;
+  return mirror_of(&holder->copy, holder->host);
+}

@@ -1,0 +1,30 @@
+// What the last stage records of a run: each step's loss and time, and the validation losses.
+#ifndef SERVICES_WORKER_JOURNAL_H
+#define SERVICES_WORKER_JOURNAL_H
+
+#include "services/worker/metrics.h"
+#include "services/worker/team.h"
+
+// Starts as {0}, and in that state, which is that of the other stages, records nothing.
+typedef struct journal {
+  metrics *metrics;
+  int64_t evaluated;  // the last step that was
+  double loss;        // of the step so far
+  double step_began;
+} journal;
+
+// `progress` is what journal_checkpoint gave for the commit that the run starts from, or NULL.
+int64_t journal_evaluated(const json_t *progress);
+bool journal_open(journal *self, const job *settings, const json_t *progress, status *error);
+void journal_close(journal *self);
+
+bool journal_end_step(journal *self, const schedule *plan, int64_t step, status *error);
+
+// The time since `began` counts towards no step.
+bool journal_end_evaluation(journal *self, int64_t step, double val_loss, double began,
+                            status *error);
+
+// Sets *metadata to JSON for a commit, for free(); or to NULL if nothing is recorded.
+bool journal_checkpoint(journal *self, char **metadata, status *error);
+
+#endif

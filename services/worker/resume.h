@@ -1,0 +1,17 @@
+// How a job's ranks come to agree on where training starts.
+#ifndef SERVICES_WORKER_RESUME_H
+#define SERVICES_WORKER_RESUME_H
+
+#include "services/worker/team.h"
+
+typedef struct resume_point {
+  int64_t step;
+  json_t *progress;  // the last stage's metadata in that commit, or NULL; the caller owns it
+} resume_point;
+
+// Takes the components back to the newest complete commit, or creates them. It sets the parts'
+// services and generations, and the team's precision: that of the run so far, or else the one that
+// rank 0 came with.
+bool resume_run(team *self, const json_t *identity, resume_point *result, status *error);
+
+#endif

@@ -1,0 +1,231 @@
+#include "services/worker/stepper.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "services/base/log.h"
+#include "services/base/memory.h"
+#include "services/base/thread.h"
+#include "services/worker/commits.h"
+#include "services/worker/mirror.h"
+
+enum { SETS = 2, MOST_SKIPS_IN_A_ROW = 10 };
+
+typedef struct gradient_set {
+  step_order order;
+  struct iovec arrays[MODULE_MAX_COMPONENTS];
+} gradient_set;
+
+struct stepper {
+  const team *team;
+  gradient_set sets[SETS];
+  gradient_set *open;  // the one that the stage is adding to
+  queue empty, full;
+  mirror copies[MODULE_MAX_COMPONENTS];
+  int skips_in_a_row[MODULE_MAX_COMPONENTS];
+  pthread_t thread;
+  bool has_thread;
+};
+
+static PbWriter writer_of(const team *owner, const part *target, int64_t step) {
+  PbWriter writer = PB_WRITER__INIT;
+  writer.generation = target->generation;
+  writer.step = (uint64_t)step;
+  writer.contributor = (uint64_t)owner->rank;
+  writer.sequence = 1;
+  return writer;
+}
+
+static bool push(const team *owner, const gradient_set *set, size_t index, status *error) {
+  const part *target = owner->used[index];
+  PbWriter writer = writer_of(owner, target, set->order.step);
+  PbPushRequest message = PB_PUSH_REQUEST__INIT;
+  message.component = target->name;
+  message.writer = &writer;
+  client_request request = {&message, .send = {&set->arrays[index], 1}};
+  return team_call(owner, target->service, request, NULL, error);
+}
+
+static bool measure(const team *owner, const part *target, int64_t step, team_share *share,
+                    status *error) {
+  PbWriter writer = writer_of(owner, target, step);
+  PbMeasureRequest message = PB_MEASURE_REQUEST__INIT;
+  message.component = target->name;
+  message.writer = &writer;
+  message.expected_pushes = (uint64_t)target->model->user_count;
+  PbMeasureResponse *response;
+  if (!team_call(owner, target->service, (client_request){&message}, (void *)&response, error))
+    return false;
+  *share = (team_share){target->index, response->squared_norm};
+  rpc_free(response);
+  return true;
+}
+
+static bool sum_squared_norms(const team *owner, int64_t step, double *total, status *error) {
+  team_share shares[MODULE_MAX_COMPONENTS];
+  size_t count = 0;
+  for (size_t i = 0; i < owner->used_count; i++) {
+    const part *each = owner->used[i];
+    if (each->is_owned && !measure(owner, each, step, &shares[count++], error)) return false;
+  }
+  char round[32];
+  snprintf(round, sizeof round, "norm %" PRId64, step);
+  return team_sum(owner, round, (uint32_t)owner->partition.count, shares, count, total, error);
+}
+
+static bool check_skip(stepper *self, size_t index, const PbStepResponse *response, status *error) {
+  int *in_a_row = &self->skips_in_a_row[index];
+  *in_a_row = response->skipped ? *in_a_row + 1 : 0;
+  if (!response->skipped) return true;
+  const char *name = self->team->used[index]->name;
+  log_line("'%s' skipped step %" PRIu64 ", whose gradient is not finite (%" PRIu64 " so far)", name,
+           response->version, response->skipped_steps);
+  if (*in_a_row < MINIMUM(MOST_SKIPS_IN_A_ROW, self->team->job->steps)) return true;
+  return status_fail(
+      error, STATUS_CONFLICT,
+      "'%s' skipped %d steps in a row: the model has diverged; try a lower optimizer.lr", name,
+      *in_a_row);
+}
+
+// With a `total_squared_norm` the gradient has been pushed; otherwise the call carries it.
+static bool step(stepper *self, const gradient_set *set, size_t index,
+                 const double *total_squared_norm, status *error) {
+  const team *owner = self->team;
+  const part *target = owner->used[index];
+  PbWriter writer = writer_of(owner, target, set->order.step);
+  team_stashes stashes;
+  team_declare(owner, target, set->order.step, &stashes);
+  PbCommitOptions commit = commits_options(set->order.step, set->order.metadata);
+  PbGradient gradient = PB_GRADIENT__INIT;
+  PbStepRequest message = PB_STEP_REQUEST__INIT;
+  message.component = target->name;
+  message.writer = &writer;
+  message.expected_pushes = (uint64_t)target->model->user_count;
+  message.stashes = stashes.list;
+  message.n_stashes = stashes.count;
+  if (set->order.commits) message.commit = &commit;
+
+  client_request request = {&message};
+  if (total_squared_norm) {
+    message.clipping_case = PB_STEP_REQUEST__CLIPPING_TOTAL_SQUARED_NORM;
+    message.total_squared_norm = *total_squared_norm;
+  } else {
+    message.gradient = &gradient;
+    request.send = (rpc_data){&set->arrays[index], 1};
+  }
+
+  schedule_action first = {ACTION_BACKWARD, (set->order.step - 1) * owner->schedule.step_every};
+  weights_key oldest = schedule_weights(&owner->schedule, owner->rank, target->delay, first);
+  PbView view = team_view(owner, oldest.ahead);
+  PbStashKey used = {PROTOBUF_C_MESSAGE_INIT(&pb_stash_key__descriptor), (uint64_t)oldest.version,
+                     &view};
+  if (owner->job->gap_aware) {
+    message.gap_case = PB_STEP_REQUEST__GAP_DECLARED_STASH;
+    message.declared_stash = &used;
+  }
+
+  PbStepResponse *response;
+  bool ok = team_call(owner, target->service, request, (void *)&response, error) &&
+            check_skip(self, index, response, error);
+  rpc_free(response);
+  return ok;
+}
+
+static bool deliver(stepper *self, const gradient_set *set, status *error) {
+  const team *owner = self->team;
+  bool is_global = job_clips_globally(owner->job);
+  for (size_t i = 0; i < owner->used_count; i++) {
+    if ((is_global || !owner->used[i]->is_owned) && !push(owner, set, i, error)) return false;
+  }
+  double total = 0;
+  if (is_global && !sum_squared_norms(owner, set->order.step, &total, error)) return false;
+  if (set->order.commits && !commits_prune(owner, false, error)) return false;
+  for (size_t i = 0; i < owner->used_count; i++) {
+    if (owner->used[i]->is_owned && !step(self, set, i, is_global ? &total : NULL, error))
+      return false;
+  }
+  return true;
+}
+
+static void *run(void *context) {
+  stepper *self = context;
+  status error;
+  for (gradient_set *set; queue_take(&self->full, (void *)&set, &error) && set;) {
+    if (!deliver(self, set, &error)) {
+      crew_fail(self->team->crew, &error);
+      break;
+    }
+    free(set->order.metadata);
+    set->order.metadata = NULL;
+    queue_put(&self->empty, set);
+  }
+  return NULL;
+}
+
+static bool allocate(stepper *self, device *source, status *error) {
+  const team *owner = self->team;
+  rpc_limits limits = crew_limits(owner->crew);
+  for (size_t i = 0; i < owner->used_count; i++) {
+    const part *each = owner->used[i];
+    size_t size = (size_t)each->model->tensors.elements * sizeof(float);
+    if (!mirror_create(&self->copies[i], source, size, error)) return false;
+    for (gradient_set *set = self->sets; set < self->sets + SETS; set++) {
+      set->arrays[i] = (struct iovec){client_allocate(each->service, size, &limits, error), size};
+      if (!set->arrays[i].iov_base) return false;
+    }
+  }
+  return true;
+}
+
+stepper *stepper_create(const team *owner, device *source, status *error) {
+  stepper *self = memory_new(stepper, 1);
+  self->team = owner;
+  self->empty.crew = self->full.crew = owner->crew;
+  for (size_t i = 0; i < SETS; i++) queue_put(&self->empty, &self->sets[i]);
+  self->has_thread = allocate(self, source, error) && thread_start(&self->thread, run, self, error);
+  if (self->has_thread) return self;
+  stepper_destroy(self);
+  return NULL;
+}
+
+bool stepper_finish(stepper *self, status *error) {
+  queue_close(&self->full);
+  if (self->has_thread) pthread_join(self->thread, NULL);
+  self->has_thread = false;
+  return !self->team->crew->has_failed || crew_fail(self->team->crew, error);
+}
+
+void stepper_destroy(stepper *self) {
+  if (!self) return;
+  status ignored = {0};
+  stepper_finish(self, &ignored);
+  for (size_t i = 0; i < self->team->used_count; i++) {
+    mirror_destroy(&self->copies[i]);
+    for (size_t j = 0; j < SETS; j++)
+      client_free(self->team->used[i]->service, self->sets[j].arrays[i].iov_base);
+  }
+  for (size_t i = 0; i < SETS; i++) free(self->sets[i].order.metadata);
+  queue_clear(&self->empty);
+  queue_clear(&self->full);
+  free(self);
+}
+
+bool stepper_begin(stepper *self, float *gradients[MODULE_MAX_COMPONENTS], status *error) {
+  if (!queue_take(&self->empty, (void *)&self->open, error)) return false;
+  for (size_t i = 0; i < self->team->used_count; i++) {
+    const mirror *copy = &self->copies[i];
+    gradients[i] = mirror_of(copy, self->open->arrays[i].iov_base);
+    copy->device->table->zero(copy->device, gradients[i], copy->size);
+  }
+  return true;
+}
+
+bool stepper_submit(stepper *self, step_order order, status *error) {
+  self->open->order = order;
+  for (size_t i = 0; i < self->team->used_count; i++) {
+    if (!mirror_download(&self->copies[i], self->open->arrays[i].iov_base, error)) return false;
+  }
+  queue_put(&self->full, self->open);
+  return true;
+}

@@ -1,0 +1,30 @@
+// A stage's gradients. It adds up one step's while a thread takes the step before to the service.
+#ifndef SERVICES_WORKER_STEPPER_H
+#define SERVICES_WORKER_STEPPER_H
+
+#include "kernels/device.h"
+#include "services/worker/team.h"
+
+typedef struct stepper stepper;
+
+stepper *stepper_create(const team *owner, device *source, status *error);
+
+// The crew must have failed, unless stepper_finish has been called. Accepts NULL.
+void stepper_destroy(stepper *self);
+
+// Gives zeroed gradients on the device, one array for each component that the stage uses.
+bool stepper_begin(stepper *self, float *gradients[MODULE_MAX_COMPONENTS], status *error);
+
+typedef struct step_order {
+  int64_t step;
+  bool commits;
+  char *metadata;  // for the commit, or NULL; the stepper frees it
+} step_order;
+
+// Hands over the gradients that stepper_begin gave.
+bool stepper_submit(stepper *self, step_order order, status *error);
+
+// Waits until every step has been taken.
+bool stepper_finish(stepper *self, status *error);
+
+#endif

@@ -1,0 +1,206 @@
+#include "services/worker/team.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "services/base/clock.h"
+#include "services/base/log.h"
+#include "services/base/memory.h"
+
+// Ranks that start together meet well within this. Until then a stop waits for training to begin,
+// where it ends all of them in order.
+static const double PROMPT_SECONDS = 5;
+static const double SERVICE_PATIENCE_SECONDS = 60;
+
+static schedule schedule_of(const job *settings) {
+  return (schedule){.kind = settings->schedule,
+                    .stages = (int)settings->stages,
+                    .step_every = settings->step_every,
+                    .lag = settings->lag,
+                    .steps = settings->steps,
+                    .end_step = settings->steps,
+                    .eval_every = settings->eval_every,
+                    .predict = settings->predict != JOB_PREDICT_NONE,
+                    .stash = settings->stash};
+}
+
+void team_init(team *self, const job *settings, int rank, crew *threads) {
+  *self = (team){.job = settings, .rank = rank, .crew = threads, .schedule = schedule_of(settings)};
+  self->services = memory_new(client *, settings->service_count);
+  for (size_t i = 0; i < settings->service_count; i++) {
+    self->services[i] = client_create(&(client_options){.address = settings->services[i]});
+  }
+  model_partition_create(&settings->model, (int)settings->stages, &self->partition);
+  self->parts = memory_new(part, self->partition.count);
+  for (uint32_t i = 0; i < self->partition.count; i++) {
+    const model_component *model = &self->partition.components[i];
+    self->parts[i] = (part){
+        .model = model,
+        .index = i,
+        .name = memory_format("%s/%s", settings->name, model->name),
+        .delay =
+            schedule_delay(&self->schedule, job_clips_globally(settings) ? 0 : model->users[0]),
+        .is_owned = model->users[0] == rank,
+    };
+    if (model->users[0] == rank || model->users[model->user_count - 1] == rank) {
+      self->used[self->used_count++] = &self->parts[i];
+    }
+  }
+}
+
+void team_clear(team *self) {
+  if (!self->job) return;
+  for (size_t i = 0; i < self->job->service_count; i++) client_destroy(self->services[i]);
+  for (size_t i = 0; i < self->partition.count; i++) free(self->parts[i].name);
+  free((void *)self->services);
+  free(self->parts);
+  model_partition_clear(&self->partition);
+}
+
+bool team_call(const team *self, client *service, client_request request, void *response,
+               status *error) {
+  request.limits = crew_limits(self->crew);
+  return client_call(service, &request, response, error);
+}
+
+typedef struct vigil {
+  const atomic_bool *stop;
+  double since;
+  const char *awaited;  // NULL once it has been said
+} vigil;
+
+static bool is_stopped(void *context) {
+  vigil *self = context;
+  if (clock_seconds() - self->since < PROMPT_SECONDS) return false;
+  if (self->awaited) log_line("waiting for %s", self->awaited);
+  self->awaited = NULL;
+  return *self->stop;
+}
+
+static bool await_service(client *service, const atomic_bool *stop, status *error) {
+  vigil watch = {stop, clock_seconds(), client_address(service)};
+  PbShareRequest message = PB_SHARE_REQUEST__INIT;
+  client_request request = {&message, .limits = {SERVICE_PATIENCE_SECONDS, is_stopped, &watch}};
+  while (!client_call(service, &request, NULL, error)) {
+    bool is_late = clock_seconds() - watch.since > SERVICE_PATIENCE_SECONDS;
+    if (error->code != STATUS_UNAVAILABLE || is_late || is_stopped(&watch)) return false;
+    usleep(100000);
+  }
+  return true;
+}
+
+static bool check_partners(const team *self, const json_t *identity, const PbJoinResponse *met,
+                           status *error) {
+  bool ok = (int64_t)met->n_notes == self->job->stages && met->n_addresses == met->n_notes;
+  if (!ok) return status_fail(error, STATUS_INTERNAL, "the service answered for other ranks");
+  for (size_t i = 0; ok && i < met->n_notes; i++) {
+    char whose[48];
+    snprintf(whose, sizeof whose, "the job of rank %zu", i);
+    json_t *theirs = keys_parse(met->notes[i], whose, error);
+    ok = theirs && job_check_identity(identity, theirs, whose, error);
+    json_decref(theirs);
+  }
+  return ok;
+}
+
+PbJoinResponse *team_join(team *self, const char *address, const json_t *identity,
+                          const atomic_bool *stop, status *error) {
+  for (size_t i = 0; i < self->job->service_count; i++) {
+    if (!await_service(self->services[i], stop, error)) return NULL;
+  }
+  json_t *note = json_deep_copy(identity);
+  json_object_set_new(note, "steps", json_integer(self->job->steps));
+  PbJoinRequest message = PB_JOIN_REQUEST__INIT;
+  message.job = (char *)self->job->name;
+  message.rank = (uint32_t)self->rank;
+  message.ranks = (uint32_t)self->job->stages;
+  message.address = (char *)address;
+  message.note = json_dumps(note, JSON_COMPACT);
+  vigil watch = {stop, clock_seconds(), "the other ranks"};
+  client_request request = {&message, .limits = {.interrupted = is_stopped, .context = &watch}};
+  PbJoinResponse *met;
+  if (client_call(self->services[0], &request, (void *)&met, error) &&
+      check_partners(self, note, met, error)) {
+    self->generation = met->generation;
+  } else {
+    if (error->code == STATUS_CANCELLED)
+      status_set(error, error->code, "stopped before the other ranks came");
+    rpc_free(met);
+    met = NULL;
+  }
+  free(message.note);
+  json_decref(note);
+  return met;
+}
+
+bool team_sum(const team *self, const char *round, uint32_t total, const team_share *own,
+              size_t own_count, double *sum, status *error) {
+  PbExchangeRequest message = PB_EXCHANGE_REQUEST__INIT;
+  message.job = (char *)self->job->name;
+  message.generation = self->generation;
+  message.round = (char *)round;
+  message.part_count = total;
+  message.n_parts = own_count;
+  message.parts =
+      (PbExchangeRequest__Part **)rpc_new_list(&pb_exchange_request__part__descriptor, own_count);
+  for (size_t i = 0; i < own_count; i++) {
+    message.parts[i]->index = own[i].index;
+    message.parts[i]->value = own[i].value;
+  }
+  PbExchangeResponse *response;
+  bool ok =
+      team_call(self, self->services[0], (client_request){&message}, (void *)&response, error);
+  if (ok) *sum = response->sum;
+  rpc_free(response);
+  free((void *)message.parts);
+  return ok;
+}
+
+bool team_broadcast(const team *self, const char *round, int from, double *value, status *error) {
+  return team_sum(self, round, 1, &(team_share){0, *value}, self->rank == from, value, error);
+}
+
+bool team_barrier(const team *self, const char *round, status *error) {
+  double unused;
+  team_share own = {(uint32_t)self->rank, 0};
+  return team_sum(self, round, (uint32_t)self->job->stages, &own, 1, &unused, error);
+}
+
+PbView team_view(const team *self, int64_t ahead) {
+  PbView view = PB_VIEW__INIT;
+  view.dtype = (PbDtype)self->precision;
+  view.ahead = (uint32_t)ahead;
+  view.predictor =
+      self->job->predict == JOB_PREDICT_LINEAR ? PB_PREDICTOR__LINEAR : PB_PREDICTOR__MSNAG;
+  return view;
+}
+
+void team_declare(const team *self, const part *target, int64_t version, team_stashes *result) {
+  planned_stash planned[SCHEDULE_MAX_STASHES];
+  result->count = schedule_stashes(&self->schedule, target->delay, version, planned);
+  for (size_t i = 0; i < result->count; i++) {
+    result->views[i] = team_view(self, planned[i].ahead);
+    result->list[i] = &result->messages[i];
+    pb_declared_stash__init(result->list[i]);
+    result->list[i]->view = &result->views[i];
+    result->list[i]->until_version = (uint64_t)planned[i].until_version;
+  }
+}
+
+bool team_pull(const part *source, int64_t version, PbView view, void *values, rpc_limits limits,
+               status *error) {
+  PbWeightsRequest wanted = PB_WEIGHTS_REQUEST__INIT;
+  wanted.view = &view;
+  PbPullRequest message = PB_PULL_REQUEST__INIT;
+  message.component = source->name;
+  message.weights = &wanted;
+  message.source_case = PB_PULL_REQUEST__SOURCE_VERSION;
+  message.version = (uint64_t)version;
+  message.generation = source->generation;
+  message.ignore_pending = true;
+  struct iovec place = {values,
+                        (size_t)source->model->tensors.elements * dtype_size((dtype)view.dtype)};
+  client_request request = {&message, .receive = {&place, 1}, .limits = limits};
+  return client_call(source->service, &request, NULL, error);
+}

@@ -1,0 +1,82 @@
+// A rank's view of its job: the services, the components on them, and agreement with other ranks.
+#ifndef SERVICES_WORKER_TEAM_H
+#define SERVICES_WORKER_TEAM_H
+
+#include "services/client/client.h"
+#include "services/worker/crew.h"
+#include "services/worker/job.h"
+
+// One of the job's components.
+typedef struct part {
+  const model_component *model;
+  uint32_t index;
+  char *name;  // on its service
+  client *service;
+  uint64_t generation;
+  int64_t delay;  // see schedule_delay
+  bool is_owned;  // this rank is its first user, which creates, steps and commits it
+} part;
+
+typedef struct team {
+  const job *job;
+  int rank;
+  crew *crew;
+  schedule schedule;  // of the whole job
+  dtype precision;
+  uint64_t generation;  // Join's
+
+  client **services;
+  model_partition partition;
+  part *parts;                        // one for each component of the partition
+  part *used[MODULE_MAX_COMPONENTS];  // by this rank's stage
+  size_t used_count;
+} team;
+
+static inline bool job_clips_globally(const job *settings) {
+  return settings->clip == JOB_CLIP_GLOBAL && settings->clip_norm > 0;
+}
+
+void team_init(team *self, const job *settings, int rank, crew *threads);
+void team_clear(team *self);  // accepts {0}
+
+// Waits for the services and the other ranks, and refuses if one has another `identity`.
+// The answer is for rpc_free. `stop` ends a long wait.
+PbJoinResponse *team_join(team *self, const char *address, const json_t *identity,
+                          const atomic_bool *stop, status *error);
+
+// A call that ends when the crew fails. `request.limits` is ignored.
+bool team_call(const team *self, client *service, client_request request, void *response,
+               status *error);
+
+typedef struct team_share {
+  uint32_t index;
+  double value;
+} team_share;
+
+// The sum of `total` shares, some of which this rank gives. Each round needs its own name.
+bool team_sum(const team *self, const char *round, uint32_t total, const team_share *own,
+              size_t own_count, double *sum, status *error);
+
+// Sets *value to that of rank `from`.
+bool team_broadcast(const team *self, const char *round, int from, double *value, status *error);
+
+bool team_barrier(const team *self, const char *round, status *error);
+
+// The API's form of a key's weights.
+PbView team_view(const team *self, int64_t ahead);
+
+// A version's declared stashes, as messages that point into this.
+typedef struct team_stashes {
+  PbView views[SCHEDULE_MAX_STASHES];
+  PbDeclaredStash messages[SCHEDULE_MAX_STASHES];
+  PbDeclaredStash *list[SCHEDULE_MAX_STASHES];
+  size_t count;
+} team_stashes;
+
+void team_declare(const team *self, const part *target, int64_t version, team_stashes *result);
+
+// Fills `values` with a component's weights of one version.
+bool team_pull(const part *source, int64_t version, PbView view, void *values, rpc_limits limits,
+               status *error);
+
+#endif

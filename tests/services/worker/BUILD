@@ -1,0 +1,10 @@
+load("//tools:test.bzl", "c_test")
+
+[c_test(
+    name = source[:-2],
+    deps = [
+        "//services/worker:job",
+        "//services/worker:metrics",
+        "//services/worker:schedule",
+    ],
+) for source in glob(["*_test.c"])]
