@@ -17,3 +17,5 @@ dependencies:
   - yaml=0.2.5
   - jansson=2.15
   - xxhash=0.8
+  - grpcurl
+  - pkg-config
