@@ -8,7 +8,7 @@
 #include "services/cli/run_folder.h"
 #include "services/worker/job_document.h"
 
-enum { STEPS = 800, WARMUP_STEPS = 60 };
+enum { STEPS = 1300, WARMUP_STEPS = 200 };
 
 // Paths under $WEIGHPOINT_HOME. The last ones supply the held-out tenth.
 static const char *const text_patterns[] = {"README.md",           "docs/*.md",
@@ -82,10 +82,10 @@ static void add_schedule(overrides *settings, const json_t *given) {
   }
   const json_t *total = keys_lookup(given, "lr_schedule.total_steps");
   if (!total) total = keys_lookup(given, "steps");
-  double tenth = (total ? json_number_value(total) : STEPS) / 10;
+  double fifth = (total ? json_number_value(total) : STEPS) / 5;
   if (lacks(given, "lr_schedule.warmup_steps")) {
     overrides_add(settings, "lr_schedule.warmup_steps=%d",
-                  (int)MAXIMUM(MINIMUM(tenth, WARMUP_STEPS), 0));
+                  (int)MAXIMUM(MINIMUM(fifth, WARMUP_STEPS), 0));
   }
 }
 
@@ -94,7 +94,7 @@ static void add_training(overrides *settings, const json_t *given) {
   if (lacks(given, "steps")) overrides_add(settings, "steps=%d", STEPS);
   if (lacks(given, "clip_norm")) overrides_add(settings, "clip_norm=1");
   if (has_type(given, "optimizer.type", "adamw")) {
-    if (lacks(given, "optimizer.lr")) overrides_add(settings, "optimizer.lr=3e-3");
+    if (lacks(given, "optimizer.lr")) overrides_add(settings, "optimizer.lr=2e-3");
     if (lacks(given, "optimizer.betas")) overrides_add(settings, "optimizer.betas=[0.9,0.99]");
   }
   add_schedule(settings, given);

@@ -32,7 +32,8 @@ static void print_safely(const char *bytes, size_t size) {
 static size_t copy_prompt(const buffer *text, uint8_t *prompt) {
   const char *end = (const char *)text->data + text->size;
   const char *start = end - text->size / 10;
-  const char *newline = memchr(start, '\n', (size_t)(end - start));
+  const char *gap = memmem(start, (size_t)(end - start), "\n\n", 2);
+  const char *newline = gap ? gap + 1 : memchr(start, '\n', (size_t)(end - start));
   if (newline && newline + 1 < end) start = newline + 1;
   size_t size = MINIMUM((size_t)(end - start), PROMPT_BYTES);
   memcpy(prompt, start, size);

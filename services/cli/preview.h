@@ -4,7 +4,7 @@
 
 #include "services/worker/job.h"
 
-// Continues the start of a held-out line of the job's text, on standard output.
+// Continues the start of a held-out paragraph of the job's text, on standard output.
 bool preview_print(const job *plan, const char *model_folder, status *error);
 
 #endif
