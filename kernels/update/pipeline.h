@@ -12,6 +12,7 @@
 enum {
   PAIR = 2 * LANES,  // the elements of one place
   PIPELINE_LAG = 4 * PAIR,
+  PIPELINE_DEPTH = 3 * PIPELINE_LAG,
   PIPELINE_RING = 4 * PIPELINE_LAG,
   PIPELINE_MAX_TERMS = 6,
 };
@@ -94,14 +95,22 @@ VECTOR_INLINE void stage_output(const pipeline *self, uint64_t index) {
              pair_narrow(get(pair, 0), get(pair, LANES), DTYPE_BF16));
 }
 
+// While the pipeline fills or drains, `edge` holds back the stages that lie outside [0, length).
+VECTOR_INLINE void run_stages(const pipeline *self, uint64_t index, uint64_t length, int terms,
+                              bool edge) {
+  const uint64_t lag = PIPELINE_LAG;  // an index below 0 wraps around
+  if (!edge || index - lag < length) stage_division(self, index - lag);
+  if (!edge || index - 2 * lag < length) stage_weights(self, index - 2 * lag, terms);
+  if (!edge || index < length) stage_moments(self, index);
+  if (!edge || index - 3 * lag < length) stage_output(self, index - 3 * lag);
+}
+
 VECTOR_INLINE void pipeline_flow(const pipeline *self, uint64_t length, int terms) {
-  const uint64_t lag = PIPELINE_LAG;
-  for (uint64_t index = 0; index < length + 3 * lag; index += PAIR) {
-    // Before a stage's turn has come, its index wraps around.
-    if (index < length) stage_moments(self, index);
-    if (index - lag < length) stage_division(self, index - lag);
-    if (index - 2 * lag < length) stage_weights(self, index - 2 * lag, terms);
-    if (index - 3 * lag < length) stage_output(self, index - 3 * lag);
+  for (uint64_t index = 0; index < length + PIPELINE_DEPTH; index += PAIR) {
+    if (index == PIPELINE_DEPTH) {
+      for (; index < length; index += PAIR) run_stages(self, index, length, terms, false);
+    }
+    run_stages(self, index, length, terms, true);
   }
 }
 

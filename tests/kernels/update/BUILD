@@ -9,6 +9,17 @@ cc_library(
     alwayslink = True,
 )
 
+cc_library(
+    name = "samples",
+    testonly = True,
+    srcs = ["samples.c"],
+    hdrs = ["samples.h"],
+    deps = [
+        "//kernels/vector",
+        "//tests/support",
+    ],
+)
+
 cc_binary(
     name = "shared_harness",
     testonly = True,
@@ -22,8 +33,8 @@ cc_binary(
         name = source[:-2],
         deps = [
             ":harness",
+            ":samples",
             "//kernels/update:arrays",
-            "//kernels/vector",
         ],
     )
     for source in glob(["*_test.c"])

@@ -33,7 +33,10 @@ static bool create_state(harness *self, update_state *state, int fill, status *e
 
 harness *harness_create(const char *settings, int threads, status *error) {
   harness *self = memory_new(harness, 1);
-  json_t *all = keys_parse(settings, "the harness's settings", error);
+  char *text = memory_string(settings);
+  for (char *quote = text; (quote = strchr(quote, '\''));) *quote = '"';
+  json_t *all = keys_parse(text, "the harness's settings", error);
+  free(text);
   update_settings chosen = {.optimizer = json_object_get(all, "optimizer"),
                             .schedule = json_object_get(all, "lr_schedule"),
                             .gap_aware = json_is_true(json_object_get(all, "gap_aware"))};

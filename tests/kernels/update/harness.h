@@ -17,7 +17,7 @@ typedef struct harness {
 #pragma GCC visibility push(default)
 
 // From {"shapes": {"w": [2, 3]}, "optimizer": {...}, "lr_schedule": {...}, "gap_aware": false}.
-// The state is all zero.
+// Single quotes may stand for double ones. The state is all zero.
 harness *harness_create(const char *settings, int threads, status *error);
 void harness_destroy(harness *self);
 
