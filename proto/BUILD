@@ -1,10 +1,24 @@
-load("//tools:proto.bzl", "c_proto_library")
+load("//tools:proto.bzl", "c_descriptor_library", "c_proto_library")
 
 c_proto_library(
     name = "proto",
-    srcs = glob(["*.proto"]),
+    srcs = glob(["**/*.proto"]),
     visibility = [
         "//services:__subpackages__",
         "//tests:__subpackages__",
     ],
+)
+
+# What the parameter service offers through reflection.
+c_descriptor_library(
+    name = "api_descriptors",
+    srcs = glob(
+        ["**/*.proto"],
+        exclude = [
+            "grpc/outline.proto",
+            "link.proto",
+            "record.proto",
+        ],
+    ),
+    visibility = ["//services/rpc:__pkg__"],
 )

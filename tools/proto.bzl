@@ -2,7 +2,8 @@
 
 # protobuf-c spells the package out in every name. Its option for a shorter prefix would make each
 # .proto import a file that stock clients lack, so the prefix is shortened after generation.
-_SHORTEN = "s/Weighpoint__V1__/Pb/g; s/weighpoint__v1__/pb_/g; s/WEIGHPOINT__V1__/PB_/g"
+_PREFIXES = ["Weighpoint__V1__", "Grpc__Health__V1__", "Grpc__Reflection__V1__"]
+_SHORTEN = "; ".join(["s/%s/Pb/g; s/%s/pb_/g; s/%s/PB_/g" % (p, p.lower(), p.upper()) for p in _PREFIXES])
 
 def c_proto_library(name, srcs, **kwargs):
     """A cc_library of the messages in `srcs`, which may import each other.
@@ -24,3 +25,22 @@ def c_proto_library(name, srcs, **kwargs):
         tools = ["@env//:protoc", "@env//:protoc-gen-c"],
     )
     native.cc_library(name = name, srcs = sources, hdrs = headers, deps = ["@env//:protobuf_c"], **kwargs)
+
+def c_descriptor_library(name, srcs, **kwargs):
+    """NAME.h, in which the array NAME is a FileDescriptorSet of `srcs`, with their comments.
+
+    Args:
+      name: the library's name.
+      srcs: .proto files of this package, with all that they import.
+      **kwargs: passed to the cc_library.
+    """
+    native.genrule(
+        name = name + "_generate",
+        srcs = srcs,
+        outs = [name + ".h"],
+        cmd = "$(location @env//:protoc) --include_source_info --descriptor_set_out=$@.set $(SRCS) && " +
+              "(echo 'static const unsigned char %s[] = {' && " % name +
+              "od -An -v -tu1 $@.set | sed 's/[0-9]\\+/&,/g' && echo '};') > $@ && rm $@.set",
+        tools = ["@env//:protoc"],
+    )
+    native.cc_library(name = name, hdrs = [name + ".h"], **kwargs)

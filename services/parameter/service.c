@@ -9,6 +9,8 @@
 #include "services/parameter/handlers.h"
 #include "services/parameter/meeting.h"
 #include "services/rpc/address.h"
+#include "services/rpc/health.h"
+#include "services/rpc/reflection.h"
 
 static const double TIDY_SECONDS = 0.5;
 static const double SPARE_BUFFER_SECONDS = 10;
@@ -17,6 +19,7 @@ struct service {
   catalog components;
   handlers handlers;
   meetings *meetings;
+  rpc_service *offered;  // ends with {0}
   rpc_server *server;
 
   pthread_t housekeeper;
@@ -51,6 +54,17 @@ static void *keep_house(void *context) {
   return NULL;
 }
 
+static rpc_server *start_server(service *self, const char *address, status *error) {
+  enum { COUNT = 5 };
+  rpc_service *all = self->offered = memory_new(rpc_service, COUNT + 1);
+  all[0] = handlers_service(&self->handlers);
+  all[1] = meetings_service(self->meetings);
+  all[2] = health_service(all);
+  all[3] = reflection_service(all);
+  all[4] = reflection_alpha_service(all);
+  return rpc_server_start(address, all, COUNT, error);
+}
+
 static bool open_parts(service *self, const service_options *options, status *error) {
   // Before the store is created or read, which can take long.
   if (!address_check_free(options->listen, error)) return false;
@@ -62,8 +76,7 @@ static bool open_parts(service *self, const service_options *options, status *er
   self->handlers = (handlers){&self->components, region_registry_start(error)};
   if (!self->handlers.regions) return false;
   self->meetings = meetings_create();
-  rpc_service offered[] = {handlers_service(&self->handlers), meetings_service(self->meetings)};
-  self->server = rpc_server_start(options->listen, offered, ARRAY_LENGTH(offered), error);
+  self->server = start_server(self, options->listen, error);
   self->has_housekeeper = self->server && thread_start(&self->housekeeper, keep_house, self, error);
   return self->has_housekeeper;
 }
@@ -100,6 +113,7 @@ bool service_stop(service *self, status *error) {
   region_registry_stop(self->handlers.regions);
   store_close(self->components.shared.disk);
   pool_destroy(self->components.shared.threads);
+  free(self->offered);
   free(self);
   buffer_trim(0);
   return error->code == STATUS_OK;

@@ -9,7 +9,9 @@ cc_library(
         "call.h",
         "channel.h",
         "copy.h",
+        "health.h",
         "message.h",
+        "reflection.h",
         "region.h",
         "server.h",
         "tensors.h",
@@ -21,6 +23,7 @@ cc_library(
     deps = [
         "//kernels/update:arrays",
         "//proto",
+        "//proto:api_descriptors",
         "//services/base",
         "@env//:grpc",
     ],
