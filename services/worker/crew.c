@@ -37,7 +37,8 @@ bool queue_take(queue *self, void *item, status *error) {
   bool ok = true;
   *(void **)item = NULL;
   pthread_mutex_lock(&self->crew->lock);
-  while (ok && !self->count && !self->is_closed) ok = crew_wait(self->crew, error);
+  while (ok && (self->crew->has_failed || (!self->count && !self->is_closed)))
+    ok = crew_wait(self->crew, error);
   if (ok && self->count) {
     *(void **)item = self->items[0];
     self->count--;

@@ -24,8 +24,12 @@ struct stepper {
   queue empty, full;
   mirror copies[MODULE_MAX_COMPONENTS];
   int skips_in_a_row[MODULE_MAX_COMPONENTS];
-  pthread_t thread;
-  bool has_thread;
+  // Under global clipping a step waits for every stage. If its gradients waited with it, a late
+  // stage could run no further ahead than it has sets. So they are pushed, and a second thread
+  // takes the steps from this queue of orders.
+  queue pushed;
+  pthread_t threads[2];
+  size_t thread_count;
 };
 
 static PbWriter writer_of(const team *owner, const part *target, int64_t step) {
@@ -88,15 +92,15 @@ static bool check_skip(stepper *self, size_t index, const PbStepResponse *respon
       *in_a_row);
 }
 
-// With a `total_squared_norm` the gradient has been pushed; otherwise the call carries it.
-static bool step(stepper *self, const gradient_set *set, size_t index,
-                 const double *total_squared_norm, status *error) {
+// The call carries the gradient, or else it has been pushed and is clipped by the total.
+static bool step(stepper *self, const step_order *order, size_t index, const struct iovec *carried,
+                 double total_squared_norm, status *error) {
   const team *owner = self->team;
   const part *target = owner->used[index];
-  PbWriter writer = writer_of(owner, target, set->order.step);
+  PbWriter writer = writer_of(owner, target, order->step);
   team_stashes stashes;
-  team_declare(owner, target, set->order.step, &stashes);
-  PbCommitOptions commit = commits_options(set->order.step, set->order.metadata);
+  team_declare(owner, target, order->step, &stashes);
+  PbCommitOptions commit = commits_options(order->step, order->metadata);
   PbGradient gradient = PB_GRADIENT__INIT;
   PbStepRequest message = PB_STEP_REQUEST__INIT;
   message.component = target->name;
@@ -104,18 +108,18 @@ static bool step(stepper *self, const gradient_set *set, size_t index,
   message.expected_pushes = (uint64_t)target->model->user_count;
   message.stashes = stashes.list;
   message.n_stashes = stashes.count;
-  if (set->order.commits) message.commit = &commit;
+  if (order->commits) message.commit = &commit;
 
   client_request request = {&message};
-  if (total_squared_norm) {
-    message.clipping_case = PB_STEP_REQUEST__CLIPPING_TOTAL_SQUARED_NORM;
-    message.total_squared_norm = *total_squared_norm;
-  } else {
+  if (carried) {
     message.gradient = &gradient;
-    request.send = (rpc_data){&set->arrays[index], 1};
+    request.send = (rpc_data){carried, 1};
+  } else {
+    message.clipping_case = PB_STEP_REQUEST__CLIPPING_TOTAL_SQUARED_NORM;
+    message.total_squared_norm = total_squared_norm;
   }
 
-  schedule_action first = {ACTION_BACKWARD, (set->order.step - 1) * owner->schedule.step_every};
+  schedule_action first = {ACTION_BACKWARD, (order->step - 1) * owner->schedule.step_every};
   weights_key oldest = schedule_weights(&owner->schedule, owner->rank, target->delay, first);
   PbView view = team_view(owner, oldest.ahead);
   PbStashKey used = {PROTOBUF_C_MESSAGE_INIT(&pb_stash_key__descriptor), (uint64_t)oldest.version,
@@ -132,35 +136,62 @@ static bool step(stepper *self, const gradient_set *set, size_t index,
   return ok;
 }
 
-static bool deliver(stepper *self, const gradient_set *set, status *error) {
+// `carried` has an array for each component, or is NULL.
+static bool take_steps(stepper *self, const step_order *order, const struct iovec *carried,
+                       status *error) {
+  const team *owner = self->team;
+  double total = 0;
+  if (!carried && !sum_squared_norms(owner, order->step, &total, error)) return false;
+  if (order->commits && !commits_prune(owner, false, error)) return false;
+  for (size_t i = 0; i < owner->used_count; i++) {
+    if (!owner->used[i]->is_owned) continue;
+    if (!step(self, order, i, carried ? &carried[i] : NULL, total, error)) return false;
+  }
+  return true;
+}
+
+static bool deliver(stepper *self, gradient_set *set, status *error) {
   const team *owner = self->team;
   bool is_global = job_clips_globally(owner->job);
   for (size_t i = 0; i < owner->used_count; i++) {
     if ((is_global || !owner->used[i]->is_owned) && !push(owner, set, i, error)) return false;
   }
-  double total = 0;
-  if (is_global && !sum_squared_norms(owner, set->order.step, &total, error)) return false;
-  if (set->order.commits && !commits_prune(owner, false, error)) return false;
-  for (size_t i = 0; i < owner->used_count; i++) {
-    if (owner->used[i]->is_owned && !step(self, set, i, is_global ? &total : NULL, error))
-      return false;
+  if (is_global) {
+    queue_put(&self->pushed, memory_copy(&set->order, sizeof set->order));
+  } else {
+    if (!take_steps(self, &set->order, set->arrays, error)) return false;
+    free(set->order.metadata);
   }
+  set->order.metadata = NULL;
+  queue_put(&self->empty, set);
   return true;
 }
 
-static void *run(void *context) {
+static void *deliver_sets(void *context) {
   stepper *self = context;
   status error;
   for (gradient_set *set; queue_take(&self->full, (void *)&set, &error) && set;) {
-    if (!deliver(self, set, &error)) {
-      crew_fail(self->team->crew, &error);
-      break;
-    }
-    free(set->order.metadata);
-    set->order.metadata = NULL;
-    queue_put(&self->empty, set);
+    if (!deliver(self, set, &error)) crew_fail(self->team->crew, &error);
+  }
+  queue_close(&self->pushed);
+  return NULL;
+}
+
+static void *step_pushed(void *context) {
+  stepper *self = context;
+  status error;
+  for (step_order *order; queue_take(&self->pushed, (void *)&order, &error) && order;) {
+    if (!take_steps(self, order, NULL, &error)) crew_fail(self->team->crew, &error);
+    free(order->metadata);
+    free(order);
   }
   return NULL;
+}
+
+static bool start_thread(stepper *self, void *(*run)(void *), status *error) {
+  bool started = thread_start(&self->threads[self->thread_count], run, self, error);
+  self->thread_count += started;
+  return started;
 }
 
 static bool allocate(stepper *self, device *source, status *error) {
@@ -181,18 +212,19 @@ static bool allocate(stepper *self, device *source, status *error) {
 stepper *stepper_create(const team *owner, device *source, status *error) {
   stepper *self = memory_new(stepper, 1);
   self->team = owner;
-  self->empty.crew = self->full.crew = owner->crew;
+  self->empty.crew = self->full.crew = self->pushed.crew = owner->crew;
   for (size_t i = 0; i < SETS; i++) queue_put(&self->empty, &self->sets[i]);
-  self->has_thread = allocate(self, source, error) && thread_start(&self->thread, run, self, error);
-  if (self->has_thread) return self;
+  if (allocate(self, source, error) && start_thread(self, deliver_sets, error) &&
+      (!job_clips_globally(owner->job) || start_thread(self, step_pushed, error))) {
+    return self;
+  }
   stepper_destroy(self);
   return NULL;
 }
 
 bool stepper_finish(stepper *self, status *error) {
   queue_close(&self->full);
-  if (self->has_thread) pthread_join(self->thread, NULL);
-  self->has_thread = false;
+  while (self->thread_count) pthread_join(self->threads[--self->thread_count], NULL);
   return !self->team->crew->has_failed || crew_fail(self->team->crew, error);
 }
 
@@ -206,6 +238,11 @@ void stepper_destroy(stepper *self) {
       client_free(self->team->used[i]->service, self->sets[j].arrays[i].iov_base);
   }
   for (size_t i = 0; i < SETS; i++) free(self->sets[i].order.metadata);
+  for (size_t i = 0; i < self->pushed.count; i++) {
+    free(((step_order *)self->pushed.items[i])->metadata);
+    free(self->pushed.items[i]);
+  }
+  queue_clear(&self->pushed);
   queue_clear(&self->empty);
   queue_clear(&self->full);
   free(self);
