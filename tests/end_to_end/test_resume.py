@@ -1,0 +1,124 @@
+"""A job gives the same bits every time, however it is stopped, killed or spread."""
+
+import os
+import signal
+
+import pytest
+
+JOB = [
+    "model.layers=3",
+    "pipeline.stages=3",
+    "eval_every=4",
+    "lr_schedule={type: cosine, warmup_steps: 5, total_steps: 100000}",
+]
+VARIANTS = [
+    [],
+    ["step_every=1", "pipeline.lag=2", "pipeline.predict=msnag", "pipeline.gap_aware=true"],
+    ["pipeline.stash=false", "precision=bf16", "clip_norm=0.5", "clip_mode=global"],
+    ["pipeline.schedule=sync", "clip_norm=0.5"],
+]
+
+
+def outcome(weighpoint, out="run"):
+    lines = [(line["step"], line["loss"], line.get("val_loss")) for line in weighpoint.metrics(out)]
+    assert [line[0] for line in lines] == list(range(1, len(lines) + 1))
+    return lines, (weighpoint.folder / out / "model/model.safetensors").read_bytes()
+
+
+def assert_ends_as_if_undisturbed(weighpoint, *job):
+    steps = f"steps={len(weighpoint.metrics()) + 30}"
+    assert "resuming from step" in weighpoint.train(*job, steps).stderr
+    weighpoint.train(*job, steps, "out=undisturbed")
+    assert outcome(weighpoint) == outcome(weighpoint, "undisturbed")
+
+
+def test_threads_transport_and_commits_change_no_bit(weighpoint):
+    weighpoint.train(*JOB, "steps=40")
+    again = ["train", "job.yaml", *JOB, "steps=40", "out=again", "threads=2", "commit_every=1"]
+    weighpoint.run(*again, env={"WEIGHPOINT_SHARED_MEMORY": "0"})
+    weighpoint.train(*JOB, "steps=40", "out=other", "seed=1")
+
+    assert outcome(weighpoint) == outcome(weighpoint, "again")
+    assert outcome(weighpoint)[1] != outcome(weighpoint, "other")[1]
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_ctrl_c_loses_nothing(weighpoint, variant):
+    for _ in range(2):
+        process = weighpoint.start_training(
+            *JOB, *variant, until_step=len(weighpoint.metrics()) + 5
+        )
+        process.send_signal(signal.SIGINT)
+        weighpoint.finish(process, status=1)
+
+    assert_ends_as_if_undisturbed(weighpoint, *JOB, *variant)
+
+
+@pytest.mark.parametrize(
+    ("variant", "victim"),
+    list(zip(VARIANTS, ["serve", "--rank 0", "--rank 2", "serve"], strict=True)),
+)
+def test_a_killed_run_resumes_from_its_last_complete_commit(weighpoint, variant, victim):
+    for _ in range(2):
+        until_step = len(weighpoint.metrics()) + 20
+        process = weighpoint.start_training(*JOB, *variant, "commit_every=3", until_step=until_step)
+        os.kill(weighpoint.process_id(victim), signal.SIGKILL)
+        weighpoint.finish(process, status=1)
+
+    assert_ends_as_if_undisturbed(weighpoint, *JOB, *variant)
+
+
+def test_evaluations_pass_through_a_deep_pipeline_under_global_clipping(weighpoint):
+    deep = ["model.layers=6", "pipeline.stages=6", "step_every=1", "steps=20"]
+    weighpoint.train(*deep, "clip_norm=0.5", "clip_mode=global", "eval_every=1", "eval_batches=20")
+
+    assert all("val_loss" in line for line in weighpoint.metrics())
+
+
+def test_a_finished_run_is_extended_or_left_as_it_is(weighpoint):
+    weighpoint.train(*JOB, "steps=8")
+    finished = outcome(weighpoint)
+
+    weighpoint.train(*JOB, "steps=8")
+    assert outcome(weighpoint) == finished
+    assert "the run is at step 8" in weighpoint.train(*JOB, "steps=7", status=1).stderr
+    assert outcome(weighpoint) == finished
+    assert_ends_as_if_undisturbed(weighpoint, *JOB)
+
+
+def test_an_empty_service_does_not_start_a_run_afresh(weighpoint):
+    weighpoint.train()
+    finished = outcome(weighpoint)
+    empty = f"services=[{weighpoint.serve()[1]}]"
+
+    for _ in range(2):
+        assert "cannot be resumed" in weighpoint.train("steps=9", empty, status=1).stderr
+    assert outcome(weighpoint) == finished
+
+
+def test_separate_workers_on_two_services(weighpoint):
+    first, second = (weighpoint.serve(data=name)[1] for name in ("one", "two"))
+
+    for steps, services in [(8, f"[{first}, {second}]"), (20, f"[{second}, {first}]")]:
+        job = ["worker", "job.yaml", *JOB, f"steps={steps}", f"services={services}"]
+        for worker in [weighpoint.start(*job, "--rank", rank) for rank in range(3)]:
+            weighpoint.finish(worker)
+
+    weighpoint.train(*JOB, "steps=20", "out=together")
+    assert outcome(weighpoint) == outcome(weighpoint, "together")
+
+
+def test_ranks_of_different_jobs_refuse_each_other(weighpoint):
+    job = ["worker", "job.yaml", f"services=[{weighpoint.serve()[1]}]"]
+    workers = [weighpoint.start(*job, f"seed={rank}", "--rank", rank) for rank in range(2)]
+
+    for worker in workers:
+        assert "seed" in weighpoint.finish(worker, status=1).stderr
+
+
+def test_another_job_of_the_same_name_overwrites_nothing(weighpoint):
+    shared = [f"services=[{weighpoint.serve()[1]}]", "name=shared"]
+    weighpoint.train(*shared)
+
+    assert "seed" in weighpoint.train(*shared, "out=other", "seed=1", status=1).stderr
+    assert "resuming from step 6" in weighpoint.train(*shared, "steps=7").stderr

@@ -1,0 +1,9 @@
+load("//tools:test.bzl", "c_test")
+
+[c_test(
+    name = source[:-2],
+    deps = [
+        "//proto",
+        "//services/rpc",
+    ],
+) for source in glob(["*_test.c"])]
