@@ -78,6 +78,13 @@ static bool lock_and_read(claim *self, const char *folder, status *error) {
          status_fail_errno(error, "cannot write in '%s'", folder);
 }
 
+bool claim_exists(const char *folder) {
+  char *path = memory_format("%s/" FILE_NAME, folder);
+  bool found = files_exist(path);
+  free(path);
+  return found;
+}
+
 bool claim_take(claim *self, const char *folder, status *error) {
   *self = (claim){.descriptor = -1};
   char *path = memory_format("%s/" FILE_NAME, folder);

@@ -14,6 +14,8 @@ typedef struct claim {
   uint64_t synced_writes;
 } claim;
 
+bool claim_exists(const char *folder);
+
 // Creates the folder and the file if need be. Changes nothing in a folder that it refuses.
 bool claim_take(claim *self, const char *folder, status *error);
 

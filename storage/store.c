@@ -153,6 +153,8 @@ static bool open_database(store *self, status *error) {
          recover(self, fresh ? DATABASE_CREATE : DATABASE_WRITE, true, error);
 }
 
+bool store_exists(const char *folder) { return claim_exists(folder); }
+
 store *store_open(const char *folder, status *error) {
   store *self = memory_new(store, 1);
   self->folder = memory_string(folder);

@@ -20,6 +20,9 @@ typedef uint64_t record_id;
 store *store_open(const char *folder, status *error);
 void store_close(store *self);  // accepts NULL
 
+// Whether the folder is marked as a store.
+bool store_exists(const char *folder);
+
 typedef struct store_bytes {
   const void *data;  // for an array, NULL stands for `size` zeros, which take no room
   size_t size;

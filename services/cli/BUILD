@@ -7,8 +7,13 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = [
         "//kernels/update",
+        "//kernels/update:arrays",
+        "//proto",
         "//services/base",
+        "//services/base:safetensors",
+        "//services/client",
         "//services/parameter",
+        "//services/rpc",
         "//services/worker",
         "//services/worker:job",
         "//services/worker:metrics",

@@ -50,5 +50,5 @@ void help_print(const command *chosen) {
   printf("Usage: weighpoint %s %s\n\n", chosen->name, chosen->usage);
   print_wrapped(chosen->details, 0);
   if (chosen->options) print_table("Options", "--", chosen->options);
-  if (chosen->settings) print_table("Keys", "", chosen->settings);
+  if (chosen->settings && chosen->settings->name) print_table("Keys", "", chosen->settings);
 }

@@ -13,10 +13,10 @@
 #include "services/base/files.h"
 #include "services/base/log.h"
 #include "services/base/memory.h"
+#include "services/base/safetensors.h"
 #include "services/worker/metrics.h"
 
 #define IDENTITY_FILE "job.json"
-#define STATE_FOLDER "state"
 
 // The children of a `train` that was killed hold the folder for a moment longer.
 static const double lock_wait_seconds = 1;
@@ -76,16 +76,26 @@ static bool begin_run(run_folder *self, const char *path, status *error) {
   return self->metrics >= 0 || status_fail_errno(error, "cannot write in '%s'", self->out);
 }
 
-static bool check_same_job(run_folder *self, const job *plan, const char *path, status *error) {
+bool run_folder_exists(const char *out) { return safetensors_folder_has(out, IDENTITY_FILE); }
+
+json_t *run_folder_read_identity(const char *out, status *error) {
+  char *path = memory_format("%s/" IDENTITY_FILE, out);
   json_error_t cause;
-  json_t *earlier = json_load_file(path, 0, &cause);
-  json_t *name = json_object_get(earlier, "name");
-  if (!json_is_string(name)) {
-    status_set(error, STATUS_DAMAGED, "'%s' does not describe a run%s%s", path, earlier ? "" : ": ",
-               earlier ? "" : cause.text);
-    json_decref(earlier);
-    return false;
+  json_t *identity = json_load_file(path, 0, &cause);
+  if (!json_is_string(json_object_get(identity, "name"))) {
+    status_set(error, STATUS_DAMAGED, "'%s' does not describe a run%s%s", path,
+               identity ? "" : ": ", identity ? "" : cause.text);
+    json_decref(identity);
+    identity = NULL;
   }
+  free(path);
+  return identity;
+}
+
+static bool check_same_job(run_folder *self, const job *plan, status *error) {
+  json_t *earlier = run_folder_read_identity(self->out, error);
+  if (!earlier) return false;
+  json_t *name = json_object_get(earlier, "name");
   // A folder that was renamed keeps its components.
   if (plan->name_is_default) json_object_set(self->identity, "name", name);
   char *whose = memory_format("the run in '%s'", self->out);
@@ -110,7 +120,7 @@ static bool check_state_remains(const run_folder *self, const job *plan, status 
 
 bool run_folder_claim(const job *plan, uint64_t text_checksum, run_folder *self, status *error) {
   *self = (run_folder){.out = plan->out,
-                       .state = memory_format("%s/" STATE_FOLDER, plan->out),
+                       .state = memory_format("%s/" RUN_FOLDER_STATE, plan->out),
                        .model = memory_format("%s/model", plan->out),
                        .identity = job_identity(plan, text_checksum),
                        .lock = -1,
@@ -118,7 +128,7 @@ bool run_folder_claim(const job *plan, uint64_t text_checksum, run_folder *self,
   if (!take_lock(self, error)) return false;
   char *path = memory_format("%s/" IDENTITY_FILE, self->out);
   bool ok = files_exist(path)
-                ? check_same_job(self, plan, path, error) && check_state_remains(self, plan, error)
+                ? check_same_job(self, plan, error) && check_state_remains(self, plan, error)
                 : begin_run(self, path, error);
   free(path);
   return ok;
@@ -131,7 +141,8 @@ static bool has_results(const run_folder *self) {
 
 // The identity goes last: whatever remains after a failure is still known as a run.
 static void remove_run(const run_folder *self) {
-  static const char *const parts[] = {STATE_FOLDER, METRICS_FILE, RUN_FOLDER_TEXT, IDENTITY_FILE};
+  static const char *const parts[] = {RUN_FOLDER_STATE, METRICS_FILE, RUN_FOLDER_TEXT,
+                                      IDENTITY_FILE};
   status error;
   bool ok = true;
   for (size_t i = 0; ok && i < ARRAY_LENGTH(parts); i++) {

@@ -4,6 +4,7 @@
 
 #include "services/worker/job.h"
 
+#define RUN_FOLDER_STATE "state"    // the store of its own service
 #define RUN_FOLDER_TEXT "text.txt"  // the built-in job's
 
 typedef struct run_folder {
@@ -23,5 +24,10 @@ bool run_folder_claim(const job *plan, uint64_t text_checksum, run_folder *self,
 // A run that this process began and that has no step to show is removed, so that it does not stand
 // in the way of a corrected job.
 void run_folder_release(run_folder *self);
+
+bool run_folder_exists(const char *out);
+
+// What job_identity gave for the run in a folder, which has a "name", or NULL. The caller owns it.
+json_t *run_folder_read_identity(const char *out, status *error);
 
 #endif

@@ -81,6 +81,8 @@ static bool open_parts(service *self, const service_options *options, status *er
   return self->has_housekeeper;
 }
 
+bool service_has_store(const char *folder) { return store_exists(folder); }
+
 service *service_start(const service_options *options, status *error) {
   service *self = memory_new(service, 1);
   if (open_parts(self, options, error)) return self;

@@ -15,6 +15,9 @@ typedef struct service_options {
   int threads;          // for steps; 0: one for each processor
 } service_options;
 
+// Whether a service has been started on this folder before.
+bool service_has_store(const char *folder);
+
 // Returns once every stored component is loaded and calls are being answered.
 service *service_start(const service_options *options, status *error);
 

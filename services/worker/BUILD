@@ -53,11 +53,9 @@ cc_library(
     name = "worker",
     srcs = [
         "commits.c",
-        "commits.h",
         "creation.c",
         "creation.h",
         "crew.c",
-        "crew.h",
         "fetcher.c",
         "fetcher.h",
         "journal.c",
@@ -72,10 +70,14 @@ cc_library(
         "stepper.c",
         "stepper.h",
         "team.c",
-        "team.h",
         "worker.c",
     ],
-    hdrs = ["worker.h"],
+    hdrs = [
+        "commits.h",
+        "crew.h",
+        "team.h",
+        "worker.h",
+    ],
     deps = [
         ":job",
         ":metrics",

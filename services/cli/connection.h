@@ -1,0 +1,35 @@
+// The service that a subcommand talks to: a running one, or its own on a folder that is at rest.
+#ifndef SERVICES_CLI_CONNECTION_H
+#define SERVICES_CLI_CONNECTION_H
+
+#include "services/base/keys.h"
+#include "services/client/client.h"
+#include "services/parameter/service.h"
+
+#define CONNECTION_DEFAULT "127.0.0.1:7070"
+
+// The --service option, for a table that is read into a struct with the field `service`.
+#define CONNECTION_OPTION(type)                                                  \
+  {"service", KEY_TEXT, offsetof(type, service),                                 \
+   .help =                                                                       \
+       "HOST:PORT, or the folder of a store or a run that no process holds. By " \
+       "default " CONNECTION_DEFAULT "."}
+
+typedef struct connection {
+  const char *where;  // as the user gave it
+  client *client;
+  service *own;  // NULL for a service that others may be using
+} connection;
+
+// `where` is NULL for the default. Only with `may_create` does a path become a new store.
+// Call connection_close after a failure too.
+bool connection_open(connection *self, const char *where, bool may_create, status *error);
+
+// Returns whether the work, which went as `ok` says, and the closing both went well. The earlier
+// error is the one that is kept.
+bool connection_close(connection *self, bool ok, status *error);
+
+// A call that moves no tensors, and so must be answered soon. `response` is client_call's.
+bool connection_ask(const connection *self, void *message, void *response, status *error);
+
+#endif

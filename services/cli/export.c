@@ -1,0 +1,150 @@
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "services/base/files.h"
+#include "services/base/log.h"
+#include "services/base/memory.h"
+#include "services/cli/arguments.h"
+#include "services/cli/export_job.h"
+#include "services/cli/run_folder.h"
+
+#define USAGE "RUN|COMPONENT... OUT [OPTION ...]"
+#define FILE_SUFFIX ".safetensors"
+#define DEFAULT_SHARD_SIZE "5G"
+
+typedef struct export_settings {
+  const char *service, *shard_size;
+  dtype type;
+
+  const char *out;
+  bool is_file;
+  size_t shard_bytes;
+} export_settings;
+
+static const key export_options[] = {
+    CONNECTION_OPTION(export_settings),
+    {"dtype", KEY_CHOICE, offsetof(export_settings, type), "fp32",
+     .choices = (const char *const[]){"fp32", "bf16", "fp16", NULL},
+     .help = "The type of the tensors that are written."},
+    {"max-shard-size", KEY_TEXT, offsetof(export_settings, shard_size),
+     .help = "A size such as 500M; by default " DEFAULT_SHARD_SIZE
+             ". A folder's weights past it are cut into shards, between tensors."},
+    {NULL},
+};
+
+static bool read_settings(const arguments *given, export_settings *self, status *error) {
+  if (!keys_read(export_options, given->options, "--", self, error)) return false;
+  if (given->word_count < 2 || !*given->words[given->word_count - 1]) {
+    return status_fail(error, STATUS_INVALID, "usage: weighpoint export " USAGE);
+  }
+  self->out = given->words[given->word_count - 1];
+  const char *suffix = strrchr(self->out, '.');
+  self->is_file = suffix && !strcmp(suffix, FILE_SUFFIX);
+  if (self->is_file && self->shard_size) {
+    return status_fail(error, STATUS_INVALID, "--max-shard-size is for a folder, not for '%s'",
+                       self->out);
+  }
+  const char *size = self->shard_size ? self->shard_size : DEFAULT_SHARD_SIZE;
+  return arguments_read_size("--max-shard-size", size, &self->shard_bytes, error);
+}
+
+static bool check_no_description(const char *folder, status *error) {
+  static const char *const names[] = {"config.json", "generation_config.json", "tokenizer.json",
+                                      "tokenizer_config.json"};
+  for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
+    if (!safetensors_folder_has(folder, names[i])) continue;
+    return status_fail(error, STATUS_EXISTS, "'%s' already has a %s", folder, names[i]);
+  }
+  return true;
+}
+
+// `model` is NULL for weights alone.
+static bool write_out(const export_settings *settings, export_set *set, const model_config *model,
+                      status *error) {
+  const char *out = settings->out;
+  safetensors_content content;
+  if (!export_set_content(set, &content, error)) return false;
+  if (settings->is_file) return safetensors_write_file(out, &content, error);
+  bool is_new = !files_exist(out);
+  bool ok = (!model || check_no_description(out, error)) &&
+            safetensors_write_folder(out, &content, settings->shard_bytes, error) &&
+            (!model || export_job_describe(out, model, set->type, error));
+  if (!ok && is_new) rmdir(out);
+  return ok;
+}
+
+// A name stands for its component, or else for those under it, which may be a job's. `identity`
+// then gets that job's, unless it is NULL.
+static bool add_named(export_set *set, const char *word, json_t **identity, status *error) {
+  if (export_set_add(set, word, error)) return true;
+  if (error->code != STATUS_NOT_FOUND) return false;
+  size_t length = strlen(word);
+  char *group = memory_format("%.*s", (int)length - (length && word[length - 1] == '/'), word);
+  bool ok = export_set_add_group(set, group, error);
+  if (ok && identity) *identity = export_job_identity(set, group);
+  free(group);
+  return ok;
+}
+
+static bool export_names(const export_settings *settings, char *const *names, size_t count,
+                         status *error) {
+  connection source;
+  export_set set = {.source = &source, .type = settings->type};
+  json_t *identity = NULL;
+  model_config model;
+  bool ok = connection_open(&source, settings->service, false, error);
+  for (size_t i = 0; ok && i < count; i++) {
+    ok = add_named(&set, names[i], count == 1 ? &identity : NULL, error);
+  }
+  ok = ok && (!identity || export_job_gather(&set, identity, &model, error)) &&
+       write_out(settings, &set, identity ? &model : NULL, error);
+  if (ok) {
+    log_line("wrote %" PRId64 " parameters of version %" PRIu64 " to '%s'", set.tensors.elements,
+             set.version, settings->out);
+  }
+  json_decref(identity);
+  export_set_clear(&set);
+  return connection_close(&source, ok, error);
+}
+
+static bool export_run(export_settings *settings, const char *folder, status *error) {
+  json_t *identity = run_folder_read_identity(folder, error);
+  if (!identity) return false;
+  char *group = memory_format("%s/", json_string_value(json_object_get(identity, "name")));
+  if (!settings->service) settings->service = folder;
+  bool ok = export_names(settings, &group, 1, error);
+  free(group);
+  json_decref(identity);
+  return ok;
+}
+
+static outcome export(const arguments *given, status *error) {
+  export_settings settings;
+  if (!read_settings(given, &settings, error)) return OUTCOME_WRONG_USAGE;
+  const char *first = given->words[0];
+  size_t count = given->word_count - 1;
+  if (count == 1 && run_folder_exists(first)) {
+    return export_run(&settings, first, error) ? OUTCOME_DONE : OUTCOME_FAILED;
+  }
+  if (export_names(&settings, given->words, count, error)) return OUTCOME_DONE;
+  if (!settings.service && error->code == STATUS_UNAVAILABLE) {
+    status_add_context(error, "'%s' is not a run's folder, so it is taken for a component", first);
+  }
+  return OUTCOME_FAILED;
+}
+
+const command export_command = {
+    .name = "export",
+    .usage = USAGE,
+    .summary = "writes a run's model, or components' weights, as safetensors",
+    .details =
+        "Writes true weights to OUT, which is a file if it ends in " FILE_SUFFIX
+        " and otherwise a folder. Nothing is overwritten. A stopped run's folder gives the Hugging "
+        "Face model of its newest complete commit. A name that is no component's stands for all "
+        "under NAME/, such as a job's. Several components are merged, and must be at one version.",
+    .options = export_options,
+    .settings = (const key[]){{NULL}},
+    .run = export,
+};

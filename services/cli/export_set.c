@@ -1,0 +1,99 @@
+#include "services/cli/export_set.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "services/base/memory.h"
+#include "services/rpc/tensors.h"
+
+bool export_set_add(export_set *self, const char *name, status *error) {
+  PbDescribeRequest request = PB_DESCRIBE_REQUEST__INIT;
+  request.component = (char *)name;
+  PbComponent *found;
+  if (!connection_ask(self->source, &request, (void *)&found, error)) return false;
+  memory_append(self->components, self->count) = found;
+  return tensors_to_layout(found->definition, &self->tensors, error) ||
+         status_wrap(error, "cannot merge '%s' with the components before it", name);
+}
+
+bool export_set_add_group(export_set *self, const char *group, status *error) {
+  PbListRequest request = PB_LIST_REQUEST__INIT;
+  PbListResponse *list;
+  if (!connection_ask(self->source, &request, (void *)&list, error)) return false;
+  size_t length = strlen(group);
+  size_t before = self->count;
+  bool ok = true;
+  for (size_t i = 0; ok && i < list->n_components; i++) {
+    const char *name = list->components[i]->name;
+    if (!strncmp(name, group, length) && name[length] == '/')
+      ok = export_set_add(self, name, error);
+  }
+  rpc_free(list);
+  if (!ok || self->count > before) return ok;
+  return status_fail(error, STATUS_NOT_FOUND, "%s has no component '%s', and none under '%s/'",
+                     self->source->where, group, group);
+}
+
+static bool pull_next(export_set *self, status *error) {
+  const PbComponent *component = self->components[self->next++];
+  self->first = self->end;
+  self->end += component->definition->n_tensors;
+  const layout_tensor *last = &self->tensors.tensors[self->end - 1];
+  int64_t elements = last->offset + last->elements - self->tensors.tensors[self->first].offset;
+  buffer_release(self->held);
+  self->held = buffer_create((size_t)elements * dtype_size(self->type), error);
+  if (!self->held) return false;
+
+  PbView view = PB_VIEW__INIT;
+  view.dtype = (PbDtype)self->type;
+  PbWeightsRequest weights = PB_WEIGHTS_REQUEST__INIT;
+  weights.view = &view;
+  PbPullRequest message = PB_PULL_REQUEST__INIT;
+  message.component = component->name;
+  message.generation = component->generation;
+  message.weights = &weights;
+  client_request request = {&message,
+                            .receive = {&(struct iovec){self->held->data, self->held->size}, 1}};
+  PbPullResponse *response;
+  if (!client_call(self->source->client, &request, (void *)&response, error)) return false;
+  self->version = response->version;
+  rpc_free(response);
+  if (self->count == 1 || self->version == component->version) return true;
+  return status_fail(error, STATUS_CONFLICT,
+                     "'%s' went from version %" PRIu64 " to %" PRIu64
+                     " during the export: stop the training first",
+                     component->name, component->version, self->version);
+}
+
+static bool serve_tensor(void *context, const layout_tensor *tensor, const void **values,
+                         status *error) {
+  export_set *self = context;
+  const layout_tensor *all = self->tensors.tensors;
+  if (tensor == all + self->end && !pull_next(self, error)) return false;
+  size_t offset = (size_t)(tensor->offset - all[self->first].offset);
+  *values = (char *)self->held->data + offset * dtype_size(self->type);
+  return true;
+}
+
+bool export_set_content(export_set *self, safetensors_content *content, status *error) {
+  const PbComponent *first = self->components[0];
+  for (size_t i = 1; i < self->count; i++) {
+    const PbComponent *other = self->components[i];
+    if (other->version == first->version) continue;
+    return status_fail(error, STATUS_CONFLICT,
+                       "'%s' is at version %" PRIu64 " and '%s' at %" PRIu64
+                       ", but a merged export must be of one version",
+                       first->name, first->version, other->name, other->version);
+  }
+  *content = (safetensors_content){&self->tensors, self->type, serve_tensor, self};
+  return true;
+}
+
+void export_set_clear(export_set *self) {
+  for (size_t i = 0; i < self->count; i++) rpc_free(self->components[i]);
+  free((void *)self->components);
+  layout_clear(&self->tensors);
+  buffer_release(self->held);
+  *self = (export_set){.source = self->source, .type = self->type};
+}

@@ -1,0 +1,10 @@
+// What `status` prints for people.
+#ifndef SERVICES_CLI_STATUS_TABLE_H
+#define SERVICES_CLI_STATUS_TABLE_H
+
+#include <jansson.h>
+
+// Takes the list that `status --json` prints, and leaves out the services that have an error.
+void status_table_print(const json_t *services);
+
+#endif
