@@ -60,6 +60,10 @@ void client_destroy(client *self) {
 
 const char *client_address(const client *self) { return self->address; }
 
+bool client_would_share(const client *self, size_t size) {
+  return !self->is_remote && size >= LEAST_SHARED_BYTES;
+}
+
 static rpc_call *start_call(const client *self, const client_request *request,
                             const ProtobufCMessageDescriptor **response_type) {
   const ProtobufCServiceDescriptor *services[] = {&pb_parameters__descriptor, &pb_jobs__descriptor};
@@ -179,22 +183,22 @@ typedef struct route {
   PbSharedBytes place;
 } route;
 
-static bool choose_route(client *self, rpc_data data, const rpc_limits *limits, route *result,
+static bool choose_route(client *self, rpc_data data, const client_request *request, route *result,
                          status *error) {
   size_t size = rpc_data_size(data);
-  if (self->is_remote || size < LEAST_SHARED_BYTES) return true;
+  if (!client_would_share(self, size)) return true;
   pthread_mutex_lock(&self->lock);
   block *chosen = data.count == 1 ? find_callers_block(self, data.pieces[0]) : NULL;
   bool is_direct = chosen != NULL;
   if (!chosen) chosen = take_scratch(self, size);
   pthread_mutex_unlock(&self->lock);
   status no_room;
-  if (!chosen) chosen = add_block(self, size, BLOCK_SCRATCH_BUSY, &no_room);
+  if (!chosen && !request->is_rare) chosen = add_block(self, size, BLOCK_SCRATCH_BUSY, &no_room);
   if (!chosen) return true;
   if (!is_direct) result->scratch = chosen;
 
   pb_shared_bytes__init(&result->place);
-  if (!share(self, &chosen->region, limits, &result->place.region, error)) return false;
+  if (!share(self, &chosen->region, &request->limits, &result->place.region, error)) return false;
   char *start = chosen->region.memory->data;
   char *run = is_direct ? data.pieces[0].iov_base : start;
   result->place.offset = (uint64_t)(run - start);
@@ -222,8 +226,8 @@ bool client_call(client *self, const client_request *request, void *response, st
   if (response) *(void **)response = NULL;
   route in = {0};
   route out = {0};
-  bool ok = choose_route(self, request->send, &request->limits, &in, error) &&
-            choose_route(self, request->receive, &request->limits, &out, error);
+  bool ok = choose_route(self, request->send, request, &in, error) &&
+            choose_route(self, request->receive, request, &out, error);
   if (ok) {
     client_request rest = *request;
     if (in.run) rpc_gather(self->threads, in.run, request->send);

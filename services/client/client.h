@@ -28,10 +28,14 @@ typedef struct client_request {
   void *message;  // its type says which method is called; its `shared_` fields are the client's
   rpc_data send, receive;
   rpc_limits limits;
+  bool is_rare;  // so that no shared memory is set aside for its like
 } client_request;
 
 // `response` is NULL, or the address of a pointer that gets the answer, for rpc_free.
 bool client_call(client *self, const client_request *request, void *response, status *error);
+
+// Whether data of this size would go through shared memory, as far as is known.
+bool client_would_share(const client *self, size_t size);
 
 // Memory that the service reads or writes directly, where it can, when a call's data is one piece
 // within it. After a call that was cancelled or timed out, the service may still be at it.

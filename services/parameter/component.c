@@ -95,8 +95,8 @@ definition *component_definition(component *self, uint64_t *generation, status *
 
 state *component_pin(component *self, const waiter *caller, uint64_t *generation, status *error) {
   pthread_mutex_lock(&self->lock);
-  state *pinned =
-      component_await(self, CLAIM_STATE, 0, caller, error) ? state_retain(self->state) : NULL;
+  bool ok = component_await(self, CLAIM_STATE, *generation, caller, error);
+  state *pinned = ok ? state_retain(self->state) : NULL;
   *generation = self->generation;
   pthread_mutex_unlock(&self->lock);
   return pinned;
@@ -104,11 +104,28 @@ state *component_pin(component *self, const waiter *caller, uint64_t *generation
 
 static void discard_gradient(void *folded) { gradient_destroy(folded); }
 
+static size_t find_group(const component *self, uint64_t contributor) {
+  size_t index = 0;
+  while (index < self->group_count && self->groups[index]->contributor != contributor) index++;
+  return index;
+}
+
+bool component_knows(const component *self, uint64_t contributor) {
+  return find_group(self, contributor) < self->group_count;
+}
+
+bool component_check_wanted(const component *self, const push_id *id, status *error) {
+  for (size_t i = 0; id->request_id && i < MINIMUM(self->withdrawals, COMPONENT_WITHDRAWN); i++) {
+    if (self->withdrawn[i] != id->request_id) continue;
+    return status_fail(error, STATUS_CONFLICT, "request %" PRIu64 " was withdrawn", id->request_id);
+  }
+  return true;
+}
+
 gather *component_gather(component *self, const push_id *id) {
   const PbDefinition *settings = self->state->definition->message;
   uint64_t contributor = settings->independent ? id->contributor : 0;
-  size_t index = 0;
-  while (index < self->group_count && self->groups[index]->contributor != contributor) index++;
+  size_t index = find_group(self, contributor);
   writer_group *group = index < self->group_count ? take_group(self, index) : NULL;
   if (!group) {
     // Waiting calls are far fewer than this, so the least recently used group has none.

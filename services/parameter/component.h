@@ -29,6 +29,9 @@ typedef struct writer_group {
   gather gather;
 } writer_group;
 
+// A call whose caller has gone ends within moments, so few withdrawals need remembering.
+enum { COMPONENT_WITHDRAWN = 256 };
+
 typedef struct component {
   atomic_int references;
   char *name;
@@ -42,6 +45,8 @@ typedef struct component {
   stash_list stashes;
   writer_group **groups;  // least recently used first
   size_t group_count;
+  uint64_t withdrawn[COMPONENT_WITHDRAWN];  // a ring of request ids
+  size_t withdrawals;
 
   history history;
   uint64_t changes, stored_changes;  // equal while the current commit holds the present state
@@ -62,7 +67,7 @@ definition *component_definition(component *self, uint64_t *generation, status *
 // For rpc_free. NULL if the component does not exist.
 PbComponent *component_describe(component *self, const PbDescribeRequest *request, status *error);
 
-// A reference to the present state.
+// A reference to the present state. *generation is as for component_definition.
 state *component_pin(component *self, const waiter *caller, uint64_t *generation, status *error);
 
 // Drops the stashes whose lease has run out.
@@ -89,5 +94,11 @@ void component_install(component *self, snapshot *content, uint64_t generation);
 
 // The gather that a writer's requests go to.
 gather *component_gather(component *self, const push_id *id);
+
+// Whether an independent writer has a gather.
+bool component_knows(const component *self, uint64_t contributor);
+
+// Fails for a request that was withdrawn.
+bool component_check_wanted(const component *self, const push_id *id, status *error);
 
 #endif

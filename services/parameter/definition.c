@@ -26,6 +26,12 @@ static bool check_settings(const PbDefinition *message, status *error) {
   if ((unsigned)message->durability > PB_DURABILITY__DURABILITY_COMMIT) {
     return status_fail(error, STATUS_INVALID, "unknown durability %d", message->durability);
   }
+  if (message->client_steps && (*message->optimizer || *message->lr_schedule ||
+                                message->clip_norm > 0 || message->gap_aware)) {
+    return status_fail(
+        error, STATUS_INVALID,
+        "with client_steps there is no optimizer, lr_schedule, clip_norm or gap_aware");
+  }
   if (message->window > MAX_WINDOW) {
     return status_fail(error, STATUS_INVALID, "window is %u, where the limit is %d",
                        message->window, MAX_WINDOW);
@@ -37,8 +43,17 @@ static bool check_settings(const PbDefinition *message, status *error) {
   return true;
 }
 
+static json_t *freeze_all(const layout *tensors) {
+  json_t *names = json_array();
+  for (size_t i = 0; i < tensors->count; i++) {
+    json_array_append_new(names, json_string(tensors->tensors[i].name));
+  }
+  return json_pack("{s:[{s:o,s:b}]}", "groups", "tensors", names, "frozen", true);
+}
+
 static update_plan *create_plan(const PbDefinition *message, const layout *tensors, status *error) {
-  json_t *optimizer = keys_parse(message->optimizer, "optimizer", error);
+  json_t *optimizer = message->client_steps ? freeze_all(tensors)
+                                            : keys_parse(message->optimizer, "optimizer", error);
   json_t *schedule = optimizer ? keys_parse(message->lr_schedule, "lr_schedule", error) : NULL;
   update_settings settings = {.optimizer = optimizer,
                               .schedule = json_object_size(schedule) ? schedule : NULL,
@@ -125,6 +140,12 @@ bool definition_select(const definition *self, char *const *names, size_t count,
   }
   free(seen);
   return ok;
+}
+
+bool definition_check_view(const definition *self, const update_output *view, status *error) {
+  return view->ahead == 0 || !self->message->client_steps ||
+         status_fail(error, STATUS_CONFLICT,
+                     "its client does the stepping, so the service cannot predict its weights");
 }
 
 bool dtype_from_message(PbDtype message, dtype *type, status *error) {

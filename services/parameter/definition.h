@@ -34,6 +34,9 @@ typedef struct selection {
 bool definition_select(const definition *self, char *const *names, size_t count, selection *result,
                        status *error);
 
+// Fails for a prediction that the component cannot make.
+bool definition_check_view(const definition *self, const update_output *view, status *error);
+
 bool dtype_from_message(PbDtype message, dtype *type, status *error);
 
 // Fills all but `data`, so that views which give the same weights are equal. NULL is the default.

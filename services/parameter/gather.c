@@ -75,6 +75,12 @@ static bool refuse_push(const push_id *id, const char *why, status *error) {
                      id->sequence, id->contributor, id->step, why);
 }
 
+bool gather_check_earlier(const gather *self, const push_id *id, status *error) {
+  const contribution *own = find_contribution(gather_find(self, id->step), id->contributor);
+  return id->step <= self->applied || id->sequence <= (own ? own->pushes : 0) + 1 ||
+         refuse_push(id, "comes before an earlier one, which a restart may have lost", error);
+}
+
 bool gather_admit(const gather *self, push_id *id, bool *is_repeat, status *error) {
   if (!gather_check_step(self, &id->step, error)) return false;
   const gather_round *round = gather_find(self, id->step);
@@ -88,7 +94,7 @@ bool gather_admit(const gather *self, push_id *id, bool *is_repeat, status *erro
   if (is_known) {
     return refuse_push(id, "was made by another request: give each writer its own number", error);
   }
-  if (id->sequence > earlier + 1) return refuse_push(id, "comes before an earlier one", error);
+  if (!gather_check_earlier(self, id, error)) return false;
   if (own && own->carried) return refuse_push(id, "comes after its Step call", error);
   if (round &&
       (round->pushes == GATHER_MAX_PUSHES || (!own && round->count == GATHER_MAX_CONTRIBUTORS))) {
@@ -124,6 +130,39 @@ void gather_retract(gather *self, const push_id *id, const void *carried) {
   own->carried = NULL;
   own->pushes--;
   round->pushes--;
+}
+
+static bool is_carrying(const contribution *own, const push_id *id) {
+  return own && own->carried && own->request_ids[own->pushes - 1] == id->request_id;
+}
+
+bool gather_withdraw(gather *self, const push_id *id, bool *counted) {
+  const gather_round *round = gather_find(self, id->step);
+  const contribution *own = find_contribution(round, id->contributor);
+  bool is_applied = id->step <= self->applied;
+  if (is_carrying(own, id)) gather_retract(self, id, own->carried);
+  *counted = id->sequence == 0 ? is_applied
+                               : own && id->sequence <= own->pushes &&
+                                     own->request_ids[id->sequence - 1] == id->request_id;
+  return round || !is_applied;
+}
+
+bool gather_withdraw_all(gather *self, const push_id *id, status *error) {
+  for (size_t i = 0; i < self->round_count; i++) {
+    const contribution *own = find_contribution(&self->rounds[i], id->contributor);
+    if (!own || !own->carried || is_carrying(own, id)) continue;
+    return status_fail(error, STATUS_CONFLICT,
+                       "another Step call of contributor %" PRIu64 " is waiting", id->contributor);
+  }
+  for (size_t i = 0; i < self->round_count; i++) {
+    gather_round *round = &self->rounds[i];
+    contribution *own = find_contribution(round, id->contributor);
+    if (!own || round->step <= self->applied) continue;
+    if (own->folded) self->discard(own->folded);
+    round->pushes -= own->pushes;
+    *own = (contribution){own->contributor, own->request_ids};
+  }
+  return true;
 }
 
 void gather_complete(gather *self, const step_answer *answer) {

@@ -68,6 +68,16 @@ void gather_count(gather *self, const push_id *id);
 // Takes back a push, if its contribution still holds `carried`.
 void gather_retract(gather *self, const push_id *id, const void *carried);
 
+// Fails if pushes that come before the id's sequence are missing from an open step.
+bool gather_check_earlier(const gather *self, const push_id *id, status *error);
+
+// Says whether a push, or with sequence 0 a step, has counted. A push that a waiting Step call
+// carries is taken back. False if the step was applied too long ago to tell.
+bool gather_withdraw(gather *self, const push_id *id, bool *counted);
+
+// Drops a contributor's pushes to the open steps. Fails if another request of its is waiting.
+bool gather_withdraw_all(gather *self, const push_id *id, status *error);
+
 // Closes the next step.
 void gather_complete(gather *self, const step_answer *answer);
 

@@ -6,6 +6,7 @@
 #include "services/base/memory.h"
 #include "services/parameter/commit.h"
 #include "services/parameter/request.h"
+#include "services/parameter/withdraw.h"
 #include "services/rpc/message.h"
 
 static const PbEmpty empty = PB_EMPTY__INIT;
@@ -130,6 +131,19 @@ static bool handle_step(request *self, const void *message, status *error) {
   return ok;
 }
 
+static bool handle_withdraw(request *self, const void *message, status *error) {
+  const PbWithdrawRequest *withdraw = message;
+  writer from;
+  bool counted;
+  if (!request_identify(self, withdraw->writer, &from, error) ||
+      !withdraw_run(self->target, &from, withdraw, &counted, error)) {
+    return false;
+  }
+  PbWithdrawResponse response = PB_WITHDRAW_RESPONSE__INIT;
+  response.counted = counted;
+  return request_reply(self, &response, NULL, error);
+}
+
 static bool handle_release(request *self, const void *message, status *error) {
   return commit_release(self->target, message, &self->caller, error) &&
          request_reply(self, &empty, NULL, error);
@@ -155,6 +169,7 @@ static bool handle_rewind(request *self, const void *message, status *error) {
 static bool handle_get_state(request *self, const void *message, status *error) {
   const PbGetStateRequest *get = message;
   PbGetStateResponse response = PB_GET_STATE_RESPONSE__INIT;
+  response.generation = get->generation;
   state *pinned = component_pin(self->target, &self->caller, &response.generation, error);
   if (!pinned) return false;
   response.state = state_describe(pinned);
@@ -215,6 +230,7 @@ static bool serve_share(void *context, rpc_call *call, const void *message, stat
   X(Push, push)              \
   X(Measure, measure)        \
   X(Step, step)              \
+  X(Withdraw, withdraw)      \
   X(Release, release)        \
   X(Commit, commit)          \
   X(Rewind, rewind)          \

@@ -70,7 +70,10 @@ bool pull_declare(const definition *shape, uint64_t version, PbDeclaredStash *co
                          "a stash of version %" PRIu64 " cannot end at version %" PRIu64, version,
                          item.until_version);
     }
-    if (!view_from_message(declared[i]->view, &item.view, error)) return false;
+    if (!view_from_message(declared[i]->view, &item.view, error) ||
+        !definition_check_view(shape, &item.view, error)) {
+      return false;
+    }
     outputs[i] = item.view;
     buffer *memory = allocate(shape, &outputs[i], error);
     if (!memory) return false;
@@ -112,6 +115,10 @@ bool pull_check_room(const component *self, size_t more, status *error) {
 // Releases the lock while it reads.
 static bool send_stash(component *self, const PbWeightsRequest *request, stash item,
                        weights *result, status *error) {
+  if (request && request->view && (dtype)request->view->dtype != item.view.type) {
+    return status_fail(error, STATUS_INVALID, "stash %" PRIu64 " is in %s, not %s", item.id,
+                       dtype_name(item.view.type), dtype_name((dtype)request->view->dtype));
+  }
   result->type = item.view.type;
   result->version = item.version;
   result->stash = request && request->stash ? lease(self, request, item) : 0;

@@ -2,9 +2,19 @@
 
 #include <inttypes.h>
 
+gather *push_await(component *self, const writer *from, status *error) {
+  if (!component_await(self, CLAIM_STATE, from->generation, from->caller, error) ||
+      !component_check_wanted(self, &from->id, error)) {
+    return NULL;
+  }
+  if (!self->state->definition->message->client_steps) return component_gather(self, &from->id);
+  status_set(error, STATUS_CONFLICT, "its client does the stepping, so it takes no gradients");
+  return NULL;
+}
+
 static bool push_locked(component *self, writer *from, gradient **pushed, status *error) {
-  if (!component_await(self, CLAIM_STATE, from->generation, from->caller, error)) return false;
-  gather *pushes = component_gather(self, &from->id);
+  gather *pushes = push_await(self, from, error);
+  if (!pushes) return false;
   bool is_repeat;
   if (!gather_admit(pushes, &from->id, &is_repeat, error)) return false;
   if (is_repeat) return true;
@@ -77,10 +87,10 @@ static bool measure_locked(component *self, writer *from, uint64_t expected_push
                            double *squared_norm, status *error) {
   gather *pushes;
   for (;;) {
-    if (!component_await(self, CLAIM_STATE, from->generation, from->caller, error)) return false;
-    pushes = component_gather(self, &from->id);
+    pushes = push_await(self, from, error);
     bool is_ready;
-    if (!gather_check_step(pushes, &from->id.step, error) ||
+    if (!pushes || !gather_check_step(pushes, &from->id.step, error) ||
+        !gather_check_earlier(pushes, &from->id, error) ||
         !push_check_count(pushes, from->id.step, expected_pushes, &is_ready, error)) {
       return false;
     }

@@ -45,12 +45,15 @@ bool request_identify(request *self, const PbWriter *message, writer *from, stat
 }
 
 bool request_receive_gradient(request *self, const PbGradient *description, status *error) {
-  if (!description) return transfer_receive(&self->in, (rpc_data){0}, error);
+  if (!description) {
+    return transfer_receive(&self->in, (rpc_data){0}, error) ||
+           status_wrap(error, "the call has no `gradient`");
+  }
   dtype type;
   selection chosen = {0};
   if (dtype_from_message(description->dtype, &type, error) &&
-      definition_select(self->definition, description->tensors, description->n_tensors, &chosen,
-                        error)) {
+      (description->empty || definition_select(self->definition, description->tensors,
+                                               description->n_tensors, &chosen, error))) {
     const void *data;
     size_t size = (size_t)chosen.elements * dtype_size(type);
     buffer *memory = transfer_receive_whole(&self->in, size, &data, error);
@@ -75,6 +78,7 @@ bool request_prepare_weights(request *self, const PbWeightsRequest *wanted, bool
   update_output view;
   selection *chosen = &self->reply_tensors;
   if (!pull_check_request(wanted, &view, error) ||
+      !definition_check_view(self->definition, &view, error) ||
       !definition_select(self->definition, wanted ? wanted->tensors : NULL,
                          wanted ? wanted->n_tensors : 0, chosen, error)) {
     return false;

@@ -222,7 +222,9 @@ static bool apply(component *self, gather *pushes, step_call *call, status *erro
 // Counts the carried gradient. A repeat takes the place of the call that it repeats, if that waits.
 static bool enter(component *self, gather *pushes, step_call *call, status *error) {
   push_id *id = &call->from.id;
-  if (!call->carried) return gather_check_step(pushes, &id->step, error);
+  if (!call->carried) {
+    return gather_check_step(pushes, &id->step, error) && gather_check_earlier(pushes, id, error);
+  }
   bool is_repeat;
   if (!gather_admit(pushes, id, &is_repeat, error)) return false;
   contribution *own = gather_contribution(pushes, id);
@@ -236,8 +238,8 @@ static bool enter(component *self, gather *pushes, step_call *call, status *erro
 static bool run_locked(component *self, step_call *call, bool *applied, status *error) {
   const writer *from = &call->from;
   for (bool entered = false;; entered = true) {
-    if (!component_await(self, CLAIM_STATE, from->generation, from->caller, error)) return false;
-    gather *pushes = component_gather(self, &from->id);
+    gather *pushes = push_await(self, from, error);
+    if (!pushes) return false;
     bool is_open = entered ? gather_check_step(pushes, &call->from.id.step, error)
                            : enter(self, pushes, call, error);
     if (!is_open) return false;

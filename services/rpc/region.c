@@ -69,7 +69,10 @@ bool region_create(region *self, size_t size, status *error) {
 }
 
 static void withdraw(region *self) {
-  if (self->connection >= 0) close(self->connection);
+  if (self->connection >= 0) {
+    shutdown(self->connection, SHUT_RDWR);  // a forked child may hold it too
+    close(self->connection);
+  }
   self->connection = -1;
   self->id = 0;
 }

@@ -1,0 +1,86 @@
+#include "services/client/library/connection.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "services/base/memory.h"
+#include "services/client/library/process.h"
+
+// More would not copy faster.
+enum { MAX_COPY_THREADS = 8 };
+
+wp_service *connection_retain(wp_service *self) {
+  self->references++;
+  return self;
+}
+
+void connection_release(wp_service *self) {
+  if (--self->references) return;
+  client_destroy(self->client);
+  pool_destroy(self->threads);
+  child_destroy(self->private_service);
+  free(self);
+}
+
+static bool check_address(const char *address, status *error) {
+  const char *port = strrchr(address, ':') + 1;
+  char *end;
+  long number = strtol(port, &end, 10);
+  return (port > address + 1 && !*end && number > 0 && number < 65536) ||
+         status_fail(error, STATUS_INVALID,
+                     "'%s' is not HOST:PORT; for a folder of that name, write './%s'", address,
+                     address);
+}
+
+static bool establish(wp_service *self, const char *where, const wp_connect_options *options,
+                      visit *now) {
+  if (!where || !*where) {
+    return status_fail(&now->error, STATUS_INVALID, "a service is HOST:PORT or a folder");
+  }
+  if (strchr(where, '/') || !strchr(where, ':')) {
+    self->private_service = child_start(where, options, now);
+    if (!self->private_service) return false;
+    where = child_address(self->private_service);
+  } else if (options->memory || options->threads) {
+    return status_fail(&now->error, STATUS_INVALID,
+                       "memory and threads are for a private service, and %s is none", where);
+  } else if (!check_address(where, &now->error)) {
+    return false;
+  }
+  self->threads = pool_create(MINIMUM(pool_processors(), MAX_COPY_THREADS));
+  self->client = client_create(&(client_options){where, options->no_shared_memory, self->threads});
+  now->service = self;
+  PbShareRequest greeting = PB_SHARE_REQUEST__INIT;
+  return visit_exchange(now, (client_request){&greeting}, NULL);
+}
+
+wp_service *wp_connect(const char *where, const wp_connect_options *options, wp_call *call) {
+  static const wp_connect_options defaults;
+  if (!options) options = &defaults;
+  wp_service *self = memory_new(wp_service, 1);
+  self->references = 1;
+  self->timeout_seconds = options->timeout_seconds;
+  visit now;
+  bool ok = visit_begin(&now, self, call);
+  now.service = NULL;
+  if (visit_end(&now, ok && establish(self, where, options, &now))) return self;
+  wp_service_free(self);
+  return NULL;
+}
+
+const char *wp_address(const wp_service *service) { return client_address(service->client); }
+
+bool wp_close(wp_service *service, wp_call *call) {
+  visit now;
+  bool ok = visit_begin(&now, NULL, call);
+  if (!ok) return visit_end(&now, process_is_forked());
+  service->is_closed = true;
+  allocations_drop_spares(&service->memory);
+  return visit_end(&now, !service->private_service || child_stop(service->private_service, &now));
+}
+
+void wp_service_free(wp_service *service) {
+  if (!service || process_is_forked()) return;
+  wp_close(service, &(wp_call){0});
+  connection_release(service);
+}

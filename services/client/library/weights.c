@@ -1,0 +1,75 @@
+#include "services/client/library/weights.h"
+
+#include "services/client/library/connection.h"
+#include "services/client/library/translate.h"
+
+bool weights_prepare(weights_order *self, const wp_weights *wanted, const handle_view *view,
+                     visit *now) {
+  if (!wanted->into.flat && !wanted->into.count) {
+    return status_fail(&now->error, STATUS_INVALID, "no tensor is asked for");
+  }
+  if (!payload_match(&self->room, &wanted->into, &view->tensors->layout, now)) return false;
+  self->view = translate_view((wp_dtype)self->room.type, &wanted->prediction);
+  pb_weights_request__init(&self->message);
+  self->message.view = &self->view;
+  self->message.tensors = self->room.names;
+  self->message.n_tensors = self->room.name_count;
+  self->message.stash = wanted->make_stash;
+  self->message.lease_seconds = wanted->lease_seconds;
+  return true;
+}
+
+static bool choose_source(const wp_pull_options *options, PbPullRequest *request, status *error) {
+  static const PbPullRequest__SourceCase sources[] = {
+      [WP_PRESENT] = PB_PULL_REQUEST__SOURCE__NOT_SET,
+      [WP_VERSION] = PB_PULL_REQUEST__SOURCE_VERSION,
+      [WP_AT_LEAST] = PB_PULL_REQUEST__SOURCE_AT_LEAST,
+      [WP_STASH] = PB_PULL_REQUEST__SOURCE_STASH,
+  };
+  if ((unsigned)options->source > WP_STASH) {
+    return status_fail(error, STATUS_INVALID, "unknown source %d", options->source);
+  }
+  request->source_case = sources[options->source];
+  request->version = options->number;  // the three share their place
+  request->ignore_pending = options->ignore_pending;
+  return true;
+}
+
+bool wp_pull(wp_component *self, wp_weights *weights, const wp_pull_options *options,
+             wp_call *call) {
+  visit now;
+  handle_view view = handle_look(self);
+  weights_order order = {0};
+  PbPullRequest request = PB_PULL_REQUEST__INIT;
+  request.component = self->name;
+  request.generation = view.generation;
+  request.weights = &order.message;
+  PbPullResponse *response = NULL;
+  bool ok = visit_begin(&now, self->service, call) &&
+            (!options || choose_source(options, &request, &now.error)) &&
+            weights_prepare(&order, weights, &view, &now) &&
+            visit_exchange(&now, (client_request){&request, .receive = payload_room(&order.room)},
+                           (void *)&response);
+  if (ok) {
+    payload_deliver(&order.room, self->service->threads);
+    weights->version = response->version;
+    weights->stash = response->stash;
+    handle_see(self, view.generation, response->version, true);
+  }
+  rpc_free(response);
+  payload_clear(&order.room);
+  return visit_end(&now, ok);
+}
+
+bool wp_release(wp_component *self, const uint64_t *stashes, size_t stash_count,
+                const uint64_t *tags, size_t tag_count, wp_call *call) {
+  PbReleaseRequest request = PB_RELEASE_REQUEST__INIT;
+  request.component = self->name;
+  request.stashes = (uint64_t *)stashes;
+  request.n_stashes = stash_count;
+  request.commits = (uint64_t *)tags;
+  request.n_commits = tag_count;
+  visit now;
+  return visit_end(&now, visit_begin(&now, self->service, call) &&
+                             visit_exchange(&now, (client_request){&request}, NULL));
+}
