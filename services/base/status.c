@@ -10,14 +10,14 @@ static void compose(status *error, const char *cause, const char *format, va_lis
   char text[STATUS_MESSAGE_BYTES];
   vsnprintf(text, sizeof text, format, arguments);
   size_t length = strlen(text);
-  if (cause) snprintf(text + length, sizeof text - length, ": %s", cause);
+  if (*cause) snprintf(text + length, sizeof text - length, ": %s", cause);
   memcpy(error->message, text, strlen(text) + 1);
 }
 
 void status_set(status *error, status_code code, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  compose(error, NULL, format, arguments);
+  compose(error, "", format, arguments);
   va_end(arguments);
   error->code = code;
 }

@@ -1,5 +1,6 @@
 #include "services/worker/commits.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,6 +13,7 @@ static bool describe(const team *self, part *target, bool with_metadata, PbCompo
   message.brief = true;
   message.commit_metadata = with_metadata;
   size_t count = self->job->service_count;
+  assert(count > 0);
   for (size_t i = 0; i < count; i++) {
     client *service = self->services[(target->index + i) % count];
     if (target->service && target->service != service) continue;
