@@ -35,7 +35,7 @@ VECTOR_INLINE tile load_gradient(place here, const step_rule *rule) {
   const elementwise_job *job = here.job;
   if (!job->gradient) return (tile){0};
   tile g = tile_load(job->gradient, job->gradient_type, here.index, here.count);
-  float scale = signed_scale(job, rule);
+  float scale = rule->maximize ? -job->gradient_scale : job->gradient_scale;
   EACH(i) g.at[i] *= scale;
   return g;
 }

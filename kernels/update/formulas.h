@@ -5,10 +5,6 @@
 #include "kernels/update/elementwise.h"
 #include "kernels/vector/vector.h"
 
-VECTOR_INLINE float signed_scale(const elementwise_job *job, const step_rule *rule) {
-  return rule->maximize ? -job->gradient_scale : job->gradient_scale;
-}
-
 VECTOR_INLINE floats next_mean(running_mean mean, floats old, floats sample) {
   return mean.keep * old + mean.add * sample;
 }

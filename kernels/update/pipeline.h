@@ -18,12 +18,11 @@ enum {
 };
 
 #define BOTH(i, index) \
-  _Pragma("GCC unroll 2") for (uint64_t k = 0, i = (index); k < 2; k++, i += LANES)
+  _Pragma("GCC unroll 2") for (uint64_t i = (index), k = 0; k < 2; k++, (i) += LANES)
 
 typedef struct pipeline {
   step_rule rule;
   forecast prediction;
-  float gradient_scale;
   const uint16_t *gradient;
   float *weights, *first, *second;
   uint16_t *output;
@@ -38,10 +37,12 @@ VECTOR_INLINE bool pipeline_fits(const elementwise_job *job) {
   const forecast *prediction = job->outputs->prediction;
   bool short_polynomial = prediction->kind == FORECAST_FOLDED && prediction->count > 0 &&
                           prediction->count <= PIPELINE_MAX_TERMS;
-  return rule->adaptive && rule->has_momentum && rule->coupled_decay == 0 &&
-         rule->from_gradient == 0 && !moments[MOMENT_PEAK] && !moments[MOMENT_GAP] &&
-         !moments[MOMENT_UPDATE] && job->to.weights == job->from.weights && job->gradient &&
-         job->gradient_type == DTYPE_BF16 && job->outputs->type == DTYPE_BF16 &&
+  bool plain_adam = rule->adaptive && rule->has_momentum && !rule->maximize &&
+                    rule->coupled_decay == 0 && rule->from_gradient == 0 && !moments[MOMENT_PEAK] &&
+                    !moments[MOMENT_GAP] && !moments[MOMENT_UPDATE];
+  bool plain_bf16 = job->gradient && job->gradient_type == DTYPE_BF16 && job->gradient_scale == 1 &&
+                    job->outputs->type == DTYPE_BF16;
+  return plain_adam && plain_bf16 && job->to.weights == job->from.weights &&
          (short_polynomial || prediction->kind == FORECAST_ITSELF);
 }
 
@@ -59,7 +60,7 @@ VECTOR_INLINE void stage_moments(const pipeline *self, uint64_t index) {
   prefetch_ahead(self->first + index, DTYPE_FP32, PAIR);
   prefetch_ahead(self->weights + index, DTYPE_FP32, PAIR);
   BOTH(i, index) {
-    floats g = vector_load(self->gradient, DTYPE_BF16, (int64_t)i, LANES) * self->gradient_scale;
+    floats g = vector_load(self->gradient, DTYPE_BF16, (int64_t)i, LANES);
     floats v = next_mean_square(self->rule.second, get(self->second, i), g);
     put(self->second, i, v);
     put(self->ring, i % PIPELINE_RING, vector_sqrt(v));
@@ -119,7 +120,7 @@ static void pipeline_run(const elementwise_job *job, int64_t start, int64_t leng
   _Alignas(LINE_BYTES) float ring[PIPELINE_RING];
   pipeline self = {.rule = *job->rule,
                    .prediction = *job->outputs->prediction,
-                   .gradient_scale = signed_scale(job, job->rule),
+
                    .gradient = (const uint16_t *)job->gradient + start,
                    .weights = job->to.weights + start,
                    .first = job->to.moments[MOMENT_FIRST] + start,

@@ -141,8 +141,8 @@ void update_plan_destroy(update_plan *plan) {
 
 size_t update_group_count(const update_plan *plan) { return plan->listed_groups + plan->has_rest; }
 
-double update_rate(const update_plan *plan, size_t index, uint64_t version) {
-  return plan->groups[index].rate * rate_schedule_at(plan->schedule, version);
+double update_rate(const update_plan *plan, size_t group_index, uint64_t version) {
+  return plan->groups[group_index].rate * rate_schedule_at(plan->schedule, version);
 }
 
 int64_t update_moment_elements(const update_plan *plan) { return plan->moment_elements; }

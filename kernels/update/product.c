@@ -11,7 +11,10 @@
 #include "services/base/log.h"
 #include "services/base/memory.h"
 
-enum { SIDE = 256 };  // of a tile of the result
+enum {
+  SIDE = 256,         // of a tile of the result
+  PITCH = SIDE + 16,  // between its rows; at a power of two, a column would crowd few cache sets
+};
 
 static pthread_once_t started = PTHREAD_ONCE_INIT;
 static dnnl_engine_t engine;
@@ -35,16 +38,19 @@ dtype product_storage(void) {
   return storage;
 }
 
-void product_store(void *elements, int64_t index, float *values, int64_t count) {
-  const array_loops *loops = loops_current();
-  dtype type = product_storage();
+void product_round(float *values, int64_t count) {
   uint16_t narrow[SIDE];
   for (int64_t done = 0; done < count; done += SIDE) {
     int64_t run = MINIMUM(SIDE, count - done);
-    loops->cast(narrow, DTYPE_BF16, values + done, DTYPE_FP32, run, false);
-    loops->cast(values + done, DTYPE_FP32, narrow, DTYPE_BF16, run, false);
-    loops->cast(element_at(elements, type, index + done), type, narrow, DTYPE_BF16, run, false);
+    loops_current()->cast(narrow, DTYPE_BF16, values + done, DTYPE_FP32, run, false);
+    loops_current()->cast(values + done, DTYPE_FP32, narrow, DTYPE_BF16, run, false);
   }
+}
+
+void product_store(void *elements, int64_t index, float *values, int64_t count) {
+  dtype type = product_storage();
+  if (type == DTYPE_FP32) product_round(values, count);
+  loops_current()->cast(element_at(elements, type, index), type, values, DTYPE_FP32, count, false);
 }
 
 typedef struct window {
@@ -86,13 +92,13 @@ static void execute(const operand operands[3]) {
   dnnl_primitive_desc_destroy(description);
 }
 
-// `values` [part.rows, part.columns] gets that part of left·right.
+// `values` [part.rows, PITCH] gets that part of left·right.
 static void multiply(const product *self, window part, float *values) {
   int64_t inner = self->left.columns;
   operand operands[] = {
       open_operand(self->left, storage, (window){part.top, 0, part.rows, inner}),
       open_operand(self->right, storage, (window){0, part.left, inner, part.columns}),
-      open_operand((matrix){values, part.rows, part.columns}, DTYPE_FP32,
+      open_operand((matrix){values, part.rows, PITCH}, DTYPE_FP32,
                    (window){0, 0, part.rows, part.columns}),
   };
   int threads = omp_get_max_threads();
@@ -107,7 +113,7 @@ static void multiply(const product *self, window part, float *values) {
 
 static void store_tile(const product *self, window part, float *values) {
   float addend[SIDE] = {0};
-  for (int64_t row = 0; row < part.rows; row++, values += part.columns) {
+  for (int64_t row = 0; row < part.rows; row++, values += PITCH) {
     int64_t index = (part.top + row) * self->right.columns + part.left;
     if (self->addend) {
       loops_current()->cast(addend, DTYPE_FP32, element_at(self->addend, storage, index), storage,
@@ -123,7 +129,7 @@ static void store_tile(const product *self, window part, float *values) {
 static void store_mirror_image(const product *self, window part, const float *values) {
   float column[SIDE];
   for (int64_t j = 0; j < part.columns; j++) {
-    for (int64_t i = 0; i < part.rows; i++) column[i] = values[i * part.columns + j];
+    for (int64_t i = 0; i < part.rows; i++) column[i] = values[i * PITCH + j];
     product_store(self->result, (part.left + j) * self->right.columns + part.top, column,
                   part.rows);
   }
@@ -139,7 +145,7 @@ static void run_tile(void *context, int64_t index) {
   part.rows = MINIMUM(SIDE, self->left.rows - part.top);
   part.columns = MINIMUM(SIDE, self->right.columns - part.left);
   unsigned mode = denormals_flush();
-  float *values = memory_new(float, part.rows *part.columns);
+  float *values = memory_new(float, PITCH *part.rows);
   multiply(self, part, values);
   store_tile(self, part, values);
   if (self->symmetric && part.top < part.left) store_mirror_image(self, part, values);

@@ -12,7 +12,10 @@
 // How the matrices are held: as bf16 where the processor multiplies that, else widened to fp32.
 dtype product_storage(void);
 
-// Rounds `values` to bf16 in place and writes them to a matrix, from element `index` on.
+// Rounds to bf16, in place.
+void product_round(float *values, int64_t count);
+
+// Writes `values`, rounded, to a matrix from element `index` on. It may leave them rounded too.
 void product_store(void *elements, int64_t index, float *values, int64_t count);
 
 // Row-major before any transposition.

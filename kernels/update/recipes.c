@@ -1,5 +1,6 @@
 #include "kernels/update/recipes.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "kernels/update/forecast.h"
@@ -29,16 +30,33 @@ static size_t share(size_t *of_tensor, const update_plan *plan, const update_ste
   return count;
 }
 
+// Where the gradient meets nothing but coefficients, they can take its scale, which saves a product
+// an element. The square of an extreme scale would leave fp32's range.
+static void absorb_scale(recipe *self, const moment_names *names) {
+  step_rule *rule = &self->rule;
+  float scale = rule->maximize ? -self->gradient_scale : self->gradient_scale;
+  bool moderate = fabsf(scale) > 1e-10F && fabsf(scale) < 1e10F;
+  if (!moderate || rule->coupled_decay != 0 || names->of[MOMENT_GAP]) return;
+  rule->first.add *= scale;
+  rule->second.add *= scale * scale;
+  rule->from_gradient *= scale;
+  rule->maximize = false;
+  self->gradient_scale = 1;
+}
+
 static void fill(recipe *self, const update_plan *plan, const update_step_args *args,
                  size_t tensor) {
   const group *owner = plan_group(plan, tensor);
   size_t index = plan->planned[tensor].group;
   bool present = gradient_of(plan, &args->gradient, tensor) != NULL;
-  *self = (recipe){.counters = args->from->counters[tensor], .steps = args->to && present};
+  *self = (recipe){.counters = args->from->counters[tensor],
+                   .steps = args->to && present,
+                   .gradient_scale = (float)args->gradient_scale};
   if (self->steps) {
     double rate = args->rates && !owner->own_rate ? args->rates[index]
                                                   : update_rate(plan, index, args->from->version);
     self->rule = forecast_advance(owner, &self->counters, rate);
+    absorb_scale(self, &plan->planned[tensor].names);
   } else if (args->to || owner->frozen) {
     self->counters.stepped_last = 0;
   }

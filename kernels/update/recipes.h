@@ -11,6 +11,7 @@ typedef struct recipe {
   bool steps;
   bool whole;  // whole_run does its step and its outputs
   step_rule rule;
+  float gradient_scale;  // what the rule has not absorbed
   forecast forecasts[UPDATE_MAX_OUTPUTS];
   step_rule room[];  // for the forecasts
 } recipe;

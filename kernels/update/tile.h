@@ -19,7 +19,7 @@ typedef struct tile {
   floats at[TILE_VECTORS];
 } tile;
 
-#define EACH(i) _Pragma("GCC unroll 8") for (int64_t i = 0; i < TILE_VECTORS; i++)
+#define EACH(i) _Pragma("GCC unroll 8") for (int64_t i = 0; (i) < TILE_VECTORS; (i)++)
 
 // Runs the statement for each tile of [0, length), with `index` and `count` declared for it. The
 // first tile is cut to `head` elements unless that is 0.

@@ -59,7 +59,7 @@ static void run_elementwise(const pass *self, const recipe *numbers, const block
                          .from = block_arrays(self, args->from, part),
                          .gradient = element_at(gradient, args->gradient.type, part->start),
                          .gradient_type = args->gradient.type,
-                         .gradient_scale = (float)args->gradient_scale,
+                         .gradient_scale = numbers->gradient_scale,
                          .stash = element_at(args->stash, args->stash_type, position),
                          .stash_type = args->stash_type,
                          .stream = self->stream,

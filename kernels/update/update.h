@@ -38,7 +38,7 @@ void update_plan_destroy(update_plan *plan);  // accepts NULL
 size_t update_group_count(const update_plan *plan);  // the listed ones, and the rest if any
 
 // The rate of a group's step from `version` to the next, by its "lr" and the schedule.
-double update_rate(const update_plan *plan, size_t group, uint64_t version);
+double update_rate(const update_plan *plan, size_t group_index, uint64_t version);
 
 // What a tensor remembers besides arrays. It is stored as it is, so its layout is a format.
 typedef struct update_counters {

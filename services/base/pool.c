@@ -84,7 +84,8 @@ static double cgroup_quota(void) {
   double quota = INFINITY;
   char line[1024];  // ID:CONTROLLERS:PATH
   while (fgets(line, sizeof line, file)) {
-    line[strcspn(line, "\n")] = '\0';
+    char *newline = strchr(line, '\n');
+    if (newline) *newline = '\0';
     const char *group = strchr(line, '/');
     if (!group) continue;
     if (!strncmp(line, "0::", 3)) {

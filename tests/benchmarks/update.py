@@ -11,6 +11,7 @@ from tests.benchmarks.update_setup import Peer, Product, matrices, parser, torch
 from tests.kernels.update.libraries import load
 
 AHEAD = 3
+LATER_STEP = 1000  # a prediction takes less arithmetic once the bias correction moves slowly
 LR, BETAS, EPS, DECAY = 1e-3, (0.9, 0.999), 1e-8, 0.01
 ADAMW = {"type": "adamw", "lr": LR, "betas": BETAS, "eps": EPS, "weight_decay": DECAY}
 
@@ -18,9 +19,8 @@ ADAMW = {"type": "adamw", "lr": LR, "betas": BETAS, "eps": EPS, "weight_decay": 
 BYTES_PER_PARAMETER = 3 * 2 * 4 + 2 + 2
 
 
-def peer_step(peer: Peer) -> Callable[[], None]:
-    """Predicts tensor by tensor, in place, so that the temporaries stay in the cache if they can."""
-    optimizer = torch.optim.AdamW(peer.weights, LR, BETAS, EPS, DECAY, fused=True)
+def peer_step(peer: Peer, optimizer: torch.optim.Optimizer) -> Callable[[], None]:
+    """Predicts tensor by tensor and in place, so that temporaries stay in the cache if they can."""
     root, divisor, predicted = (torch.zeros_like(peer.weights[0]) for _ in range(3))
 
     def step() -> None:
@@ -61,34 +61,37 @@ class Bandwidth:
         return max(map(statistics.median, self.rates.values())) / 1e9
 
 
+def print_step(case: str, ours: float, theirs: float, elements: int, limit: float) -> None:
+    peer = Figure("PyTorch's fused AdamW with casts and prediction", theirs)
+    report.compare(case, Figure("Weighpoint", ours), peer, target=5)
+    report.compare(
+        f"the same, at {BYTES_PER_PARAMETER} bytes a parameter",
+        Figure("Weighpoint", BYTES_PER_PARAMETER * elements / ours / 1e6, "GB/s"),
+        Figure("reading and rewriting memory", limit, "GB/s"),
+        target=0.9,
+    )
+
+
 def compare_with_pytorch(millions: float, threads: int, repeats: int) -> None:
     product = Product(matrices(millions), ADAMW, threads, AHEAD)
     harness, peer = product.harness, Peer(product)
+    optimizer = torch.optim.AdamW(peer.weights, LR, BETAS, EPS, DECAY, fused=True)
+    steps = product.step, peer_step(peer, optimizer)
+    early = report.median_ms(*steps, repeats=repeats)
+    for name, weight in zip(harness.shapes, peer.weights, strict=True):
+        harness.counters(name).steps = LATER_STEP
+        optimizer.state[weight]["step"].fill_(LATER_STEP)
     bandwidth = Bandwidth(3 * harness.elements, threads)
-    gradient = harness.tensors(product.gradients)
-    ours, theirs, _, norm = report.median_ms(
-        product.step,
-        peer_step(peer),
-        bandwidth.sweep,
-        lambda: harness.squared_norm(gradient),
-        repeats=repeats,
-    )
+    *later, _ = report.median_ms(*steps, bandwidth.sweep, repeats=repeats)
     torch.testing.assert_close(product.sent[::101], peer.flat_sent[::101], rtol=0.01, atol=1e-6)
-    report.compare(
-        f"AdamW, {harness.elements / 1e6:.0f}M parameters, bf16 in and out, predicted {AHEAD} steps",
-        Figure("Weighpoint", ours),
-        Figure("PyTorch's fused AdamW with casts and prediction", theirs),
-        target=5,
-    )
-    report.compare(
-        f"the same step, at {BYTES_PER_PARAMETER} bytes a parameter",
-        Figure("Weighpoint", BYTES_PER_PARAMETER * harness.elements / ours / 1e6, "GB/s"),
-        Figure("reading and rewriting memory", bandwidth.best_gb_per_second(), "GB/s"),
-        target=0.9,
-    )
-    report.note(
-        f"Neither side takes the gradient's norm. That is a pass of its own: {norm:.1f} ms."
-    )
+
+    case = f"AdamW, {harness.elements / 1e6:.0f}M parameters, bf16 in and out, {AHEAD} steps ahead"
+    limit = bandwidth.best_gb_per_second()
+    print_step(f"{case}, from step {LATER_STEP}", *later, harness.elements, limit)
+    print_step(f"{case}, in a run's first steps", *early, harness.elements, limit)
+    gradient = harness.tensors(product.gradients)
+    (norm,) = report.median_ms(lambda: harness.squared_norm(gradient), repeats=repeats)
+    report.note(f"Neither side takes the gradient's norm, which is another pass: {norm:.1f} ms.")
     moving = harness.stepper(product.gradients, product.outputs, in_place=False)
     (moved,) = report.median_ms(moving, repeats=repeats)
     report.note(f"Out of place, as while a snapshot is being written: {moved:.1f} ms.")

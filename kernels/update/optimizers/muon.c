@@ -117,6 +117,7 @@ static void blend_block(void *context, int64_t first, int64_t end) {
       to[i] = mean.keep * from[i] + mean.add * g[i];
       g[i] = look.keep * to[i] + look.add * g[i];
     }
+    product_round(g, count);
     product_store(self->x.data, start, g, count);
     sum += loops_current()->squares(g, DTYPE_FP32, NULL, count);
   }
@@ -165,7 +166,7 @@ static void step_tensor(const tensor_step *step) {
   tensor_step_share(step, elements, BLOCK_ELEMENTS, blend_block, &self);
 
   self.norm = (float)fmax(sqrt(blocks_total(self.squares, elements)), options->eps);
-  product_store(self.gram.data, 0, &self.norm, 1);  // only to round it
+  product_round(&self.norm, 1);
   tensor_step_share(step, elements, BLOCK_ELEMENTS, normalize_block, &self);
   for (int64_t i = 0; i < options->ns_steps; i++) iterate(&self, options->polynomial);
 

@@ -91,10 +91,10 @@ static void sums_cover_each_span_once(void **state) {
       samples expected = samples_create(DTYPE_FP32, COUNT, 0, 1);
       array_span spans[SPANS];
       for (int64_t i = 0, start = 0; i < SPANS; start += spans[i++].count) {
-        const void *from = i % 7 ? (char *)source.data + start * dtype_size(type) : NULL;
-        spans[i] = (array_span){(float *)target.data + start, from,
+        const void *from = (char *)source.data + start * dtype_size(type);
+        spans[i] = (array_span){(float *)target.data + start, i % 7 ? from : NULL,
                                 i + 1 < SPANS ? i % 301 : COUNT - start};
-        for (int64_t k = 0; from && k < spans[i].count; k++) {
+        for (int64_t k = 0; i % 7 && k < spans[i].count; k++) {
           ((float *)expected.data)[start + k] += (float)samples_get(from, type, k);
         }
       }

@@ -79,6 +79,16 @@ def test_groups_inherit_override_and_freeze(given_rates):
     assert not ours.moments("t6")
 
 
+@pytest.mark.parametrize("scale", [1e-25, 1e-9, 1e25])
+def test_extreme_gradient_scales(scale):
+    weights = random_weights("adamw", 0)
+    ours = Harness.starting_from(weights, {})
+    gradients = {name: g / scale for name, g in random_gradients(weights).items()}
+    ours.step(gradients, scale=scale)
+    step_reference([reference("adamw", list(weights.values()))], weights, gradients, scale)
+    torch.testing.assert_close(ours.weights(), weights)
+
+
 def test_adafactors_relative_step_ignores_given_rates():
     weights = random_weights("adafactor", 0)
     ours, gradients = (
