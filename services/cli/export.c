@@ -128,6 +128,12 @@ static outcome export(const arguments *given, status *error) {
   if (count == 1 && run_folder_exists(first)) {
     return export_run(&settings, first, error) ? OUTCOME_DONE : OUTCOME_FAILED;
   }
+  if (!settings.service && service_has_store(first)) {
+    status_set(error, STATUS_INVALID,
+               "'%s' is a store, not a run: name its components, and add --service %s", first,
+               first);
+    return OUTCOME_WRONG_USAGE;
+  }
   if (export_names(&settings, given->words, count, error)) return OUTCOME_DONE;
   if (!settings.service && error->code == STATUS_UNAVAILABLE) {
     status_add_context(error, "'%s' is not a run's folder, so it is taken for a component", first);

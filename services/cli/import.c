@@ -1,5 +1,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernels/update/update.h"
 #include "services/base/log.h"
@@ -61,6 +62,11 @@ static json_t *read_settings(const arguments *given, import_settings *settings, 
     status_set(error, STATUS_INVALID, "usage: weighpoint import " USAGE);
     return NULL;
   }
+  if (strchr(given->words[1], '=')) {
+    status_set(error, STATUS_INVALID, "the component's name must come before '%s'",
+               given->words[1]);
+    return NULL;
+  }
   if (!layout_check_name("component", given->words[1], error)) return NULL;
   json_t *document = job_document_read(NULL, given->words + 2, given->word_count - 2, error);
   if (document && keys_read(import_keys, document, "", settings, error)) return document;
@@ -68,8 +74,12 @@ static json_t *read_settings(const arguments *given, import_settings *settings, 
   return NULL;
 }
 
-// The service checks this too, but by then a new store would have been made.
-static bool check_optimizer(const import_settings *settings, const layout *tensors, status *error) {
+// The service checks the optimizer too, but by then a new store would have been made.
+static bool check_definition(const import_settings *settings, const layout *tensors,
+                             status *error) {
+  if (settings->max_staleness && !settings->independent) {
+    return status_fail(error, STATUS_INVALID, "max_staleness needs independent=true");
+  }
   update_settings wanted = {settings->optimizer, settings->lr_schedule, settings->gap_aware};
   update_plan *plan = update_plan_create(tensors, &wanted, error);
   bool valid = plan != NULL;
@@ -112,7 +122,7 @@ static bool create(const import_settings *settings, const import_weights *weight
 static outcome import_from(const char *path, char *name, const import_settings *settings,
                            import_weights *weights, status *error) {
   if (!import_weights_open(weights, path, settings->skip_other_types, error)) return OUTCOME_FAILED;
-  if (!check_optimizer(settings, &weights->tensors, error)) return OUTCOME_WRONG_USAGE;
+  if (!check_definition(settings, &weights->tensors, error)) return OUTCOME_WRONG_USAGE;
   if (!create(settings, weights, name, error)) return OUTCOME_FAILED;
   log_line("imported %" PRId64 " parameters as '%s'", weights->tensors.elements, name);
   return OUTCOME_DONE;

@@ -90,17 +90,21 @@ static void add_file(PbFileDescriptorResponse *answer, const json_t *position) {
 
 typedef struct exchange {
   rpc_call *call;
-  PbServerReflectionResponse response;
+  const PbServerReflectionRequest *question;
 } exchange;
 
-static bool send_answer(exchange *self, PbServerReflectionResponse__MessageResponseCase kind,
+static bool send_answer(const exchange *self, PbServerReflectionResponse__MessageResponseCase kind,
                         void *answer, status *error) {
-  self->response.message_response_case = kind;
-  self->response.error_response = answer;  // a union of pointers
-  return rpc_send(self->call, &self->response.base, (rpc_data){0}, false, error);
+  PbServerReflectionResponse response = PB_SERVER_REFLECTION_RESPONSE__INIT;
+  response.valid_host = self->question->host;
+  response.original_request = (PbServerReflectionRequest *)self->question;
+  response.message_response_case = kind;
+  response.error_response = answer;  // a union of pointers
+  return rpc_send(self->call, &response.base, (rpc_data){0}, false, error);
 }
 
-static bool send_not_found(exchange *self, const char *kind, const char *name, status *error) {
+static bool send_not_found(const exchange *self, const char *kind, const char *name,
+                           status *error) {
   PbErrorResponse answer = PB_ERROR_RESPONSE__INIT;
   answer.error_code = core_code_to_grpc(STATUS_NOT_FOUND);
   answer.error_message = memory_format("there is no %s '%s'", kind, name);
@@ -109,8 +113,8 @@ static bool send_not_found(exchange *self, const char *kind, const char *name, s
   return ok;
 }
 
-static bool send_files(exchange *self, const json_t *index, const char *kind, const char *name,
-                       status *error) {
+static bool send_files(const exchange *self, const json_t *index, const char *kind,
+                       const char *name, status *error) {
   const json_t *position = json_object_get(index, name);
   if (!position) return send_not_found(self, kind, name, error);
   PbFileDescriptorResponse answer = PB_FILE_DESCRIPTOR_RESPONSE__INIT;
@@ -121,14 +125,14 @@ static bool send_files(exchange *self, const json_t *index, const char *kind, co
 }
 
 // The API has no extensions.
-static bool send_extensions(exchange *self, char *type, status *error) {
+static bool send_extensions(const exchange *self, char *type, status *error) {
   if (!json_object_get(api.symbols, type)) return send_not_found(self, "type", type, error);
   PbExtensionNumberResponse answer = PB_EXTENSION_NUMBER_RESPONSE__INIT;
   answer.base_type_name = type;
   return send_answer(self, ANSWER(ALL_EXTENSION_NUMBERS_RESPONSE), &answer, error);
 }
 
-static bool send_services(exchange *self, const rpc_service *offered, status *error) {
+static bool send_services(const exchange *self, const rpc_service *offered, status *error) {
   PbListServiceResponse answer = PB_LIST_SERVICE_RESPONSE__INIT;
   while (offered[answer.n_service].descriptor) answer.n_service++;
   answer.service =
@@ -143,9 +147,7 @@ static bool send_services(exchange *self, const rpc_service *offered, status *er
 
 static bool answer_question(const rpc_service *offered, rpc_call *call,
                             const PbServerReflectionRequest *question, status *error) {
-  exchange self = {call, PB_SERVER_REFLECTION_RESPONSE__INIT};
-  self.response.valid_host = question->host;
-  self.response.original_request = (PbServerReflectionRequest *)question;
+  exchange self = {call, question};
   switch (question->message_request_case) {
     case QUESTION(FILE_BY_FILENAME):
       return send_files(&self, api.files, "file", question->file_by_filename, error);
