@@ -32,18 +32,30 @@ cc_library(
 )
 
 cc_binary(
-    name = "libweighpoint.so",
+    name = "liblinked.so",
     linkopts = [
         "-Wl,--version-script=$(location exports.lds)",
-        "-Wl,-soname,libweighpoint.so",
         "-Wl,-z,nodelete",  # its threads and fork handlers outlive a dlclose
     ],
     linkshared = True,
-    visibility = ["//visibility:public"],
     deps = [
         "exports.lds",
         ":library",
     ],
+)
+
+genrule(
+    name = "shared_library",
+    srcs = [":liblinked.so"],
+    outs = [
+        "libweighpoint.so",
+        "private/libweighpoint_cxx.so",
+        "private/libweighpoint_grpc.so",
+        "private/libweighpoint_re2.so",
+    ],
+    cmd = "$(location private_grpc) $< $(RULEDIR)",
+    tools = ["private_grpc"],
+    visibility = ["//visibility:public"],
 )
 
 # With these beside the library, its folder in Bazel's output tree serves as a PKG_CONFIG_PATH.

@@ -3,7 +3,9 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "services/base/clock.h"
 #include "services/base/memory.h"
 
 enum { INTERRUPT_CHECK_MS = 50 };
@@ -64,13 +66,32 @@ static grpc_arg settings[] = {
     SETTING(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0),
 };
 
+// gRPC takes these only from the environment, and only as it starts. It is shown a copy, so that
+// neither another gRPC in the process nor a child finds them.
+static void start_with_defaults(void) {
+  static char *defaults[] = {
+      // With the EventEngine a small call takes longer, and milliseconds when processors are busy.
+      "GRPC_EXPERIMENTS=-event_engine_client,-event_engine_listener",
+      "GRPC_VERBOSITY=NONE",
+  };
+  static char **copy;  // never freed, since another thread may be in getenv
+  size_t count = 0;
+  char **original = environ;
+  for (char **each = original; each && *each; each++) memory_append(copy, count) = *each;
+  for (size_t i = 0; i < ARRAY_LENGTH(defaults); i++) memory_append(copy, count) = defaults[i];
+  memory_append(copy, count) = NULL;
+  environ = copy;
+  grpc_init();
+  if (environ == copy) environ = original;
+}
+
 // gRPC's threads inherit the mask, which leaves signals to the program's own.
 static void start_without_signals(void) {
   sigset_t all;
   sigset_t previous;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &previous);
-  grpc_init();
+  start_with_defaults();
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
@@ -79,6 +100,13 @@ const grpc_channel_args *core_start(void) {
   static const grpc_channel_args arguments = {ARRAY_LENGTH(settings), settings};
   pthread_once(&once, start_without_signals);
   return &arguments;
+}
+
+// By the clock, since a long stream never waits long for one batch.
+static void check_interruption(rpc_call *call) {
+  if (!call->limits.interrupted || clock_seconds() < call->next_check_at) return;
+  call->next_check_at = clock_seconds() + INTERRUPT_CHECK_MS * 0.5e-3;
+  if (call->limits.interrupted(call->limits.context)) rpc_cancel(call);
 }
 
 bool core_run(rpc_call *call, const grpc_op *operations, size_t count) {
@@ -91,9 +119,8 @@ bool core_run(rpc_call *call, const grpc_op *operations, size_t count) {
                               gpr_time_from_millis(INTERRUPT_CHECK_MS, GPR_TIMESPAN));
     }
     grpc_event event = grpc_completion_queue_pluck(call->queue, tag, deadline, NULL);
+    check_interruption(call);
     if (event.type == GRPC_OP_COMPLETE) return event.success;
-    if (call->limits.interrupted && call->limits.interrupted(call->limits.context))
-      rpc_cancel(call);
   }
 }
 
@@ -146,6 +173,7 @@ rpc_call *core_call_create(void) {
   rpc_call *call = memory_new(rpc_call, 1);
   call->queue = grpc_completion_queue_create_for_pluck(NULL);
   grpc_metadata_array_init(&call->metadata);
+  call->next_check_at = clock_seconds() + INTERRUPT_CHECK_MS * 1e-3;
   return call;
 }
 

@@ -23,6 +23,7 @@ struct rpc_call {
   // A client's.
   const char *address;
   rpc_limits limits;
+  double next_check_at;  // for an interruption
   status outcome;
   grpc_metadata_array metadata;
 };
