@@ -101,6 +101,13 @@ typedef struct device_table {
   bool (*finish)(device *self, status *error);
   void (*destroy)(device *self);
 
+  // Only for a device that does not use the host's memory. Any thread may copy in either direction,
+  // beside the queued operations, which must not touch that array meanwhile. The host's side goes
+  // at full speed while it is pinned; pinning may fail, in silence.
+  bool (*transfer)(device *self, void *to, const void *from, size_t size, status *error);
+  void (*pin)(device *self, void *host, size_t size);
+  void (*unpin)(device *self, void *host);
+
   void (*embedding_forward)(device *self, const embedding_args *args);
   void (*embedding_backward)(device *self, const embedding_args *args);
   void (*layer_norm_forward)(device *self, const layer_norm_args *args);

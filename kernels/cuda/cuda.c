@@ -47,6 +47,26 @@ static bool finish(device *base, status *error) {
   return !gpu_failed(self);
 }
 
+// It leaves the queue's own failure alone, which belongs to the queue's thread.
+static bool transfer(device *base, void *to, const void *from, size_t size, status *error) {
+  cudaError_t result = cudaSetDevice(((gpu *)base)->ordinal);
+  if (!result) result = cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, cudaStreamPerThread);
+  if (!result) result = cudaStreamSynchronize(cudaStreamPerThread);
+  return !result || status_fail(error, STATUS_INTERNAL, "%s could not copy memory: %s", base->name,
+                                cudaGetErrorString(result));
+}
+
+// Fetching the last error clears it, so that the next launch is not blamed.
+static void pin(device *base, void *host, size_t size) {
+  gpu_enter(base);
+  if (cudaHostRegister(host, size, cudaHostRegisterDefault)) cudaGetLastError();
+}
+
+static void unpin(device *base, void *host) {
+  gpu_enter(base);
+  if (cudaHostUnregister(host)) cudaGetLastError();
+}
+
 // Accepts a half-opened device.
 static void destroy(device *base) {
   gpu *self = gpu_enter(base);
@@ -66,6 +86,9 @@ static const device_table TABLE = {
     .zero = zero,
     .finish = finish,
     .destroy = destroy,
+    .transfer = transfer,
+    .pin = pin,
+    .unpin = unpin,
     .embedding_forward = cuda_embedding_forward,
     .embedding_backward = cuda_embedding_backward,
     .layer_norm_forward = cuda_layer_norm_forward,

@@ -62,6 +62,7 @@ cc_library(
         "journal.h",
         "link.c",
         "link.h",
+        "mirror.c",
         "mirror.h",
         "resume.c",
         "resume.h",

@@ -12,16 +12,16 @@ enum { PLACES = 3 };
 
 typedef struct place {
   weights_key key;
-  bool is_filled, is_uploaded;
+  bool is_filled;
   bool is_abandoned;  // by a cancelled pull, which the service may yet write to
   int64_t last_use;   // the last action, by its count, that is known to need it
-  void *host;
-  mirror copy;
+  mirror weights;
 } place;
 
 struct fetcher {
   const team *team;
   const part *source;
+  device *device;
   place places[PLACES];
 
   schedule plan;
@@ -35,18 +35,27 @@ struct fetcher {
   int64_t begun;
 };
 
-fetcher *fetcher_create(const team *owner, const part *source, device *target, status *error) {
+static void free_place(const fetcher *self, place *target) {
+  void *host = target->weights.host;
+  mirror_destroy(&target->weights);
+  client_free(self->source->service, host);
+}
+
+// Gives a place memory that nothing else writes to.
+static bool renew_place(const fetcher *self, place *target, status *error) {
+  free_place(self, target);
+  target->is_abandoned = false;
+  size_t size = (size_t)self->source->model->tensors.elements * dtype_size(self->team->precision);
+  rpc_limits limits = crew_limits(self->team->crew);
+  void *host = client_allocate(self->source->service, size, &limits, error);
+  return host && mirror_create(&target->weights, self->device, host, size, NULL, error);
+}
+
+fetcher *fetcher_create(const team *owner, const part *source, device *target) {
   fetcher *self = memory_new(fetcher, 1);
   self->team = owner;
   self->source = source;
-  size_t size = (size_t)source->model->tensors.elements * dtype_size(owner->precision);
-  rpc_limits limits = crew_limits(owner->crew);
-  for (place *each = self->places; each < self->places + PLACES; each++) {
-    each->host = client_allocate(source->service, size, &limits, error);
-    if (each->host && mirror_create(&each->copy, target, size, error)) continue;
-    fetcher_destroy(self);
-    return NULL;
-  }
+  self->device = target;
   return self;
 }
 
@@ -64,10 +73,7 @@ static void halt(fetcher *self) {
 void fetcher_destroy(fetcher *self) {
   if (!self) return;
   halt(self);
-  for (place *each = self->places; each < self->places + PLACES; each++) {
-    client_free(self->source->service, each->host);
-    mirror_destroy(&each->copy);
-  }
+  for (size_t i = 0; i < PLACES; i++) free_place(self, &self->places[i]);
   free(self);
 }
 
@@ -98,11 +104,12 @@ static place *fill(fetcher *self, weights_key wanted, status *error) {
   while (target->last_use >= self->finished) {
     if (self->is_halted || !crew_wait(threads, error)) return NULL;
   }
-  target->is_filled = target->is_uploaded = false;
+  target->is_filled = false;
   pthread_mutex_unlock(&threads->lock);
-  bool ok =
-      team_pull(self->source, wanted.version, team_view(self->team, wanted.ahead), target->host,
-                (rpc_limits){.interrupted = should_end, .context = self}, error);
+  bool ok = team_pull(self->source, wanted.version, team_view(self->team, wanted.ahead),
+                      target->weights.host,
+                      (rpc_limits){.interrupted = should_end, .context = self}, error) &&
+            mirror_upload(&target->weights, error);
   if (!ok && !self->is_halted) crew_fail(threads, error);
   pthread_mutex_lock(&threads->lock);
   target->key = wanted;
@@ -137,14 +144,10 @@ static void *run(void *context) {
 bool fetcher_follow(fetcher *self, const schedule *plan, schedule_position position,
                     status *error) {
   halt(self);
-  rpc_limits limits = crew_limits(self->team->crew);
   for (place *each = self->places; each < self->places + PLACES; each++) {
     each->last_use = -1;
-    if (!each->is_abandoned) continue;
-    client_free(self->source->service, each->host);
-    each->host = client_allocate(self->source->service, each->copy.size, &limits, error);
-    each->is_abandoned = false;
-    if (!each->host) return false;
+    if ((!each->weights.host || each->is_abandoned) && !renew_place(self, each, error))
+      return false;
   }
   self->plan = *plan;
   self->start = position;
@@ -164,7 +167,5 @@ const void *fetcher_next(fetcher *self, schedule_action next, status *error) {
   pthread_mutex_unlock(&threads->lock);
   if (!ok) return NULL;
   assert(holder);
-  if (!holder->is_uploaded) mirror_upload(&holder->copy, holder->host);
-  holder->is_uploaded = true;
-  return mirror_of(&holder->copy, holder->host);
+  return holder->weights.array;
 }

@@ -8,7 +8,7 @@
 
 typedef struct fetcher fetcher;
 
-fetcher *fetcher_create(const team *owner, const part *source, device *target, status *error);
+fetcher *fetcher_create(const team *owner, const part *source, device *target);
 void fetcher_destroy(fetcher *self);  // accepts NULL
 
 // Follows this schedule from this position on, in place of any other.

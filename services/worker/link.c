@@ -70,8 +70,9 @@ static bool receive_parcels(neighbour *other, rpc_call *call, status *error) {
     parcel *next;
     if (!queue_take(&other->in.empty, (void *)&next, error)) return false;
     next->label = label;
-    struct iovec place = {next->tensor->data, next->tensor->size};
+    struct iovec place = {next->tensor.host, next->tensor.size};
     if (!rpc_receive_data(call, (rpc_data){&place, 1}, error)) return false;
+    if (!mirror_upload(&next->tensor, error)) return crew_fail(other->owner->crew, error);
     queue_put(&other->in.full, next);
   }
 }
@@ -113,11 +114,12 @@ static bool send_parcels(neighbour *other, status *error) {
     parcel *next;
     if (!queue_take(&other->out.full, (void *)&next, error)) return false;
     if (!next) return rpc_send_end(other->call, error) && rpc_receive_end(other->call, error);
+    if (!mirror_download(&next->tensor, error)) return crew_fail(other->owner->crew, error);
     PbParcel message = PB_PARCEL__INIT;
     message.number = next->label.number;
     message.commit_step = next->label.commit_step;
     message.stop = next->label.stop;
-    struct iovec tensor = {next->tensor->data, next->tensor->size};
+    struct iovec tensor = {next->tensor.host, next->tensor.size};
     if (!rpc_send(other->call, &message.base, (rpc_data){&tensor, 1}, false, error)) return false;
     queue_put(&other->out.empty, next);
   }
@@ -157,21 +159,25 @@ bool links_connect(links *self, uint64_t generation, char *const *addresses, sta
   return true;
 }
 
-static bool fill_lane(lane *self, size_t count, size_t tensor_bytes, status *error) {
+static bool fill_lane(lane *self, size_t count, device *owner, size_t tensor_bytes, status *error) {
   self->parcels = memory_new(parcel, count);
-  for (; self->count < count; self->count++) {
-    parcel *next = &self->parcels[self->count];
-    next->tensor = buffer_create(tensor_bytes, error);
-    if (!next->tensor) return false;
-    queue_put(&self->empty, next);
+  self->count = count;
+  for (parcel *each = self->parcels; each < self->parcels + count; each++) {
+    each->memory = buffer_create(tensor_bytes, error);
+    if (!each->memory ||
+        !mirror_create(&each->tensor, owner, each->memory->data, tensor_bytes, NULL, error)) {
+      return false;
+    }
+    queue_put(&self->empty, each);
   }
   return true;
 }
 
-bool links_provide(links *self, link_side side, size_t tensor_bytes, int held, status *error) {
+bool links_provide(links *self, link_side side, device *owner, size_t tensor_bytes, int held,
+                   status *error) {
   neighbour *other = &self->sides[side];
-  return other->stage < 0 || (fill_lane(&other->in, (size_t)held + 1, tensor_bytes, error) &&
-                              fill_lane(&other->out, SPARE_PARCELS, tensor_bytes, error));
+  return other->stage < 0 || (fill_lane(&other->in, (size_t)held + 1, owner, tensor_bytes, error) &&
+                              fill_lane(&other->out, SPARE_PARCELS, owner, tensor_bytes, error));
 }
 
 parcel *links_begin_send(links *self, link_side side, status *error) {
@@ -219,7 +225,10 @@ bool links_finish(links *self, status *error) {
 }
 
 static void clear_lane(lane *self) {
-  for (size_t i = 0; i < self->count; i++) buffer_release(self->parcels[i].tensor);
+  for (size_t i = 0; i < self->count; i++) {
+    mirror_destroy(&self->parcels[i].tensor);
+    buffer_release(self->parcels[i].memory);
+  }
   free(self->parcels);
   queue_clear(&self->empty);
   queue_clear(&self->full);

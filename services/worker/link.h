@@ -5,6 +5,7 @@
 
 #include "services/base/buffer.h"
 #include "services/worker/crew.h"
+#include "services/worker/mirror.h"
 
 typedef struct links links;
 
@@ -18,7 +19,8 @@ typedef struct parcel_label {
 
 typedef struct parcel {
   parcel_label label;
-  buffer *tensor;
+  mirror tensor;  // the stage uses the device's side
+  buffer *memory;
 } parcel;
 
 // Starts listening, on a free port of `host`.
@@ -29,7 +31,9 @@ const char *links_address(const links *self);
 bool links_connect(links *self, uint64_t generation, char *const *addresses, status *error);
 
 // Allocates for tensors of this size, of which the stage may hold `held` that it has received.
-bool links_provide(links *self, link_side side, size_t tensor_bytes, int held, status *error);
+// The device must outlive the links.
+bool links_provide(links *self, link_side side, device *owner, size_t tensor_bytes, int held,
+                   status *error);
 
 // An empty parcel to fill and send. NULL if the crew fails.
 parcel *links_begin_send(links *self, link_side side, status *error);

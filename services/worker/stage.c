@@ -5,7 +5,6 @@
 #include "services/base/clock.h"
 #include "services/base/memory.h"
 #include "services/worker/fetcher.h"
-#include "services/worker/mirror.h"
 #include "services/worker/stepper.h"
 
 // A micro-batch between its forward and its backward.
@@ -13,7 +12,6 @@ typedef struct flight {
   module_pass pass;
   parcel_label label;
   parcel *input;
-  mirror input_copy;
   int32_t *tokens, *targets;
 } flight;
 
@@ -31,8 +29,7 @@ typedef struct stage {
   float *gradients[MODULE_MAX_COMPONENTS];
   flight *flights;  // by slot
   int slots;
-  buffer *batches;              // behind the flights' tokens and targets
-  mirror boundary[LINK_SIDES];  // d_input; and the output or d_output
+  buffer *batches;  // behind the flights' tokens and targets
 } stage;
 
 static bool follow_plan(stage *self, status *error) {
@@ -70,14 +67,12 @@ static bool compute_forward(stage *self, flight *current, bool is_repeat, status
   if (self->is_last) return computer->table->forward(computer, &current->pass, error);
   parcel *output = links_begin_send(self->with.links, LINK_NEXT, error);
   if (!output) return false;
-  const mirror *copy = &self->boundary[LINK_NEXT];
-  current->pass.output = mirror_of(copy, output->tensor->data);
+  current->pass.output = output->tensor.array;
   if (!computer->table->forward(computer, &current->pass, error)) return false;
   if (is_repeat) {
     links_cancel_send(self->with.links, LINK_NEXT, output);
     return true;
   }
-  if (!mirror_download(copy, output->tensor->data, error)) return false;
   output->label = current->label;
   links_send(self->with.links, LINK_NEXT, output);
   return true;
@@ -91,7 +86,7 @@ static bool take_and_forward(stage *self, flight *current, int64_t number, statu
     current->input = links_receive(self->with.links, LINK_PREVIOUS, number, error);
     if (!current->input) return false;
     current->label = current->input->label;
-    current->pass.input = mirror_upload(&current->input_copy, current->input->tensor->data);
+    current->pass.input = current->input->tensor.array;
   }
   return compute_forward(self, current, false, error);
 }
@@ -148,18 +143,16 @@ static bool compute_backward(stage *self, flight *current, status *error) {
   if (!self->is_last) {
     received = links_receive(neighbours, LINK_NEXT, current->label.number, error);
     if (!received) return false;
-    current->pass.d_output = mirror_upload(&self->boundary[LINK_NEXT], received->tensor->data);
+    current->pass.d_output = received->tensor.array;
   }
-  const mirror *copy = &self->boundary[LINK_PREVIOUS];
   parcel *sent = NULL;
   if (!self->is_first) {
     sent = links_begin_send(neighbours, LINK_PREVIOUS, error);
     if (!sent) return false;
-    current->pass.d_input = mirror_of(copy, sent->tensor->data);
+    current->pass.d_input = sent->tensor.array;
   }
   if (!self->with.module->table->backward(self->with.module, &current->pass, error)) return false;
   if (sent) {
-    if (!mirror_download(copy, sent->tensor->data, error)) return false;
     sent->label = (parcel_label){.number = current->label.number};
     links_send(neighbours, LINK_PREVIOUS, sent);
   }
@@ -172,9 +165,11 @@ static bool end_step(stage *self, const parcel_label *label, status *error) {
   // The commit at a stop is made once everything is at rest.
   step_order order = {.step = label->number / self->plan.step_every + 1,
                       .commits = label->commit_step && !label->stop};
-  return journal_end_step(self->with.journal, &self->plan, order.step, error) &&
-         (!order.commits || journal_checkpoint(self->with.journal, &order.metadata, error)) &&
-         stepper_submit(self->stepper, order, error);
+  if (!journal_end_step(self->with.journal, &self->plan, order.step, error)) return false;
+  if (order.commits && !journal_checkpoint(self->with.journal, &order.metadata, error))
+    return false;
+  stepper_submit(self->stepper, order);
+  return true;
 }
 
 static bool backward(stage *self, schedule_action next, status *error) {
@@ -200,8 +195,6 @@ static bool allocate_flights(stage *self, status *error) {
     flight *each = &self->flights[i];
     each->tokens = (int32_t *)self->batches->data + 2 * tokens * (size_t)i;
     each->targets = each->tokens + tokens;
-    if (!mirror_create(&each->input_copy, self->with.device, self->with.module->input_bytes, error))
-      return false;
   }
   return true;
 }
@@ -210,14 +203,11 @@ static bool open_stage(stage *self, status *error) {
   const stage_options *with = &self->with;
   size_t sizes[LINK_SIDES] = {with->module->input_bytes, with->module->output_bytes};
   for (link_side side = 0; side < LINK_SIDES; side++) {
-    if (!links_provide(with->links, side, sizes[side], self->slots, error) ||
-        !mirror_create(&self->boundary[side], with->device, sizes[side], error)) {
+    if (!links_provide(with->links, side, with->device, sizes[side], self->slots, error))
       return false;
-    }
   }
   for (size_t i = 0; i < with->team->used_count; i++) {
-    self->fetchers[i] = fetcher_create(with->team, with->team->used[i], with->device, error);
-    if (!self->fetchers[i]) return false;
+    self->fetchers[i] = fetcher_create(with->team, with->team->used[i], with->device);
   }
   self->stepper = stepper_create(with->team, with->device, error);
   return self->stepper && allocate_flights(self, error) && follow_plan(self, error);
@@ -226,9 +216,6 @@ static bool open_stage(stage *self, status *error) {
 static void close_stage(stage *self) {
   for (size_t i = 0; i < MODULE_MAX_COMPONENTS; i++) fetcher_destroy(self->fetchers[i]);
   stepper_destroy(self->stepper);
-  for (int i = 0; self->flights && i < self->slots; i++)
-    mirror_destroy(&self->flights[i].input_copy);
-  for (link_side side = 0; side < LINK_SIDES; side++) mirror_destroy(&self->boundary[side]);
   buffer_release(self->batches);
   free(self->flights);
 }

@@ -14,7 +14,7 @@ enum { SETS = 2, MOST_SKIPS_IN_A_ROW = 10 };
 
 typedef struct gradient_set {
   step_order order;
-  struct iovec arrays[MODULE_MAX_COMPONENTS];
+  mirror arrays[MODULE_MAX_COMPONENTS];
 } gradient_set;
 
 struct stepper {
@@ -22,7 +22,7 @@ struct stepper {
   gradient_set sets[SETS];
   gradient_set *open;  // the one that the stage is adding to
   queue empty, full;
-  mirror copies[MODULE_MAX_COMPONENTS];
+  queue downloaded;  // the sets share one array on a GPU, which is free while this has an item
   int skips_in_a_row[MODULE_MAX_COMPONENTS];
   // Under global clipping a step waits for every stage. If its gradients waited with it, a late
   // stage could run no further ahead than it has sets. So they are pushed, and a second thread
@@ -47,7 +47,8 @@ static bool push(const team *owner, const gradient_set *set, size_t index, statu
   PbPushRequest message = PB_PUSH_REQUEST__INIT;
   message.component = target->name;
   message.writer = &writer;
-  client_request request = {&message, .send = {&set->arrays[index], 1}};
+  struct iovec gradient = {set->arrays[index].host, set->arrays[index].size};
+  client_request request = {&message, .send = {&gradient, 1}};
   return team_call(owner, target->service, request, NULL, error);
 }
 
@@ -93,7 +94,7 @@ static bool check_skip(stepper *self, size_t index, const PbStepResponse *respon
 }
 
 // The call carries the gradient, or else it has been pushed and is clipped by the total.
-static bool step(stepper *self, const step_order *order, size_t index, const struct iovec *carried,
+static bool step(stepper *self, const step_order *order, size_t index, const mirror *carried,
                  double total_squared_norm, status *error) {
   const team *owner = self->team;
   const part *target = owner->used[index];
@@ -111,9 +112,11 @@ static bool step(stepper *self, const step_order *order, size_t index, const str
   if (order->commits) message.commit = &commit;
 
   client_request request = {&message};
+  struct iovec data;
   if (carried) {
+    data = (struct iovec){carried->host, carried->size};
     message.gradient = &gradient;
-    request.send = (rpc_data){carried, 1};
+    request.send = (rpc_data){&data, 1};
   } else {
     message.clipping_case = PB_STEP_REQUEST__CLIPPING_TOTAL_SQUARED_NORM;
     message.total_squared_norm = total_squared_norm;
@@ -137,7 +140,7 @@ static bool step(stepper *self, const step_order *order, size_t index, const str
 }
 
 // `carried` has an array for each component, or is NULL.
-static bool take_steps(stepper *self, const step_order *order, const struct iovec *carried,
+static bool take_steps(stepper *self, const step_order *order, const mirror *carried,
                        status *error) {
   const team *owner = self->team;
   double total = 0;
@@ -152,6 +155,10 @@ static bool take_steps(stepper *self, const step_order *order, const struct iove
 
 static bool deliver(stepper *self, gradient_set *set, status *error) {
   const team *owner = self->team;
+  for (size_t i = 0; i < owner->used_count; i++) {
+    if (!mirror_download(&set->arrays[i], error)) return false;
+  }
+  queue_put(&self->downloaded, set);
   bool is_global = job_clips_globally(owner->job);
   for (size_t i = 0; i < owner->used_count; i++) {
     if ((is_global || !owner->used[i]->is_owned) && !push(owner, set, i, error)) return false;
@@ -200,10 +207,10 @@ static bool allocate(stepper *self, device *source, status *error) {
   for (size_t i = 0; i < owner->used_count; i++) {
     const part *each = owner->used[i];
     size_t size = (size_t)each->model->tensors.elements * sizeof(float);
-    if (!mirror_create(&self->copies[i], source, size, error)) return false;
     for (gradient_set *set = self->sets; set < self->sets + SETS; set++) {
-      set->arrays[i] = (struct iovec){client_allocate(each->service, size, &limits, error), size};
-      if (!set->arrays[i].iov_base) return false;
+      void *host = client_allocate(each->service, size, &limits, error);
+      const mirror *twin = set > self->sets ? &self->sets[0].arrays[i] : NULL;
+      if (!host || !mirror_create(&set->arrays[i], source, host, size, twin, error)) return false;
     }
   }
   return true;
@@ -212,7 +219,8 @@ static bool allocate(stepper *self, device *source, status *error) {
 stepper *stepper_create(const team *owner, device *source, status *error) {
   stepper *self = memory_new(stepper, 1);
   self->team = owner;
-  self->empty.crew = self->full.crew = self->pushed.crew = owner->crew;
+  self->empty.crew = self->full.crew = self->downloaded.crew = self->pushed.crew = owner->crew;
+  queue_put(&self->downloaded, self->sets);
   for (size_t i = 0; i < SETS; i++) queue_put(&self->empty, &self->sets[i]);
   if (allocate(self, source, error) && start_thread(self, deliver_sets, error) &&
       (!job_clips_globally(owner->job) || start_thread(self, step_pushed, error))) {
@@ -232,37 +240,40 @@ void stepper_destroy(stepper *self) {
   if (!self) return;
   status ignored = {0};
   stepper_finish(self, &ignored);
-  for (size_t i = 0; i < self->team->used_count; i++) {
-    mirror_destroy(&self->copies[i]);
-    for (size_t j = 0; j < SETS; j++)
-      client_free(self->team->used[i]->service, self->sets[j].arrays[i].iov_base);
+  for (gradient_set *set = self->sets; set < self->sets + SETS; set++) {
+    for (size_t i = 0; i < self->team->used_count; i++) {
+      void *host = set->arrays[i].host;
+      mirror_destroy(&set->arrays[i]);
+      client_free(self->team->used[i]->service, host);
+    }
+    free(set->order.metadata);
   }
-  for (size_t i = 0; i < SETS; i++) free(self->sets[i].order.metadata);
   for (size_t i = 0; i < self->pushed.count; i++) {
     free(((step_order *)self->pushed.items[i])->metadata);
     free(self->pushed.items[i]);
   }
   queue_clear(&self->pushed);
+  queue_clear(&self->downloaded);
   queue_clear(&self->empty);
   queue_clear(&self->full);
   free(self);
 }
 
 bool stepper_begin(stepper *self, float *gradients[MODULE_MAX_COMPONENTS], status *error) {
-  if (!queue_take(&self->empty, (void *)&self->open, error)) return false;
+  gradient_set *previous;
+  if (!queue_take(&self->empty, (void *)&self->open, error) ||
+      !queue_take(&self->downloaded, (void *)&previous, error)) {
+    return false;
+  }
   for (size_t i = 0; i < self->team->used_count; i++) {
-    const mirror *copy = &self->copies[i];
-    gradients[i] = mirror_of(copy, self->open->arrays[i].iov_base);
-    copy->device->table->zero(copy->device, gradients[i], copy->size);
+    const mirror *each = &self->open->arrays[i];
+    gradients[i] = each->array;
+    each->device->table->zero(each->device, each->array, each->size);
   }
   return true;
 }
 
-bool stepper_submit(stepper *self, step_order order, status *error) {
+void stepper_submit(stepper *self, step_order order) {
   self->open->order = order;
-  for (size_t i = 0; i < self->team->used_count; i++) {
-    if (!mirror_download(&self->copies[i], self->open->arrays[i].iov_base, error)) return false;
-  }
   queue_put(&self->full, self->open);
-  return true;
 }

@@ -22,7 +22,7 @@ typedef struct step_order {
 } step_order;
 
 // Hands over the gradients that stepper_begin gave.
-bool stepper_submit(stepper *self, step_order order, status *error);
+void stepper_submit(stepper *self, step_order order);
 
 // Waits until every step has been taken.
 bool stepper_finish(stepper *self, status *error);

@@ -1,0 +1,29 @@
+#include "services/worker/mirror.h"
+
+bool mirror_create(mirror *self, device *owner, void *host, size_t size, const mirror *twin,
+                   status *error) {
+  *self = (mirror){.device = owner, .host = host, .array = host, .size = size};
+  if (owner->uses_host_memory) return true;
+  owner->table->pin(owner, host, size);
+  self->owns_array = !twin;
+  self->array = twin ? twin->array : owner->table->allocate(owner, size, error);
+  return self->array != NULL;
+}
+
+void mirror_destroy(mirror *self) {
+  if (self->owns_array) self->device->table->release(self->device, self->array);
+  if (self->array != self->host) self->device->table->unpin(self->device, self->host);
+  *self = (mirror){0};
+}
+
+static bool move(const mirror *self, void *to, const void *from, status *error) {
+  return to == from || self->device->table->transfer(self->device, to, from, self->size, error);
+}
+
+bool mirror_upload(const mirror *self, status *error) {
+  return move(self, self->array, self->host, error);
+}
+
+bool mirror_download(const mirror *self, status *error) {
+  return move(self, self->host, self->array, error);
+}
