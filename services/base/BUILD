@@ -3,6 +3,7 @@ package(default_visibility = ["//visibility:public"])
 cc_library(
     name = "base",
     srcs = [
+        "address.c",
         "buffer.c",
         "files.c",
         "keys.c",
@@ -13,6 +14,7 @@ cc_library(
         "status.c",
     ],
     hdrs = [
+        "address.h",
         "buffer.h",
         "clock.h",
         "dtype.h",

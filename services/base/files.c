@@ -48,14 +48,13 @@ bool files_write_all(int descriptor, const void *bytes, size_t size, const char 
   return true;
 }
 
-static bool sync_parent(const char *path) {
+bool files_sync_name(const char *path, status *error) {
   char *copy = memory_string(path);
   int folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  bool ok = (folder >= 0 && !fsync(folder)) || status_fail_errno(error, "cannot write '%s'", path);
+  if (folder >= 0) close(folder);
   free(copy);
-  if (folder < 0) return false;
-  bool synced = fsync(folder) == 0;
-  close(folder);
-  return synced;
+  return ok;
 }
 
 bool files_replace(const char *path, const void *bytes, size_t size, status *error) {
@@ -63,13 +62,13 @@ bool files_replace(const char *path, const void *bytes, size_t size, status *err
   int descriptor = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
   bool ok = descriptor >= 0 ? files_write_all(descriptor, bytes, size, path, error)
                             : status_fail_errno(error, "cannot write '%s'", path);
-  if (ok && (fsync(descriptor) || rename(draft, path) || !sync_parent(path))) {
+  if (ok && (fsync(descriptor) || rename(draft, path))) {
     ok = status_fail_errno(error, "cannot write '%s'", path);
   }
   if (descriptor >= 0) close(descriptor);
   if (!ok) unlink(draft);
   free(draft);
-  return ok;
+  return ok && files_sync_name(path, error);
 }
 
 bool files_make_folder(const char *path, status *error) {

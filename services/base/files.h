@@ -14,6 +14,9 @@ buffer *files_map(const char *path, status *error);
 bool files_write_all(int descriptor, const void *bytes, size_t size, const char *path,
                      status *error);
 
+// Makes the entry for `path` in its folder survive a power loss.
+bool files_sync_name(const char *path, status *error);
+
 // Replaces a file so that a crash leaves the old content or the new.
 bool files_replace(const char *path, const void *bytes, size_t size, status *error);
 

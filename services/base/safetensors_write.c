@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -50,13 +49,8 @@ static bool write_header(int descriptor, const safetensors_content *content, con
 }
 
 static bool sync_with_folder(int descriptor, const char *path, status *error) {
-  char *copy = memory_string(path);
-  int folder = open(dirname(copy), O_RDONLY | O_CLOEXEC);
-  bool ok = (folder >= 0 && !fsync(descriptor) && !fsync(folder)) ||
-            status_fail_errno(error, "cannot write '%s'", path);
-  if (folder >= 0) close(folder);
-  free(copy);
-  return ok;
+  if (fsync(descriptor)) return status_fail_errno(error, "cannot write '%s'", path);
+  return files_sync_name(path, error);
 }
 
 static bool write_shard(const safetensors_content *content, const shard *file, status *error) {

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "services/base/address.h"
 #include "services/base/files.h"
 #include "services/base/memory.h"
 #include "services/cli/run_folder.h"
-#include "services/worker/job_address.h"
 
 static const double PATIENCE_SECONDS = 20;
 
@@ -42,8 +42,8 @@ static bool start_own(connection *self, bool may_create, status *error) {
 
 bool connection_open(connection *self, const char *where, bool may_create, status *error) {
   *self = (connection){.where = where ? where : CONNECTION_DEFAULT};
-  job_address parts;
-  bool is_address = job_address_split(self->where, &parts) && !files_exist(self->where);
+  address_parts parts;
+  bool is_address = address_split(self->where, &parts) && !files_exist(self->where);
   if (!is_address && !start_own(self, may_create, error)) return false;
   // The disk sets the pace, so shared memory would only be a second copy.
   self->client = client_create(&(client_options){

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "services/base/address.h"
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/cli/arguments.h"
@@ -10,7 +11,6 @@
 #include "services/cli/report.h"
 #include "services/cli/signals.h"
 #include "services/parameter/service.h"
-#include "services/worker/job_address.h"
 
 typedef struct serve_settings {
   const char *data, *listen, *memory;
@@ -37,8 +37,8 @@ static const key serve_options[] = {
 };
 
 static bool check_listen(const serve_settings *settings, status *error) {
-  job_address parts;
-  if (!job_address_split(settings->listen, &parts)) {
+  address_parts parts;
+  if (!address_split(settings->listen, &parts)) {
     return status_fail(error, STATUS_INVALID, "--listen must be HOST:PORT, not '%s'",
                        settings->listen);
   }

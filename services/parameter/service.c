@@ -8,8 +8,8 @@
 #include "services/parameter/commit.h"
 #include "services/parameter/handlers.h"
 #include "services/parameter/meeting.h"
-#include "services/rpc/address.h"
 #include "services/rpc/health.h"
+#include "services/rpc/port.h"
 #include "services/rpc/reflection.h"
 
 static const double TIDY_SECONDS = 0.5;
@@ -67,7 +67,7 @@ static rpc_server *start_server(service *self, const char *address, status *erro
 
 static bool open_parts(service *self, const service_options *options, status *error) {
   // Before the store is created or read, which can take long.
-  if (!address_check_free(options->listen, error)) return false;
+  if (!port_check_free(options->listen, error)) return false;
   resources *shared = &self->components.shared;
   shared->memory_bytes = options->memory_bytes;
   shared->threads = pool_create(options->threads);

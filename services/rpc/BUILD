@@ -5,12 +5,12 @@ cc_library(
         "wire.h",
     ],
     hdrs = [
-        "address.h",
         "call.h",
         "channel.h",
         "copy.h",
         "health.h",
         "message.h",
+        "port.h",
         "reflection.h",
         "region.h",
         "server.h",
@@ -21,7 +21,6 @@ cc_library(
         "//tests:__subpackages__",
     ],
     deps = [
-        "//kernels/update:arrays",
         "//proto",
         "//proto:api_descriptors",
         "//services/base",

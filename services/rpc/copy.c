@@ -1,21 +1,68 @@
 #include "services/rpc/copy.h"
 
+#include <emmintrin.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "kernels/update/arrays.h"
 #include "services/base/memory.h"
 
-static void copy(pool *threads, rpc_data pieces, char *run, bool into_run) {
-  array_span *spans = memory_new(array_span, pieces.count);
-  size_t count = 0;
-  for (size_t i = 0; i < pieces.count; run += pieces.pieces[i++].iov_len) {
-    char *piece = pieces.pieces[i].iov_base;
-    if (piece == run) continue;
-    int64_t halves = (int64_t)(pieces.pieces[i].iov_len / dtype_size(DTYPE_BF16));
-    spans[count++] = into_run ? (array_span){run, piece, halves} : (array_span){piece, run, halves};
+enum { CACHE_LINE_BYTES = 64, CACHED_BYTES = 8 << 20, TASK_BYTES = 512 << 10 };
+
+void rpc_copy_part(void *target, const void *source, size_t size, size_t whole_size) {
+  char *to = target;
+  const char *from = source;
+  size_t head = whole_size > CACHED_BYTES ? -(uintptr_t)to % CACHE_LINE_BYTES : size;
+  head = MINIMUM(head, size);
+  size_t end = head + (size - head) / CACHE_LINE_BYTES * CACHE_LINE_BYTES;
+  memcpy(to, from, head);
+  for (size_t i = head; i < end; i += sizeof(__m128i)) {
+    _mm_stream_si128((__m128i *)(to + i), _mm_loadu_si128((const __m128i *)(from + i)));
   }
-  arrays_cast(threads, spans, count, DTYPE_BF16, DTYPE_BF16);
-  free(spans);
+  memcpy(to + end, from + end, size - end);
+  if (end > head) _mm_sfence();
+}
+
+// Where a task's share of the run begins.
+typedef struct task_start {
+  const struct iovec *piece;
+  size_t offset;
+} task_start;
+
+typedef struct copy_job {
+  char *run;
+  size_t size;
+  bool into_run;
+  const task_start *starts;
+} copy_job;
+
+static void copy_task(void *context, int64_t index) {
+  const copy_job *job = context;
+  task_start at = job->starts[index];
+  size_t done = (size_t)index * TASK_BYTES;
+  for (size_t end = MINIMUM(done + TASK_BYTES, job->size); done < end; at.piece++, at.offset = 0) {
+    size_t size = MINIMUM(at.piece->iov_len - at.offset, end - done);
+    if (size == 0) continue;
+    char *piece = (char *)at.piece->iov_base + at.offset;
+    char *run = job->run + done;
+    if (piece != run) {
+      rpc_copy_part(job->into_run ? run : piece, job->into_run ? piece : run, size, job->size);
+    }
+    done += size;
+  }
+}
+
+static void copy(pool *threads, rpc_data pieces, char *run, bool into_run) {
+  if (pieces.count == 1 && pieces.pieces->iov_base == run) return;
+  size_t size = rpc_data_size(pieces);
+  task_start *starts = memory_new(task_start, size / TASK_BYTES + 1);
+  size_t count = 0;
+  for (size_t i = 0, begin = 0; i < pieces.count; begin += pieces.pieces[i++].iov_len) {
+    for (; count * TASK_BYTES < begin + pieces.pieces[i].iov_len; count++) {
+      starts[count] = (task_start){&pieces.pieces[i], count * TASK_BYTES - begin};
+    }
+  }
+  pool_run(threads, (int64_t)count, copy_task, &(copy_job){run, size, into_run, starts});
+  free(starts);
 }
 
 void rpc_gather(pool *threads, void *run, rpc_data pieces) { copy(threads, pieces, run, true); }

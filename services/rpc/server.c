@@ -7,9 +7,9 @@
 #include "services/base/clock.h"
 #include "services/base/memory.h"
 #include "services/base/thread.h"
-#include "services/rpc/address.h"
 #include "services/rpc/core.h"
 #include "services/rpc/message.h"
+#include "services/rpc/port.h"
 
 enum { MAX_IDLE_THREADS = 8 };
 
@@ -163,7 +163,7 @@ static void destroy(rpc_server *self) {
 
 rpc_server *rpc_server_start(const char *address, const rpc_service *services, size_t count,
                              status *error) {
-  if (!address_check_free(address, error)) return NULL;
+  if (!port_check_free(address, error)) return NULL;
   rpc_server *self = memory_new(rpc_server, 1);
   self->core = grpc_server_create(core_start(), NULL);
   self->queue = grpc_completion_queue_create_for_next(NULL);

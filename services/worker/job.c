@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "kernels/update/update.h"
+#include "services/base/address.h"
 #include "services/base/memory.h"
-#include "services/worker/job_address.h"
 #include "services/worker/job_document.h"
 #include "services/worker/job_keys.h"
 #include "services/worker/models/folder.h"
@@ -137,8 +137,8 @@ static bool settle_optimizer(job *self, status *error) {
 
 static bool add_service(job *self, const json_t *value, status *error) {
   const char *text = json_string_value(value);
-  job_address parts;
-  if (!text || !job_address_split(text, &parts) || parts.port == 0) {
+  address_parts parts;
+  if (!text || !address_split(text, &parts) || parts.port == 0) {
     return status_fail(error, STATUS_INVALID,
                        "services must be a list of HOST:PORT, such as [127.0.0.1:7070]%s%s",
                        text ? ", not " : "", text ? text : "");

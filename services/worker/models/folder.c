@@ -130,13 +130,7 @@ static bool put_in_place(const char *draft, const char *folder, status *error) {
       return files_remove_tree(folder, error) && put_in_place(draft, folder, error);
     }
   }
-  char *above = memory_format("%s/..", folder);
-  int parent = open(above, O_RDONLY | O_CLOEXEC);
-  bool synced =
-      (parent >= 0 && !fsync(parent)) || status_fail_errno(error, "cannot sync '%s'", above);
-  if (parent >= 0) close(parent);
-  free(above);
-  return synced;
+  return files_sync_name(folder, error);
 }
 
 bool folder_write(const char *folder, const model_config *config, const model_partition *partition,

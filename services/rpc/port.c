@@ -1,12 +1,11 @@
-#include "services/rpc/address.h"
+#include "services/rpc/port.h"
 
 #include <errno.h>
 #include <netdb.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "services/base/memory.h"
+#include "services/base/address.h"
 
 // 0, or the errno of a failure to bind.
 static int try_bind(const struct addrinfo *candidate) {
@@ -19,23 +18,17 @@ static int try_bind(const struct addrinfo *candidate) {
   return cause;
 }
 
-static bool is_port(const char *text) {
-  size_t digits = strspn(text, "0123456789");
-  return digits > 0 && digits <= 5 && !text[digits] && strtol(text, NULL, 10) <= 65535;
-}
-
-bool address_check_free(const char *address, status *error) {
-  const char *colon = strrchr(address, ':');
-  if (!colon || colon == address || !is_port(colon + 1)) {
+bool port_check_free(const char *address, status *error) {
+  address_parts parts;
+  if (!address_split(address, &parts)) {
     return status_fail(error, STATUS_INVALID, "cannot listen on '%s': it is not HOST:PORT",
                        address);
   }
-  int bracket = address[0] == '[' && colon[-1] == ']';
-  char *host = memory_format("%.*s", (int)(colon - address) - 2 * bracket, address + bracket);
+  char *host = parts.host + (parts.host[0] == '[');
+  host[strcspn(host, "]")] = '\0';
   struct addrinfo *found;
-  int failure =
-      getaddrinfo(host, colon + 1, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
-  free(host);
+  int failure = getaddrinfo(host, strrchr(address, ':') + 1,
+                            &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
   if (failure) {
     return status_fail(error, STATUS_INVALID, "cannot listen on %s: %s", address,
                        gai_strerror(failure));

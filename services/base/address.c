@@ -1,4 +1,4 @@
-#include "services/worker/job_address.h"
+#include "services/base/address.h"
 
 #include <ctype.h>
 #include <stdint.h>
@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool job_address_split(const char *text, job_address *parts) {
+bool address_split(const char *text, address_parts *parts) {
   const char *colon = strrchr(text, ':');
   if (!colon || !isdigit((unsigned char)colon[1]) || strpbrk(text, ", /")) return false;
   size_t length = (size_t)(colon - text);
