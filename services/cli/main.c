@@ -25,6 +25,9 @@ static void prepare_process(void) {
   // the processors are busy.
   setenv("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener", false);
   setenv("GRPC_VERBOSITY", "NONE", false);
+  // For the workers that `train` starts. By default OpenMP's threads spin for milliseconds after
+  // each operation, on processors that the service and the other stages need.
+  if (!getenv("OMP_WAIT_POLICY")) setenv("GOMP_SPINCOUNT", "5000", false);
   // malloc would otherwise map and unmap each message, which costs more than copying it.
   if (!getenv("MALLOC_MMAP_THRESHOLD_")) mallopt(M_MMAP_THRESHOLD, 32 << 20);
   if (!getenv("MALLOC_TRIM_THRESHOLD_")) mallopt(M_TRIM_THRESHOLD, 128 << 20);

@@ -14,6 +14,9 @@
 // A module computes a fixed number of positions, so it is replaced as the text grows by this many.
 enum { BYTE_VALUES = 256, LENGTH_STEP = 16 };
 
+// With less to do, threads spend longer waiting for each other than they save.
+enum { PARAMETERS_PER_THREAD = 4 << 20 };
+
 typedef struct sampler {
   model_config config;
   buffer *weights;
@@ -30,8 +33,9 @@ static bool sampler_open(sampler *self, const char *folder, status *error) {
   const layout *tensors = &partition.components[0].tensors;
   self->weights = buffer_create((size_t)tensors->elements * sizeof(float), error);
   bool ok = self->weights && folder_read_weights(folder, tensors, self->weights->data, error);
+  int threads = (int)MINIMUM(1 + tensors->elements / PARAMETERS_PER_THREAD, pool_processors());
   model_partition_clear(&partition);
-  if (ok) self->device = cpu_open(DTYPE_FP32, pool_processors(), error);
+  if (ok) self->device = cpu_open(DTYPE_FP32, threads, error);
   return self->device != NULL;
 }
 
