@@ -4,10 +4,10 @@ channels:
   - conda-forge
 dependencies:
   - bazel=7.7.1
-  - buildifier
+  - buildifier=8
   - gcc=14
   - gxx=14
-  - clang-tools
+  - clang-tools=22
   - patchelf
   - libgrpc=1.78.1
   - protobuf-c=1.5.2
