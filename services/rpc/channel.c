@@ -4,21 +4,31 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "services/base/clock.h"
 #include "services/base/memory.h"
 #include "services/rpc/core.h"
 
+#define IDLE_SECONDS 0.002
+
 struct rpc_channel {
-  grpc_channel *core;
   char *address;
+  pthread_mutex_t lock;
+  grpc_channel *core;
+  double used_at;
 };
 
-rpc_channel *rpc_channel_create(const char *address) {
+static grpc_channel *open_core(const char *address) {
   const grpc_channel_args *settings = core_start();
   grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
-  rpc_channel *self = memory_new(rpc_channel, 1);
-  self->core = grpc_channel_create(address, credentials, settings);
-  self->address = memory_string(address);
+  grpc_channel *core = grpc_channel_create(address, credentials, settings);
   grpc_channel_credentials_release(credentials);
+  return core;
+}
+
+rpc_channel *rpc_channel_create(const char *address) {
+  rpc_channel *self = memory_new(rpc_channel, 1);
+  self->core = open_core(address);
+  self->address = memory_string(address);
   return self;
 }
 
@@ -35,6 +45,20 @@ static gpr_timespec deadline_after(double seconds) {
                       gpr_time_from_micros((int64_t)(seconds * 1e6), GPR_TIMESPAN));
 }
 
+// So that a call reaches a server that has restarted. Nothing reads the socket between calls, so
+// gRPC has yet to learn of its end; and after a failure gRPC would refuse calls for a while.
+static void revive(rpc_channel *self, rpc_call *call) {
+  double now = clock_seconds();
+  if (now - self->used_at > IDLE_SECONDS) {
+    grpc_completion_queue_pluck(call->queue, call, gpr_inf_past(GPR_CLOCK_MONOTONIC), NULL);
+  }
+  self->used_at = now;
+  if (grpc_channel_check_connectivity_state(self->core, false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
+    grpc_channel_destroy(self->core);
+    self->core = open_core(self->address);
+  }
+}
+
 rpc_call *rpc_start(rpc_channel *channel, const ProtobufCServiceDescriptor *service,
                     const char *method, const rpc_limits *limits) {
   char text[256];
@@ -43,8 +67,11 @@ rpc_call *rpc_start(rpc_channel *channel, const ProtobufCServiceDescriptor *serv
   rpc_call *call = core_call_create();
   call->address = channel->address;
   call->limits = *limits;
+  pthread_mutex_lock(&channel->lock);
+  revive(channel, call);
   call->core = grpc_channel_create_call(channel->core, NULL, GRPC_PROPAGATE_DEFAULTS, call->queue,
                                         path, NULL, deadline_after(limits->timeout_seconds), NULL);
+  pthread_mutex_unlock(&channel->lock);
   grpc_slice_unref(path);
   return call;
 }

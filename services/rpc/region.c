@@ -18,6 +18,12 @@
 #include "services/base/random.h"
 #include "services/base/thread.h"
 
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+enum { HUGE_PAGE_BYTES = 2 << 20 };
+
 // One byte and one descriptor.
 typedef struct offer {
   char byte;
@@ -47,10 +53,29 @@ static bool peer_is_this_user(int connection) {
   return !getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == geteuid();
 }
 
-static buffer *map_file(int file, size_t size) {
-  void *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-  if (data == MAP_FAILED) return NULL;
+// At a multiple of the huge pages' size, which the kernel does not see to for shared memory.
+static char *map_aligned(int file, size_t size) {
+  size_t room = size + HUGE_PAGE_BYTES;
+  char *start = mmap(NULL, room, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) return NULL;
+  size_t before = -(uintptr_t)start % HUGE_PAGE_BYTES;
+  char *data = mmap(start + before, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0);
+  size_t page = (size_t)getpagesize();
+  size_t used = data == MAP_FAILED ? 0 : (size + page - 1) / page * page;
+  if (before) munmap(start, before);
+  munmap(start + before + used, room - before - used);
+  return data == MAP_FAILED ? NULL : data;
+}
+
+// Most systems give shared memory no huge pages unless they are asked to collapse it, which Linux
+// does from 6.1 on, for ranges that hold a page.
+static buffer *map_file(int file, size_t size, bool is_new) {
+  char *data = map_aligned(file, size);
+  if (!data) return NULL;
   madvise(data, size, MADV_HUGEPAGE);
+  size_t whole = size / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+  for (size_t offset = 0; is_new && offset < whole; offset += HUGE_PAGE_BYTES) data[offset] = 0;
+  if (is_new && whole) madvise(data, whole, MADV_COLLAPSE);
   return buffer_adopt_mapping(data, size);
 }
 
@@ -60,7 +85,7 @@ bool region_create(region *self, size_t size, status *error) {
   size = MAXIMUM(size, 1);
   if (self->file >= 0 && !ftruncate(self->file, (off_t)size) &&
       !fcntl(self->file, F_ADD_SEALS, F_SEAL_SHRINK)) {
-    self->memory = map_file(self->file, size);
+    self->memory = map_file(self->file, size, true);
   }
   if (self->memory) return true;
   status_set_errno(error, "cannot make %.2f GB of shared memory", (double)size / 1e9);
@@ -154,7 +179,7 @@ static buffer *receive_memory(int connection) {
   int seals = fcntl(file, F_GET_SEALS);
   struct stat info;
   bool sound = seals >= 0 && (seals & F_SEAL_SHRINK) && !fstat(file, &info);
-  buffer *memory = sound ? map_file(file, (size_t)info.st_size) : NULL;
+  buffer *memory = sound ? map_file(file, (size_t)info.st_size, false) : NULL;
   close(file);
   return memory;
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "services/base/memory.h"
+#include "services/rpc/copy.h"
 
 enum { VARINT = 0, FIXED64 = 1, LENGTH_DELIMITED = 2, FIXED32 = 5 };
 enum { DATA_TAG = 15 << 3 | LENGTH_DELIMITED, MAX_VARINT_BYTES = 10 };
@@ -139,11 +140,24 @@ bool wire_decode(wire_message *self, grpc_byte_buffer *bytes,
   return *fields || status_fail(error, STATUS_INVALID, "a message is not a valid %s", type->name);
 }
 
-size_t wire_read(wire_message *self, void *target, size_t size) {
+size_t wire_read(wire_message *self, void *target, size_t size, size_t whole_size) {
   size = MINIMUM(size, self->data_left);
-  take(&self->cursor, target, size);
+  for (size_t done = 0; done < size;) {
+    struct iovec run = advance(&self->cursor, size - done);
+    rpc_copy_part((char *)target + done, run.iov_base, run.iov_len, whole_size);
+    done += run.iov_len;
+  }
   self->data_left -= size;
   return size;
+}
+
+void wire_anchor(const wire_message *self, grpc_slice *anchor) {
+  const grpc_slice_buffer *slices = &self->bytes->data.raw.slice_buffer;
+  for (const grpc_slice *each = slices->slices; each < slices->slices + slices->count; each++) {
+    if ((uintptr_t)each->refcount <= (uintptr_t)anchor->refcount) continue;
+    grpc_slice_unref(*anchor);
+    *anchor = grpc_slice_ref(*each);
+  }
 }
 
 void wire_clear(wire_message *self) {

@@ -28,8 +28,12 @@ typedef struct wire_message {
 bool wire_decode(wire_message *self, grpc_byte_buffer *bytes,
                  const ProtobufCMessageDescriptor *type, ProtobufCMessage **fields, status *error);
 
-// Moves up to `size` bytes of the data to `target`, and returns how many.
-size_t wire_read(wire_message *self, void *target, size_t size);
+// Moves up to `size` bytes of the data to `target`, and returns how many. `whole_size` is
+// that of all the stream's data.
+size_t wire_read(wire_message *self, void *target, size_t size, size_t whole_size);
+
+// Makes `anchor`, which starts as {0}, refer to the highest in memory of itself and these slices.
+void wire_anchor(const wire_message *self, grpc_slice *anchor);
 
 void wire_clear(wire_message *self);
 
