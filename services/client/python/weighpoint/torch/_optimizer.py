@@ -1,0 +1,276 @@
+"""What all optimizers here share: a component, its commits, and the loop that they hold."""
+
+import atexit
+import math
+import os
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import torch
+
+from .._calls import choice, positive
+from .._component import Component
+from .._errors import AlreadyExists, Conflict, Error, Invalid, NotFound
+from .._options import Durability
+from .._records import CommitInfo, Description
+from .._service import Service
+from ._connection import Place, reach
+from ._loop import Loop
+from ._parameters import all_parameters
+from ._ranks import Ranks
+from ._records import Record, decode, encode
+
+# They stay until they are closed, since main() has let go of its own by the time of the exit.
+_open: dict[tuple[str, str], "Optimizer"] = {}
+os.register_at_fork(after_in_child=_open.clear)
+
+
+@atexit.register
+def _close_all() -> None:
+    is_clean = getattr(sys, "last_value", None) is None or hasattr(sys, "ps1")
+    for optimizer in list(_open.values()):
+        try:
+            optimizer.close(commit=is_clean)
+        except (Error, RuntimeError) as error:
+            warnings.warn(f"{optimizer.name!r} was not committed at exit: {error}", stacklevel=1)
+
+
+def requested_commits(described: Description) -> list[CommitInfo]:
+    return [commit for commit in described.commits if not commit.automatic]
+
+
+class Optimizer(torch.optim.Optimizer):
+    """The base of every optimizer here. Under DDP all ranks must call its methods together.
+
+    `steps` counts the steps of this run and of those that it resumes.
+    """
+
+    _component: Component | None = None
+    _reference: Record | None = None  # what state_dict() gives in place of the state
+
+    # ---- What a kind of optimizer provides
+
+    def _create(self, service: Service, **settings: Any) -> None:
+        """On the leader: makes the component."""
+        raise NotImplementedError
+
+    def _check_stored(self, described: Description) -> None:
+        """Refuses to resume a component that does not fit."""
+        raise NotImplementedError
+
+    def _load(self, tag: int | None) -> None:
+        """Takes up the component's state, which is that of the commit `tag` if there is one."""
+        raise NotImplementedError
+
+    def _save(self, tag: int) -> None:
+        """Brings the component up to date, for the commit `tag`."""
+        raise NotImplementedError
+
+    def _step(self, closure: Callable[[], Any] | None) -> Any:
+        raise NotImplementedError
+
+    def _tidy(self) -> None:
+        """On the leader: drops what went with commits that are gone."""
+
+    def _finish(self) -> None:
+        """Leaves the true weights in the parameters."""
+
+    # ---- Starting and ending
+
+    def _start(
+        self,
+        service: Place,
+        name: str,
+        resume: bool,
+        durability: Durability,
+        commit_seconds: float | None,
+        distributed: bool,
+    ) -> None:
+        choice("durability", durability, ("step", "commit"))
+        self.name = name
+        self.steps = 0
+        self.commit_seconds = positive("commit_seconds", commit_seconds) or math.inf
+        self._durability = durability
+        self._ranks = Ranks(distributed)
+        self._loop: Loop | None = None
+        self._resumed: Record | None = None  # the commit's metadata, until the first step
+        self._commits_itself = True  # by time, unless a Trainer's checkpoints say when
+        self._is_cut_off = self._is_requested = False
+        self._committed_at = time.monotonic()
+        shapes = [(key, each.shape) for key, each in all_parameters(self.param_groups).items()]
+        if any(others != shapes for others in self._ranks.gather(shapes)):
+            raise Invalid("the ranks have different parameters; without DDP, say distributed=False")
+        reached = reach(service, self._ranks)
+        is_new, commit = self._ranks.lead(lambda: self._claim(reached, resume))
+        self._component = reached.open(
+            name, contributor=self._ranks.rank, contributors=self._ranks.size
+        )
+        self.steps = self._component.version
+        self._resumed = None if is_new else decode(commit.metadata if commit else b"")
+        self._load(commit.tag if commit else None)
+        if replaced := _open.get((reached.address, name)):
+            replaced.close(commit=False)
+        _open[reached.address, name] = self
+
+    def _claim(self, service: Service, resume: bool) -> tuple[bool, CommitInfo | None]:
+        """Whether the component is new, and the commit that it has gone back to."""
+        try:
+            described = service.describe(self.name)
+        except NotFound:
+            self._create(service, durability=self._durability, manual_commits=True)
+            return True, None
+        if not resume:
+            raise AlreadyExists(f"component {self.name!r} exists; say resume=True to go on with it")
+        self._check_stored(described)
+        commit = (requested_commits(described) or [None])[-1]
+        has_loop = commit is not None and "loops" in decode(commit.metadata)
+        if described.settings.durability == "step" and not has_loop:
+            is_present = commit is not None and commit.version == described.version
+            return False, commit if is_present else None
+        service.open(self.name).rewind(commit.tag if commit else None)
+        return False, commit
+
+    @property
+    def component(self) -> Component:
+        """This rank's handle on the state in the service."""
+        if self._component is None:
+            raise Conflict("the optimizer is closed")
+        return self._component
+
+    def close(self, *, commit: bool = True) -> None:
+        """Commits, leaves the true weights in the model, and lets go. A clean exit does it too."""
+        if self._component is None:
+            return
+        try:
+            if commit and not self._is_cut_off:
+                self.commit()
+                self._finish()
+        finally:
+            _open.pop((self._component.service.address, self.name), None)
+            if self._loop:
+                self._loop.stop()
+            self._let_go()
+
+    def _let_go(self) -> None:
+        self._component = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *raised: object) -> None:
+        self.close(commit=kind is None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        raise TypeError("an optimizer on a service cannot be copied or pickled; use state_dict()")
+
+    # ---- Steps
+
+    @torch._disable_dynamo
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+        if self._ranks.any([self._is_commit_due()])[0]:
+            self._commit_with_loop(in_step=True)
+        loss = self._step(closure)
+        self.steps += 1
+        self._resumed = None
+        if self._loop:
+            self._loop.on_step()
+        self._is_cut_off = False
+        return loss
+
+    @contextmanager
+    def true_weights(self) -> Iterator[None]:
+        """Within it the parameters are not predictions, as they otherwise are with delay=1."""
+        yield
+
+    # ---- Commits
+
+    def track(
+        self, scheduler: Any = None, loader: Iterable[Any] | None = None, **objects: Any
+    ) -> Loop:
+        """Makes commits hold the loop too, and after a resume restores it.
+
+        That is the random state, the groups' options, the `scheduler`, the place in the `loader`,
+        and `objects`: a module's buffers, a torch.Generator, or anything with a state_dict.
+        """
+        if self._loop:
+            raise Conflict("track() was called already; name all that it is to track in one call")
+        given = {"scheduler": scheduler, **objects}
+        loop = Loop(self, loader, {key: each for key, each in given.items() if each is not None})
+        states = (self._resumed or {}).get("loops")
+        if states and len(states) != self._ranks.size:
+            raise Invalid(f"the commit is of {len(states)} ranks, and there are {self._ranks.size}")
+        if not states and self._resumed is not None and self.steps:
+            raise Conflict(f"{self.name!r} resumed at step {self.steps} of a loop with no track()")
+        loop.start(states[self._ranks.rank] if states else None)
+        self._loop = loop
+        return loop
+
+    def _is_time_up(self) -> bool:
+        return time.monotonic() - self._committed_at >= self.commit_seconds
+
+    def _is_commit_due(self) -> bool:
+        if self._durability == "step":
+            return self._loop is not None
+        return self._is_requested or (self._commits_itself and self._is_time_up())
+
+    def commit(self, *, keep: bool = False) -> CommitInfo | None:
+        """Makes weights, state and loop durable, until the next commit unless it is to `keep`.
+
+        Between optimizer.step() and scheduler.step() it is put off to the next step, and is None.
+        """
+        if self._ranks.any([self._loop is not None and self._loop.awaits_scheduler()])[0]:
+            self._is_requested = True
+            warnings.warn("a commit has to wait for scheduler.step()", stacklevel=2)
+            return None
+        return self._commit_with_loop(in_step=False, keep=keep)
+
+    def _commit_with_loop(self, in_step: bool, keep: bool = False) -> CommitInfo | None:
+        if not self._loop:
+            return self._commit(self._resumed or {}, keep)
+        states = self._ranks.gather(self._loop.state(in_step))
+        return self._commit({"loops": states}, keep) if all(states) else None
+
+    def _commit(self, record: Record, keep: bool) -> CommitInfo:
+        def next_tag() -> int:
+            return 1 + max(commit.tag for commit in self.component.describe().commits)
+
+        def write() -> CommitInfo:
+            info = self.component.commit(tag, metadata=encode(record), keep=keep)
+            self._tidy()
+            return info
+
+        tag = self._ranks.lead(next_tag)
+        self._save(tag)
+        info = self._ranks.lead(write)
+        self._committed_at, self._is_requested = time.monotonic(), False
+        return info
+
+    def _rewind(self, tag: int) -> None:
+        self._ranks.lead(lambda: self.component.rewind(tag))
+        self.component.refresh()
+        self.steps, self._resumed = self.component.version, None
+        self._load(tag)
+
+    def _refer_to(self, tag: int | None) -> None:
+        """Makes state_dict() name a commit, or with None the state as it is."""
+        self._reference = {"name": self.name, "tag": tag}
+
+    def _follow_reference(self, state_dict: Record) -> bool:
+        """Goes to the commit that `state_dict` names, if it has a reference and no copy."""
+        if not (reference := state_dict.get("weighpoint")):
+            return False
+        if reference["name"] != self.name:
+            raise Invalid(f"the state is in component {reference['name']!r}, not {self.name!r}")
+        if reference["tag"] is not None:
+            self._rewind(reference["tag"])
+        return True
+
+    def _change(self, work: Callable[[], object]) -> None:
+        """Has the leader replace the component's state, and the other ranks follow."""
+        self._ranks.lead(work)
+        if self._ranks.rank:
+            self.component.refresh()

@@ -1,0 +1,86 @@
+"""The processes that train copies of one model."""
+
+import functools
+import itertools
+import os
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+T = TypeVar("T")
+
+_group_numbers = itertools.count()
+
+
+@functools.lru_cache(maxsize=1)
+def _own_group(world: Any) -> Any:
+    """One for CPU tensors that outlives destroy_process_group(), for the commit at exit."""
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    prefix = f"weighpoint/{attempt}/{next(_group_numbers)}"
+    store = dist.PrefixStore(prefix, dist.distributed_c10d._get_default_store())
+    timeout = dist.constants.default_pg_timeout
+    return dist.ProcessGroupGloo(store, world.rank(), world.size(), timeout)
+
+
+class Ranks:
+    """Every rank must make the same calls in the same order. Rank 0 leads."""
+
+    def __init__(self, distributed: bool) -> None:
+        joined = distributed and dist.is_available() and dist.is_initialized()
+        self.rank = dist.get_rank() if joined else 0
+        self.size = dist.get_world_size() if joined else 1
+        self._group: Any = _own_group(dist.group.WORLD) if self.size > 1 else None
+
+    def any(self, flags: list[bool]) -> list[bool]:
+        """For each flag, whether some rank has raised it."""
+        if self.size == 1:
+            return flags
+        counts = torch.tensor(flags, dtype=torch.int32, device="cpu")
+        self._group.allreduce([counts]).wait()
+        return counts.bool().tolist()
+
+    def _all_gather(self, own: torch.Tensor) -> list[torch.Tensor]:
+        parts = [torch.empty_like(own) for _ in range(self.size)]
+        self._group.allgather([parts], [own]).wait()
+        return parts
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        if self.size == 1:
+            return [value]
+        data = bytearray(pickle.dumps(value))
+        longest = int(max(map(int, self._all_gather(torch.tensor(len(data), device="cpu")))))
+        padded = torch.frombuffer(data.ljust(longest), dtype=torch.uint8)
+        return [pickle.loads(part.numpy().tobytes()) for part in self._all_gather(padded)]
+
+    def lead(self, work: Callable[[], T]) -> T:
+        """Runs `work` on the leader once all have come. All get its result, or its exception."""
+        if self.size == 1:
+            return work()
+        self.any([False])
+        outcome: tuple[Any, Exception | None] = None, None
+        if self.rank == 0:
+            try:
+                outcome = work(), None
+            except Exception as error:
+                outcome = None, error
+        result: T
+        result, failure = self.gather(outcome)[0]
+        if failure:
+            raise outcome[1] or failure
+        return result
+
+    def broadcast(self, flat: torch.Tensor, owner: int) -> None:
+        if flat.is_cpu:
+            self._group.broadcast(flat.view(torch.uint8), owner).wait()
+        else:
+            dist.broadcast(flat, owner)
+
+    def owners(self, sizes: Sequence[int]) -> list[int]:
+        """A rank for each tensor: runs of neighbours, about equal in their elements."""
+        total = sum(sizes) + 1
+        ends = itertools.accumulate(sizes)
+        return [(end - n // 2) * self.size // total for end, n in zip(ends, sizes, strict=True)]

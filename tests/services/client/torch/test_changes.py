@@ -1,0 +1,154 @@
+"""A step never overwrites what others wrote to the parameters, and a refusal changes nothing."""
+
+import sys
+import types
+
+import pytest
+import torch
+from torch import nn
+
+import weighpoint
+import weighpoint.torch
+from tests.services.client.torch.support import (
+    assert_agree,
+    assert_same,
+    backward,
+    make_model,
+    make_pair,
+    train,
+    weights,
+)
+
+
+def swap_two(model):
+    model[0].bias.data[:2] = model[0].bias.data[:2].flip(0)
+
+
+CHANGES = {
+    "load": lambda model: model.load_state_dict(make_model(seed=5).state_dict()),
+    "clamp through data": lambda model: model[0].weight.data.clamp_(-0.1, 0.1),
+    "negate": lambda model: model[2].weight.data.neg_(),
+    "swap": swap_two,
+    "new storage": lambda model: setattr(model[2].bias, "data", model[2].bias.data * 2),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_changes_count_as_in_pytorch(where, device, change):
+    pair = make_pair(where, device=device, lr=0.01)
+    for model, optimizer in pair:
+        for _ in range(2):
+            CHANGES[change](model)
+            train(model, optimizer, 2)
+    assert_agree(pair)
+
+
+@pytest.mark.parametrize("delay", [0, 1])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_step_at_rate_0_leaves_loaded_weights(where, device, dtype, delay):
+    model = make_model(device).to(dtype)
+    optimizer = weighpoint.torch.AdamW(model.parameters(), 0.01, delay=delay, **where)
+    train(model, optimizer, 3)
+    CHANGES["load"](model)
+    loaded = weights(model)
+    optimizer.param_groups[0]["lr"] = 0
+    train(model, optimizer, 1)
+    with optimizer.true_weights():
+        assert_same(weights(model), loaded)
+
+
+def test_unchanged_elements_keep_their_masters(where, device):
+    model = make_model(device).bfloat16()
+    optimizer = weighpoint.torch.AdamW(model.parameters(), 1e-4, **where)
+    train(model, optimizer, 2)
+    generation, expected = optimizer.component.generation, optimizer.component.pull()["1"].copy()
+    model[0].bias.data.clamp_(-9, 9)
+    optimizer.commit()
+    assert optimizer.component.generation == generation
+    model[0].bias.data[0] = expected[0] = 3
+    optimizer.commit()
+    assert_same(optimizer.component.pull()["1"], expected)
+
+
+def test_a_model_that_moves_after_the_optimizer_is_made(where, device):
+    pair = make_pair(where, "SGD", lr=0.1)
+    for model, optimizer in pair:
+        train(model, optimizer, 2)
+        model.half().float().to(device)
+        train(model, optimizer, 2)
+    assert_agree(pair, 1e-3)
+
+
+def test_a_step_that_is_not_finite_is_skipped_and_reported(where):
+    pair = (model, ours), _ = make_pair(where)
+    backward(model, 0)
+    model[2].bias.grad[-1] = torch.nan
+    with pytest.warns(RuntimeWarning, match="step 1 .* was skipped"):
+        ours.step()
+    assert ours.last_step.skipped
+    for each in pair:
+        train(*each, 2)
+    assert_agree(pair)
+    assert ours.last_step.skipped_steps == 1
+
+
+def test_refused_calls_change_nothing(where):
+    pair = (model, ours), _ = make_pair(where, lr=0.01)
+    for each in pair:
+        train(*each, 2)
+    for key, value in [("lr", -1.0), ("betas", (0.9, 1.5)), ("capturable", True)]:
+        good, ours.param_groups[0][key] = ours.param_groups[0][key], value
+        with pytest.raises(weighpoint.Error, match=key):
+            ours.step()
+        ours.param_groups[0][key] = good
+    model[0].bias.grad = model[0].bias.grad.to_sparse()
+    with pytest.raises(weighpoint.Unsupported, match="sparse"):
+        ours.step()
+    with pytest.raises(weighpoint.Unsupported, match="float64"):
+        ours.add_param_group({"params": nn.Parameter(torch.ones(1).double())})
+    with pytest.raises(weighpoint.Invalid, match="eps"):
+        ours.add_param_group({"params": nn.Parameter(torch.ones(1)), "eps": -1})
+    state = ours.state_dict()
+    wrong = {0: {**state["state"][0], "exp_avg": torch.ones(2)}}
+    with pytest.raises(weighpoint.Invalid, match=r"exp_avg.*shape"):
+        ours.load_state_dict(
+            {"state": wrong, "param_groups": [{**state["param_groups"][0], "lr": 5}]}
+        )
+    with pytest.raises(weighpoint.Invalid, match="another optimizer"):
+        ours.load_state_dict(torch.optim.SGD(model.parameters()).state_dict())
+    for each in pair:
+        train(*each, 2)
+    assert_agree(pair)
+    assert ours.steps == ours.component.version == 4
+
+
+def marked(attribute):
+    parameter = nn.Parameter(torch.ones(2))
+    setattr(parameter, attribute, True)
+    return [parameter]
+
+
+@pytest.mark.parametrize(
+    ("parameters", "options", "named"),
+    [
+        ([torch.ones(2, dtype=torch.float64)], {}, "float64"),
+        ([torch.ones(2, dtype=torch.complex64)], {}, "complex64"),
+        ([torch.ones(2)], {"differentiable": True}, "differentiable"),
+        ([torch.ones(2)], {"delay": 2}, "delay"),
+        ([torch.ones(2)], {"durability": "never"}, "durability"),
+        (marked("_fsdp_flattened"), {}, "FSDP"),
+        (marked("ds_id"), {}, "DeepSpeed"),
+    ],
+)
+def test_refusals_name_the_cause(service, where, parameters, options, named):
+    with pytest.raises(weighpoint.Error, match=named):
+        weighpoint.torch.AdamW(parameters, **options, **where)
+    assert where["name"] not in [each.name for each in service.list()]
+
+
+def test_deepspeed_s_flat_partitions_are_refused(where, monkeypatch):
+    (_, optimizer), _ = make_pair(where)
+    monkeypatch.setitem(sys.modules, "deepspeed", types.ModuleType("deepspeed"))
+    optimizer.param_groups[0]["params"] = [torch.ones(9, requires_grad=True)]
+    with pytest.raises(weighpoint.Unsupported, match="DeepSpeed"):
+        optimizer.step()

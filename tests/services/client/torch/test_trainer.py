@@ -1,0 +1,68 @@
+"""Hugging Face's Trainer, in one process."""
+
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import weighpoint
+import weighpoint.torch
+from tests.services.client.torch.support import assert_same
+from tests.services.client.torch.trainer_run import STEPS, AtStep, make_trainer, run
+
+
+def crash():
+    raise InterruptedError
+
+
+@pytest.mark.parametrize("delay", [0, 1])
+def test_checkpoints_refer_to_commits_and_resume_exactly(service, where, device, tmp_path, delay):
+    place = {**where, "resume": True, "delay": delay}
+    undisturbed = {**place, "name": where["name"] + "!"}
+    expected = run(tmp_path / "whole", undisturbed, device=device, save_strategy="no")
+    for step in (2, 5):  # the first has a commit, but has not written its checkpoint
+        with pytest.raises(InterruptedError):
+            trainer = make_trainer(tmp_path / "out", place, device=device)
+            trainer.add_callback(AtStep(step, crash))
+            trainer.train()
+    with pytest.raises(weighpoint.Conflict, match="resume_from_checkpoint"):
+        make_trainer(tmp_path / "out", place, device=device).train()
+    assert_same(run(tmp_path / "out", place, device=device), expected)
+
+    last = tmp_path / f"out/checkpoint-{STEPS}"
+    saved = load_file(last / "model.safetensors", device=device)
+    assert_same(saved, {name: expected[name] for name in saved})
+    assert torch.load(last / "optimizer.pt")["state"] == {}
+    commits = service.describe(where["name"]).commits
+    assert [each.version for each in commits if each.keep] == [STEPS - 2, STEPS]
+    shutil.rmtree(last)
+    assert_same(run(tmp_path / "out", place, device=device), expected)
+
+
+def test_the_best_model_is_what_the_service_ends_with(service, where, tmp_path):
+    best = {"eval_strategy": "steps", "eval_steps": 2, "load_best_model_at_end": True}
+    best |= {"metric_for_best_model": "loss", "greater_is_better": True, "max_steps": 6}
+    ours, theirs = run(tmp_path / "ours", where, **best), run(tmp_path / "theirs", {}, **best)
+    torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=0)
+    stored = service.open(where["name"]).pull()
+    assert_same(
+        {key: torch.from_numpy(stored[key]) for key in stored}, {key: ours[key] for key in stored}
+    )
+
+
+def test_checkpoints_by_time_of_a_wrapped_optimizer(where, tmp_path):
+    def start():
+        trainer = make_trainer(tmp_path, {}, [weighpoint.torch.TrainerCallback()], save_steps=99)
+        place = {**where, "resume": True, "commit_seconds": 1e-9}
+        trainer.optimizer = weighpoint.torch.Durable(trainer.optimizer, **place)
+        return trainer
+
+    with pytest.raises(InterruptedError):
+        trainer = start()
+        trainer.add_callback(AtStep(4, crash))
+        trainer.train()
+    assert (last := weighpoint.torch.last_checkpoint(tmp_path)).endswith("checkpoint-3")
+    trainer = start()
+    trainer.train(resume_from_checkpoint=last)
+    assert_same(trainer.model.state_dict(), run(tmp_path / "theirs", {}, save_strategy="no"))
