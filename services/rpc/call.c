@@ -1,7 +1,5 @@
 #include "services/rpc/call.h"
 
-#include <pthread.h>
-
 #include "services/base/memory.h"
 #include "services/rpc/core.h"
 
@@ -102,17 +100,6 @@ bool rpc_receive(rpc_call *call, const ProtobufCMessageDescriptor *type, void *m
   return *(void **)message || status_fail(error, STATUS_INVALID, "no %s came", type->name);
 }
 
-// gRPC frees and allocates its buffers with every message, and malloc gives the top of its heap
-// back to the system each time: the page faults cost more than the transfer. A library may not tune
-// malloc, but holding on to the highest buffer leaves it nothing to give back.
-static void hold_heap(const rpc_call *call) {
-  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-  static grpc_slice anchor;
-  pthread_mutex_lock(&lock);
-  wire_anchor(&call->inbox, &anchor);
-  pthread_mutex_unlock(&lock);
-}
-
 bool rpc_receive_data(rpc_call *call, rpc_data data, status *error) {
   size_t whole = rpc_data_size(data);
   size_t total = 0;
@@ -126,7 +113,7 @@ bool rpc_receive_data(rpc_call *call, rpc_data data, status *error) {
                            total + done, whole);
       }
       done += wire_read(&call->inbox, (char *)piece->iov_base + done, piece->iov_len - done, whole);
-      if (!call->inbox.data_left && !call->is_server) hold_heap(call);
+      if (!call->inbox.data_left && !call->is_server) wire_hold_heaps(&call->inbox);
     }
     total += piece->iov_len;
   }

@@ -1,6 +1,7 @@
 #include "services/rpc/wire.h"
 
 #include <grpc/slice.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -151,13 +152,22 @@ size_t wire_read(wire_message *self, void *target, size_t size, size_t whole_siz
   return size;
 }
 
-void wire_anchor(const wire_message *self, grpc_slice *anchor) {
+// glibc's heaps but the first are aligned to this size, so each one gets an anchor of its own.
+static uintptr_t heap_of(const grpc_slice *slice) { return (uintptr_t)slice->refcount >> 26; }
+
+void wire_hold_heaps(const wire_message *self) {
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static grpc_slice anchors[31];
   const grpc_slice_buffer *slices = &self->bytes->data.raw.slice_buffer;
+  pthread_mutex_lock(&lock);
   for (const grpc_slice *each = slices->slices; each < slices->slices + slices->count; each++) {
-    if ((uintptr_t)each->refcount <= (uintptr_t)anchor->refcount) continue;
+    grpc_slice *anchor = &anchors[heap_of(each) % ARRAY_LENGTH(anchors)];
+    bool is_higher = (uintptr_t)each->refcount > (uintptr_t)anchor->refcount;
+    if (!each->refcount || (heap_of(each) == heap_of(anchor) && !is_higher)) continue;
     grpc_slice_unref(*anchor);
     *anchor = grpc_slice_ref(*each);
   }
+  pthread_mutex_unlock(&lock);
 }
 
 void wire_clear(wire_message *self) {

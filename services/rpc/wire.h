@@ -32,8 +32,10 @@ bool wire_decode(wire_message *self, grpc_byte_buffer *bytes,
 // that of all the stream's data.
 size_t wire_read(wire_message *self, void *target, size_t size, size_t whole_size);
 
-// Makes `anchor`, which starts as {0}, refer to the highest in memory of itself and these slices.
-void wire_anchor(const wire_message *self, grpc_slice *anchor);
+// gRPC frees and allocates its buffers with every message, and malloc gives the top of its heap
+// back to the system each time: the page faults cost more than the transfer. A library may not tune
+// malloc, but holding on to the highest buffer that it has seen leaves nothing to give back.
+void wire_hold_heaps(const wire_message *self);
 
 void wire_clear(wire_message *self);
 

@@ -147,7 +147,7 @@ def test_it_needs_no_torch_and_leaves_signals_alone(tmp_path):
     code = """
 import sys, weighpoint
 def signals():
-    return [line for line in open("/proc/self/status") if line[:6] in ("SigBlk", "SigIgn", "SigCgt")]
+    return [line for line in open("/proc/self/status") if line[:4] in ("SigB", "SigI", "SigC")]
 before = signals()
 weighpoint.connect(sys.argv[1]).create("part", {"w": [1.0]}).pull()
 print(signals() == before, "torch" in sys.modules)
