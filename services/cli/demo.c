@@ -72,8 +72,8 @@ static bool lacks(const json_t *given, const char *name) {
          (!section || json_is_null(section) || json_is_object(section));
 }
 
-// The warm-up follows the schedule's length and not `steps`, so that it stays as it was when a
-// run is extended with total_steps pinned.
+// The warm-up follows the schedule's length and not `steps`, so that it stays as it was when
+// `steps` changes with total_steps pinned.
 static void add_schedule(overrides *settings, const json_t *given) {
   if (lacks(given, "lr_schedule.type")) {
     overrides_add(settings, "lr_schedule.type=cosine");
@@ -108,16 +108,23 @@ static bool add_text(overrides *settings, const char *out, buffer **text, status
   return ok;
 }
 
+// Each text has a run of its own, named after its file.
+static char *default_out(const json_t *given) {
+  const char *path = json_string_value(keys_lookup(given, "data.text"));
+  const char *file = path ? basename(path) : "";
+  int stem = (int)strcspn(file, ".");
+  return stem ? memory_format("runs/%.*s", stem, file) : memory_string("runs/demo");
+}
+
 bool demo_complete(overrides *settings, buffer **text, status *error) {
   json_t *given = job_document_read(NULL, settings->words, settings->count, error);
   if (!given) return false;
-  const char *out = json_string_value(keys_lookup(given, "out"));
-  if (!out) {
-    out = "runs/demo";
-    overrides_add(settings, "out=%s", out);
-  }
+  const char *given_out = json_string_value(keys_lookup(given, "out"));
+  char *out = given_out ? memory_string(given_out) : default_out(given);
+  if (!given_out) overrides_add(settings, "out=%s", out);
   add_training(settings, given);
   bool ok = !lacks(given, "data.text") || add_text(settings, out, text, error);
+  free(out);
   json_decref(given);
   return ok;
 }

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -13,6 +14,7 @@
 #include "services/base/files.h"
 #include "services/base/log.h"
 #include "services/base/memory.h"
+#include "services/base/random.h"
 #include "services/base/safetensors.h"
 #include "services/worker/metrics.h"
 
@@ -63,8 +65,13 @@ static bool check_empty(const char *out, status *error) {
   return count == 0;
 }
 
-static bool begin_run(run_folder *self, const char *path, status *error) {
+static bool begin_run(run_folder *self, const job *plan, const char *path, status *error) {
   if (!check_empty(self->out, error)) return false;
+  // A service that others use too may have a run from another folder of this name.
+  if (plan->name_is_default && plan->service_count) {
+    json_t *name = json_sprintf("%s-%08" PRIx32, plan->name, (uint32_t)random_identifier());
+    json_object_set_new(self->identity, "name", name);
+  }
   self->is_new = true;
   char *object = json_dumps(self->identity, JSON_INDENT(2));
   char *content = memory_format("%s\n", object);
@@ -113,8 +120,9 @@ static bool check_same_job(run_folder *self, const job *plan, status *error) {
 static bool check_state_remains(const run_folder *self, const job *plan, status *error) {
   if (plan->service_count || files_exist(self->state) || !files_exist(self->model)) return true;
   return status_fail(error, STATUS_CONFLICT,
-                     "the run in '%s' has a model, but '%s' is missing, so it cannot go on; to "
-                     "train that model further, set model.path=%s and another out",
+                     "the run in '%s' has a model, but '%s' is missing, so it cannot go on: name "
+                     "the `services` that have its state, or to train that model further, set "
+                     "model.path=%s and another out",
                      self->out, self->state, self->model);
 }
 
@@ -129,7 +137,7 @@ bool run_folder_claim(const job *plan, uint64_t text_checksum, run_folder *self,
   char *path = memory_format("%s/" IDENTITY_FILE, self->out);
   bool ok = files_exist(path)
                 ? check_same_job(self, plan, error) && check_state_remains(self, plan, error)
-                : begin_run(self, path, error);
+                : begin_run(self, plan, path, error);
   free(path);
   return ok;
 }

@@ -84,8 +84,9 @@ const command train_command = {
     .details =
         "Starts a parameter service and one worker for each stage, and trains. Ctrl-C commits and "
         "stops; the same command then resumes. Each key=value overrides a key of the job, as in "
-        "pipeline.stages=4. Without JOB.yaml, a built-in job trains a small model in runs/demo, on "
-        "Weighpoint's own sources unless data.text is given.",
+        "pipeline.stages=4. Without JOB.yaml, a built-in job trains a small model on Weighpoint's "
+        "own "
+        "sources in runs/demo, or with data.text=NAME.txt on that file in runs/NAME.",
     .settings = job_keys,
     .run = train,
 };

@@ -115,6 +115,17 @@ static bool settle_tree(job *self, const char *name, const char *default_type, j
   return true;
 }
 
+static bool check_schedule_length(const job *self, status *error) {
+  double total = json_number_value(json_object_get(self->lr_schedule, "total_steps"));
+  double floor = json_number_value(json_object_get(self->lr_schedule, "floor"));
+  if (!update_schedule_has_end(self->lr_schedule) || (double)self->steps <= total || floor > 0)
+    return true;
+  return status_fail(error, STATUS_INVALID,
+                     "steps is %" PRId64
+                     ", but the rate is 0 after lr_schedule.total_steps, which is %.0f",
+                     self->steps, total);
+}
+
 static bool settle_optimizer(job *self, status *error) {
   if (!settle_tree(self, "optimizer", "adamw", &self->optimizer, error) ||
       !settle_tree(self, "lr_schedule", "constant", &self->lr_schedule, error)) {
@@ -132,7 +143,7 @@ static bool settle_optimizer(job *self, status *error) {
   update_plan *plan = update_plan_create(&no_tensors, &settings, error);
   bool valid = plan != NULL;
   update_plan_destroy(plan);
-  return valid;
+  return valid && check_schedule_length(self, error);
 }
 
 static bool add_service(job *self, const json_t *value, status *error) {

@@ -52,7 +52,8 @@ static bool set_value(json_t *object, const char *name, size_t start, json_t *va
 static bool apply_override(json_t *document, const char *override, status *error) {
   const char *equals = strchr(override, '=');
   if (!equals) {
-    return status_fail(error, STATUS_INVALID, "'%s' is not of the form key=value", override);
+    return status_fail(error, STATUS_INVALID,
+                       "'%s' is not of the form key=value; a job's file goes first", override);
   }
   if (!equals[1]) {
     return status_fail(error, STATUS_INVALID, "'%s' has no value; '%snull' restores the default",

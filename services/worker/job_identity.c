@@ -107,10 +107,17 @@ bool job_check_identity(const json_t *identity, const json_t *earlier, const cha
   }
   char *now = show(json_object_get(identity, name));
   char *before = show(json_object_get(earlier, name));
-  status_set(error, STATUS_CONFLICT, "the job contradicts %s: %s %s %s, but was %s", whose, name,
-             strcmp(name, "data.text") ? "is" : "has other content: it is", now, before);
+  if (strcmp(name, "data.text")) {
+    status_set(error, STATUS_CONFLICT, "the job contradicts %s: %s is %s, but was %s", whose, name,
+               now, before);
+  } else {
+    status_set(error, STATUS_CONFLICT, "the job contradicts %s: data.text has other content",
+               whose);
+  }
   if (!strcmp(name, total_steps)) {
-    status_set(error, STATUS_CONFLICT, "%s; to change only the number of steps, pin %s=%s",
+    status_set(error, STATUS_CONFLICT,
+               "%s. A schedule keeps its length: pin %s=%s to stop within it, or go on from a "
+               "finished model in another run, with model.path",
                error->message, name, before);
   }
   free(now);

@@ -9,7 +9,8 @@
 const key job_keys[] = {
     {"out", KEY_TEXT, JOB(out), .help = "The run's folder. Required."},
     {"name", KEY_TEXT, JOB(name),
-     .help = "Begins the names of the job's components. By default the last part of `out`."},
+     .help = "Begins the names of the job's components. By default the last part of `out`, "
+             "to which `train` adds a random ending on `services`."},
 
     {"model.type", KEY_CHOICE, SETTING(model_type), "gpt2", .choices = CHOICES("gpt2"),
      .help = "The architecture."},

@@ -79,7 +79,10 @@ static bool is_stopped(void *context) {
 }
 
 static bool await_service(client *service, const atomic_bool *stop, status *error) {
-  vigil watch = {stop, clock_seconds(), client_address(service)};
+  char awaited[STATUS_MESSAGE_BYTES];
+  snprintf(awaited, sizeof awaited, "the `weighpoint serve` that `services` names at %s",
+           client_address(service));
+  vigil watch = {stop, clock_seconds(), awaited};
   PbShareRequest message = PB_SHARE_REQUEST__INIT;
   client_request request = {&message, .limits = {SERVICE_PATIENCE_SECONDS, is_stopped, &watch}};
   while (!client_call(service, &request, NULL, error)) {

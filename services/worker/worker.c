@@ -100,7 +100,10 @@ static bool train(worker *self, int64_t *steps_done, status *error) {
                          .start = {first, first, journal_evaluated(self->start.progress)},
                          .stop = self->options->stop};
   *steps_done = self->start.step;
-  if (stage.start.evaluated == self->job->steps) return true;
+  if (stage.start.evaluated == self->job->steps) {
+    if (self->is_last) log_line("all %" PRId64 " steps are done already", self->job->steps);
+    return true;
+  }
   if (self->is_last) announce(self);
   if (!team_barrier(&self->team, "allocated", error)) return false;
   if (self->is_last && !journal_open(&self->journal, self->job, self->start.progress, error))

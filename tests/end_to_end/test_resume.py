@@ -9,7 +9,7 @@ JOB = [
     "model.layers=3",
     "pipeline.stages=3",
     "eval_every=4",
-    "lr_schedule={type: cosine, warmup_steps: 5, total_steps: 100000}",
+    "lr_schedule={type: cosine, warmup_steps: 5, total_steps: 100000, floor: 0.1}",
 ]
 VARIANTS = [
     [],
@@ -122,3 +122,27 @@ def test_another_job_of_the_same_name_overwrites_nothing(weighpoint):
 
     assert "seed" in weighpoint.train(*shared, "out=other", "seed=1", status=1).stderr
     assert "resuming from step 6" in weighpoint.train(*shared, "steps=7").stderr
+
+
+def test_runs_in_folders_of_one_name_stay_apart_on_a_service(weighpoint):
+    shared = f"services=[{weighpoint.serve()[1]}]"
+    weighpoint.train(shared, "out=a/run")
+    weighpoint.train(shared, "out=b/run")
+
+    assert outcome(weighpoint, "a/run") == outcome(weighpoint, "b/run")
+    assert "done already" in weighpoint.train(shared, "out=a/run").stderr
+
+
+def test_steps_at_a_rate_of_zero_are_refused(weighpoint):
+    weighpoint.train("lr_schedule.type=cosine")
+
+    longer = ["lr_schedule.type=cosine", "steps=9"]
+    assert "keeps its length" in weighpoint.train(*longer, status=1).stderr
+    assert "rate is 0" in weighpoint.train(*longer, "lr_schedule.total_steps=6", status=2).stderr
+
+
+def test_the_built_in_job_gives_each_text_its_own_run(weighpoint):
+    weighpoint.run("train", "steps=1", "model.layers=1")
+    weighpoint.run("train", "steps=2", "model.layers=1", "data.text=text.txt")
+
+    assert [len(weighpoint.metrics(f"runs/{name}")) for name in ("demo", "text")] == [1, 2]

@@ -170,13 +170,13 @@ def test_a_start_that_fails_does_not_block_the_corrected_job(weighpoint):
     ["", "lr_schedule.type=constant pipeline.stages=4", "optimizer.type=sgd model.layers=1"],
 )
 def test_the_built_in_job_takes_overrides(weighpoint, overrides):
-    small = ["steps=5", "model.width=16", "micro_batch=1", "eval_batches=1"]
+    small = ["steps=5", "model.width=16", "eval_batches=1", "lr_schedule.floor=0.1"]
     weighpoint.run("train", *small, *overrides.split())
     assert steps_of(weighpoint, "runs/demo") == [1, 2, 3, 4, 5]
 
 
 def test_the_built_in_job_keeps_its_text_and_can_be_continued(weighpoint):
-    words = ["train", "steps=20", "model.width=16", "micro_batch=1", "eval_batches=1"]
+    words = ["train", "steps=20", "model.width=16", "eval_batches=1", "lr_schedule.floor=0.1"]
     assert_refused(weighpoint, words, "data.text=FILE", env={"WEIGHPOINT_HOME": ""})
     weighpoint.run(*words)
     assert_refused(weighpoint, [*words, "steps=40"], "pin lr_schedule.total_steps=20", status=1)

@@ -154,7 +154,7 @@ static void only_what_decides_the_result_must_stay(void **state) {
   assert_ok(resumes("", "pipeline.lag=1;clip_mode=proportional;optimizer.type=adamw", 1, &error));
   assert_ok(resumes("optimizer.betas=[0,0.5]", "optimizer.betas=[0.0,0.5]", 1, &error));
   assert_ok(resumes("lr_schedule.type=cosine",
-                    "steps=2000;lr_schedule={type: cosine, total_steps: 1000}", 1, &error));
+                    "steps=500;lr_schedule={type: cosine, total_steps: 1000}", 1, &error));
   assert_refused(STATUS_CONFLICT, "data.text has other content", resumes("", "", 2, &error));
   static const char *const cases[][3] = {
       {"", "seed=1", "the run: seed is 1, but was 0"},
