@@ -194,8 +194,8 @@ wp_component *wp_open(wp_service *service, const char *name, const wp_writer *wr
                       wp_call *call);
 void wp_component_free(wp_component *component);
 
-// Takes the component as it is now, and begins the step anew: what this contributor has pushed to
-// steps that are not applied yet is dropped.
+// Takes the component as it is now. A handle that has tried to push or step begins the step anew:
+// what its contributor has pushed to steps that are not applied yet is dropped.
 bool wp_refresh(wp_component *component, wp_call *call);
 
 // Removes a component with its stashes and commits.
@@ -242,7 +242,7 @@ wp_description *wp_describe(wp_service *service, const char *name, wp_call *call
 bool wp_list(wp_service *service, wp_description **first, wp_call *call);
 
 // Frees those that follow it too.
-void wp_description_free(wp_description *description);
+void wp_description_free(wp_description *first);
 
 // ---- Weights
 

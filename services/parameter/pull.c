@@ -30,10 +30,8 @@ static buffer *allocate(const definition *shape, update_output *view, status *er
 bool pull_prepare(const definition *shape, const PbWeightsRequest *request, update_output *view,
                   weights *result, status *error) {
   bool is_stashed = request && request->stash;
-  // The true weights in fp32 are sent from the state: a plain copy is faster than a step's output.
-  bool is_state = view->ahead == 0 && view->type == DTYPE_FP32;
-  view->data = is_stashed || is_state ? NULL : result->place;
-  if (view->data || (!is_stashed && is_state)) return true;
+  view->data = is_stashed ? NULL : result->place;
+  if (view->data || (!is_stashed && view->ahead == 0 && view->type == DTYPE_FP32)) return true;
   result->memory = allocate(shape, view, error);
   return result->memory != NULL;
 }

@@ -44,9 +44,9 @@ static void copy_task(void *context, int64_t index) {
     if (size == 0) continue;
     char *piece = (char *)at.piece->iov_base + at.offset;
     char *run = job->run + done;
-    if (piece != run) {
-      rpc_copy_part(job->into_run ? run : piece, job->into_run ? piece : run, size, job->size);
-    }
+    // The run is for another process, in whose cache its lines are likely to be.
+    if (piece != run && job->into_run) rpc_copy_part(run, piece, size, SIZE_MAX);
+    if (piece != run && !job->into_run) rpc_copy_part(piece, run, size, job->size);
     done += size;
   }
 }

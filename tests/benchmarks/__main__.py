@@ -13,6 +13,7 @@ from tests.benchmarks import report
 BENCHMARKS = [
     "update",
     "optimizers",
+    "service",
     "training",
 ]
 

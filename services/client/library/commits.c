@@ -3,16 +3,16 @@
 #include "services/client/library/handle.h"
 #include "services/client/library/translate.h"
 
-bool wp_commit(wp_component *self, const wp_commit_options *options, wp_commit_info *info,
+bool wp_commit(wp_component *component, const wp_commit_options *options, wp_commit_info *info,
                wp_call *call) {
   PbCommitOptions storage;
   PbCommitRequest request = PB_COMMIT_REQUEST__INIT;
-  request.component = self->name;
-  request.generation = handle_look(self).generation;
+  request.component = component->name;
+  request.generation = handle_look(component).generation;
   request.options = translate_commit_options(options, &storage);
   PbCommitInfo *response = NULL;
   visit now;
-  bool ok = visit_begin(&now, self->service, call) &&
+  bool ok = visit_begin(&now, component->service, call) &&
             visit_exchange(&now, (client_request){&request}, (void *)&response);
   if (ok && info) {
     *info = translate_commit_info(response);
@@ -22,11 +22,11 @@ bool wp_commit(wp_component *self, const wp_commit_options *options, wp_commit_i
   return visit_end(&now, ok);
 }
 
-wp_description *wp_rewind(wp_component *self, const uint64_t *tag, wp_call *call) {
+wp_description *wp_rewind(wp_component *component, const uint64_t *tag, wp_call *call) {
   visit now;
-  if (!handle_begin_turn(self, &now, call)) return NULL;
+  if (!handle_begin_turn(component, &now, call)) return NULL;
   PbRewindRequest request = PB_REWIND_REQUEST__INIT;
-  request.component = self->name;
+  request.component = component->name;
   request.commit_metadata = true;
   if (tag) {
     request.label_case = PB_REWIND_REQUEST__LABEL_TAG;
@@ -34,8 +34,8 @@ wp_description *wp_rewind(wp_component *self, const uint64_t *tag, wp_call *call
   }
   PbComponent *message;
   bool ok = visit_exchange(&now, (client_request){&request}, (void *)&message) &&
-            handle_join(self, message, message->definition, &now.error);
-  if (handle_end_turn(self, &now, ok)) return description_create(message);
+            handle_join(component, message, message->definition, &now.error);
+  if (handle_end_turn(component, &now, ok)) return description_create(message);
   rpc_free(message);
   return NULL;
 }

@@ -102,19 +102,19 @@ bool handle_join(wp_component *self, const PbComponent *message, const PbDefinit
   return true;
 }
 
-void wp_component_free(wp_component *self) {
-  if (!self || process_is_forked()) return;
-  for (handle_tensors *earlier, *each = self->view.tensors; each; each = earlier) {
+void wp_component_free(wp_component *component) {
+  if (!component || process_is_forked()) return;
+  for (handle_tensors *earlier, *each = component->view.tensors; each; each = earlier) {
     earlier = each->earlier;
     layout_clear(&each->layout);
     free(each->list);
     free(each);
   }
-  ledger_clear(&self->ledger);
-  rpc_free(self->settings);
-  connection_release(self->service);
-  free(self->name);
-  free(self);
+  ledger_clear(&component->ledger);
+  rpc_free(component->settings);
+  connection_release(component->service);
+  free(component->name);
+  free(component);
 }
 
 static wp_component *make_handle(visit *now, const PbComponent *message,
@@ -140,7 +140,8 @@ static wp_component *create(visit *now, const char *name, const layout *tensors,
   request.n_stashes = options->declared_count;
   request.commit = translate_commit_options(options->commit, &commit);
   PbComponent *message;
-  client_request call = {&request, .send = payload_pack(weights, now->service->threads)};
+  client_request call = {&request, .send = payload_pack(weights, now->service->threads),
+                         .is_rare = true};
   wp_component *made = visit_exchange(now, call, (void *)&message)
                            ? make_handle(now, message, &definition, &options->writer)
                            : NULL;
@@ -178,8 +179,8 @@ wp_component *wp_open(wp_service *service, const char *name, const wp_writer *wr
   return made;
 }
 
-void wp_get_position(wp_component *self, wp_position *position) {
-  handle_view view = handle_look(self);
+void wp_get_position(wp_component *component, wp_position *position) {
+  handle_view view = handle_look(component);
   const layout *tensors = &view.tensors->layout;
   *position = (wp_position){view.version, view.generation, view.tensors->list, tensors->count,
                             (uint64_t)tensors->elements};

@@ -41,6 +41,7 @@ struct wp_component {
   PbDefinition *settings;  // without tensors
   wp_writer writer;
   uint64_t own_number;  // as an independent writer
+  bool has_written;     // or tried to
   ledger ledger;
   doubt doubt;
 };

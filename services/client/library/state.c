@@ -91,14 +91,15 @@ static wp_state *fetch(wp_component *self, visit *now, buffer *values, size_t *b
 }
 
 // The size cannot change between the two calls: within a generation the moments stay the same.
-wp_state *wp_get_state(wp_component *self, bool describe_only, wp_call *call) {
+wp_state *wp_get_state(wp_component *component, bool describe_only, wp_call *call) {
   visit now;
   size_t bytes;
-  wp_state *state = visit_begin(&now, self->service, call) ? fetch(self, &now, NULL, &bytes) : NULL;
+  wp_state *state =
+      visit_begin(&now, component->service, call) ? fetch(component, &now, NULL, &bytes) : NULL;
   if (state && !describe_only) {
     wp_state_free(state);
     buffer *values = buffer_create(bytes, &now.error);
-    state = values ? fetch(self, &now, values, &bytes) : NULL;
+    state = values ? fetch(component, &now, values, &bytes) : NULL;
   }
   visit_end(&now, state != NULL);
   return state;
@@ -176,25 +177,25 @@ static bool set_state(wp_component *self, visit *now, const wp_state *state,
   return ok;
 }
 
-bool wp_set_state(wp_component *self, const wp_state *state, const wp_commit_options *commit,
+bool wp_set_state(wp_component *component, const wp_state *state, const wp_commit_options *commit,
                   wp_call *call) {
   visit now;
-  return handle_begin_turn(self, &now, call) &&
-         handle_end_turn(self, &now, set_state(self, &now, state, commit));
+  return handle_begin_turn(component, &now, call) &&
+         handle_end_turn(component, &now, set_state(component, &now, state, commit));
 }
 
-bool wp_store(wp_component *self, const wp_tensor *tensors, size_t count, wp_bytes metadata,
+bool wp_store(wp_component *component, const wp_tensor *tensors, size_t count, wp_bytes metadata,
               const uint64_t *version, const wp_commit_options *commit, wp_call *call) {
   visit now;
-  if (!handle_begin_turn(self, &now, call)) return false;
-  wp_state state = {.settings = translate_settings(self->settings),
-                    .version = version ? *version : handle_look(self).version + 1,
+  if (!handle_begin_turn(component, &now, call)) return false;
+  wp_state state = {.settings = translate_settings(component->settings),
+                    .version = version ? *version : handle_look(component).version + 1,
                     .weights = tensors,
                     .tensor_count = count};
   state.settings.metadata = metadata;
-  bool ok =
-      state.settings.client_steps ||
-      status_fail(&now.error, STATUS_CONFLICT,
-                  "component '%s': the service steps it; storing is for client_steps", self->name);
-  return handle_end_turn(self, &now, ok && set_state(self, &now, &state, commit));
+  bool ok = state.settings.client_steps ||
+            status_fail(&now.error, STATUS_CONFLICT,
+                        "component '%s': the service steps it; storing is for client_steps",
+                        component->name);
+  return handle_end_turn(component, &now, ok && set_state(component, &now, &state, commit));
 }

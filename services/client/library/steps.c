@@ -7,19 +7,19 @@
 #include "services/client/library/weights.h"
 #include "services/client/library/writing.h"
 
-bool wp_push(wp_component *self, const wp_data *gradient, uint64_t step, wp_call *call) {
+bool wp_push(wp_component *component, const wp_data *gradient, uint64_t step, wp_call *call) {
   visit now;
-  if (!handle_begin_turn(self, &now, call)) return false;
-  writing push = {self, &now};
+  if (!handle_begin_turn(component, &now, call)) return false;
+  writing push = {component, &now};
   PbPushRequest request = PB_PUSH_REQUEST__INIT;
-  request.component = self->name;
+  request.component = component->name;
   request.writer = &push.writer;
   request.gradient = &push.gradient;
   bool ok = (gradient || status_fail(&now.error, STATUS_INVALID, "a push needs a gradient")) &&
             writing_begin(&push, gradient, step, false) &&
             writing_send(&push, (client_request){&request}, NULL);
   payload_clear(&push.data);
-  return handle_end_turn(self, &now, ok);
+  return handle_end_turn(component, &now, ok);
 }
 
 // Fills in *expected if it is 0.
@@ -35,12 +35,13 @@ static bool expect_pushes(const writing *call, uint64_t *expected) {
                      call->entry.step);
 }
 
-bool wp_measure(wp_component *self, uint64_t expected_pushes, double *squared_norm, wp_call *call) {
+bool wp_measure(wp_component *component, uint64_t expected_pushes, double *squared_norm,
+                wp_call *call) {
   visit now;
-  if (!handle_begin_turn(self, &now, call)) return false;
-  writing measure = {self, &now};
+  if (!handle_begin_turn(component, &now, call)) return false;
+  writing measure = {component, &now};
   PbMeasureRequest request = PB_MEASURE_REQUEST__INIT;
-  request.component = self->name;
+  request.component = component->name;
   request.writer = &measure.writer;
   request.expected_pushes = expected_pushes;
   PbMeasureResponse *response = NULL;
@@ -48,7 +49,7 @@ bool wp_measure(wp_component *self, uint64_t expected_pushes, double *squared_no
             visit_exchange(&now, (client_request){&request}, (void *)&response);
   if (ok) *squared_norm = response->squared_norm;
   rpc_free(response);
-  return handle_end_turn(self, &now, ok);
+  return handle_end_turn(component, &now, ok);
 }
 
 // A step's message, with all that it points to.
@@ -114,13 +115,13 @@ static void report(wp_component *self, const PbStepResponse *response, wp_weight
                              response->skipped, response->skipped_steps, response->rate};
 }
 
-bool wp_step(wp_component *self, const wp_step_options *options, wp_step_result *result,
+bool wp_step(wp_component *component, const wp_step_options *options, wp_step_result *result,
              wp_call *call) {
   static const wp_step_options defaults;
   if (!options) options = &defaults;
   visit now;
-  if (!handle_begin_turn(self, &now, call)) return false;
-  writing step = {self, &now};
+  if (!handle_begin_turn(component, &now, call)) return false;
+  writing step = {component, &now};
   step_order order = {PB_STEP_REQUEST__INIT};
   payload *room = &order.weights.room;
   PbStepResponse *response = NULL;
@@ -129,12 +130,12 @@ bool wp_step(wp_component *self, const wp_step_options *options, wp_step_result 
             writing_send(&step, (client_request){&order.message, .receive = payload_room(room)},
                          (void *)&response);
   if (ok) {
-    payload_deliver(room, self->service->threads);
-    report(self, response, options->weights, result);
+    payload_deliver(room, component->service->threads);
+    report(component, response, options->weights, result);
   }
   rpc_free(response);
   free((void *)order.message.stashes);
   payload_clear(room);
   payload_clear(&step.data);
-  return handle_end_turn(self, &now, ok);
+  return handle_end_turn(component, &now, ok);
 }

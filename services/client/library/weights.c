@@ -35,41 +35,41 @@ static bool choose_source(const wp_pull_options *options, PbPullRequest *request
   return true;
 }
 
-bool wp_pull(wp_component *self, wp_weights *weights, const wp_pull_options *options,
+bool wp_pull(wp_component *component, wp_weights *weights, const wp_pull_options *options,
              wp_call *call) {
   visit now;
-  handle_view view = handle_look(self);
+  handle_view view = handle_look(component);
   weights_order order = {0};
   PbPullRequest request = PB_PULL_REQUEST__INIT;
-  request.component = self->name;
+  request.component = component->name;
   request.generation = view.generation;
   request.weights = &order.message;
   PbPullResponse *response = NULL;
-  bool ok = visit_begin(&now, self->service, call) &&
+  bool ok = visit_begin(&now, component->service, call) &&
             (!options || choose_source(options, &request, &now.error)) &&
             weights_prepare(&order, weights, &view, &now) &&
             visit_exchange(&now, (client_request){&request, .receive = payload_room(&order.room)},
                            (void *)&response);
   if (ok) {
-    payload_deliver(&order.room, self->service->threads);
+    payload_deliver(&order.room, component->service->threads);
     weights->version = response->version;
     weights->stash = response->stash;
-    handle_see(self, view.generation, response->version, true);
+    handle_see(component, view.generation, response->version, true);
   }
   rpc_free(response);
   payload_clear(&order.room);
   return visit_end(&now, ok);
 }
 
-bool wp_release(wp_component *self, const uint64_t *stashes, size_t stash_count,
+bool wp_release(wp_component *component, const uint64_t *stashes, size_t stash_count,
                 const uint64_t *tags, size_t tag_count, wp_call *call) {
   PbReleaseRequest request = PB_RELEASE_REQUEST__INIT;
-  request.component = self->name;
+  request.component = component->name;
   request.stashes = (uint64_t *)stashes;
   request.n_stashes = stash_count;
   request.commits = (uint64_t *)tags;
   request.n_commits = tag_count;
   visit now;
-  return visit_end(&now, visit_begin(&now, self->service, call) &&
+  return visit_end(&now, visit_begin(&now, component->service, call) &&
                              visit_exchange(&now, (client_request){&request}, NULL));
 }

@@ -80,6 +80,7 @@ static bool is_repeat(const writing *self, uint64_t step) {
 
 bool writing_begin(writing *self, const wp_data *gradient, uint64_t step, bool is_step) {
   wp_component *handle = self->handle;
+  handle->has_written = true;
   if (!resolve(handle, self->now)) return false;
   number(self, step);
   self->entry.is_step = is_step;
@@ -139,28 +140,29 @@ bool writing_send(writing *self, client_request request, void *response) {
   return ok;
 }
 
-bool wp_settle(wp_component *self, bool *counted, wp_call *call) {
+bool wp_settle(wp_component *component, bool *counted, wp_call *call) {
   visit now;
-  if (!handle_begin_turn(self, &now, call)) return false;
-  bool ok = resolve(self, &now);
-  *counted = self->doubt.state == DOUBT_COUNTED;
-  if (ok) self->doubt.state = DOUBT_NONE;
-  return handle_end_turn(self, &now, ok);
+  if (!handle_begin_turn(component, &now, call)) return false;
+  bool ok = resolve(component, &now);
+  *counted = component->doubt.state == DOUBT_COUNTED;
+  if (ok) component->doubt.state = DOUBT_NONE;
+  return handle_end_turn(component, &now, ok);
 }
 
-bool wp_refresh(wp_component *self, wp_call *call) {
+bool wp_refresh(wp_component *component, wp_call *call) {
   visit now;
-  if (!handle_begin_turn(self, &now, call)) return false;
-  PbWriter writer = identify(self, self->doubt.state ? &self->doubt.entry : &(ledger_entry){0});
+  if (!handle_begin_turn(component, &now, call)) return false;
+  PbWriter writer =
+      identify(component, component->doubt.state ? &component->doubt.entry : &(ledger_entry){0});
   writer.generation = 0;
   PbWithdrawRequest request = PB_WITHDRAW_REQUEST__INIT;
-  request.component = self->name;
+  request.component = component->name;
   request.writer = &writer;
   request.all = true;
-  PbComponent *message = visit_exchange(&now, (client_request){&request}, NULL)
-                             ? description_fetch(&now, self->name, false)
-                             : NULL;
-  bool ok = message && handle_join(self, message, message->definition, &now.error);
+  // A reader has the default number too, and must not drop a writer's pushes.
+  bool is_clear = !component->has_written || visit_exchange(&now, (client_request){&request}, NULL);
+  PbComponent *message = is_clear ? description_fetch(&now, component->name, false) : NULL;
+  bool ok = message && handle_join(component, message, message->definition, &now.error);
   rpc_free(message);
-  return handle_end_turn(self, &now, ok);
+  return handle_end_turn(component, &now, ok);
 }

@@ -153,7 +153,7 @@ def test_linear_prediction_and_nag(service):
 
 
 @pytest.mark.parametrize("kind", ["adamw", "adafactor"])
-def test_threads_transport_and_cuts_into_tensors_change_no_bit(serve, kind):
+def test_threads_transport_and_separate_pushes_change_no_bit(serve, kind):
     shapes = {"w": (700, 1001), "b": (300_007,)}
 
     def train(threads, shared_memory):

@@ -49,6 +49,13 @@ def test_too_many_pushes_and_a_contributor_that_is_taken(service):
     assert level(successor.step(filled(8), pull=True).weights) == -8
 
 
+def test_a_reader_that_refreshes_leaves_the_pushes(service):
+    part = counter(service)
+    part.push(filled(1))
+    service.open("part").refresh()
+    assert level(part.step(pull=True).weights) == -1
+
+
 def test_early_pushes_are_held_within_the_window(service):
     part = counter(service, window=2)
     part.push(filled(100), step=3)

@@ -191,15 +191,18 @@ class Component:
         """
         layout = self._layout()
         alive: list[object] = []
-        options = _c.StepOptions(
-            step=count("step", step or 0),
-            expected_pushes=count("expected_pushes", expected_pushes or 0),
-            divisor=positive("divisor", divisor),
-            optimizer=to_json("optimizer", optimizer),
-            keep_stash=keep_stash,
-            commit=to_commit(commit),
-            based_on=optional_count("based_on", based_on),
-        )
+        options = _c.StepOptions()
+        if step or expected_pushes:
+            options.step = count("step", step or 0)
+            options.expected_pushes = count("expected_pushes", expected_pushes or 0)
+        if divisor is not None:
+            options.divisor = positive("divisor", divisor)
+        if optimizer is not None:
+            options.optimizer = to_json("optimizer", optimizer)
+        if commit:
+            options.commit = to_commit(commit)
+        if based_on is not None:
+            options.based_on = optional_count("based_on", based_on)
         if gradients is not None:
             options.gradient = ctypes.pointer(to_data(gradients, layout, wire, alive))
         if pull:
@@ -215,7 +218,7 @@ class Component:
             options.declared_version = count("a stash's version", stash[0])
             options.declared_stash = to_declared([stash[1]])
         elif stash is not None:
-            options.stash = count("stash", stash)
+            options.stash, options.keep_stash = count("stash", stash), keep_stash
         if declare:
             options.declared, options.declared_count = to_declared(declare), len(declare)
         done = _c.StepResult()

@@ -1,6 +1,5 @@
 """Tensors on their way to the library and back."""
 
-import ctypes
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -247,6 +246,6 @@ def to_data(
         data.flat_dtype = content._type
     else:
         listed = to_list(content, alive, writable)
-        data.tensors = ctypes.cast(listed, ctypes.POINTER(_c.Tensor))
+        data.tensors = listed
         data.count = len(listed)
     return data
