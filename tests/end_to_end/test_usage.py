@@ -170,7 +170,7 @@ def test_a_start_that_fails_does_not_block_the_corrected_job(weighpoint):
     ["", "lr_schedule.type=constant pipeline.stages=4", "optimizer.type=sgd model.layers=1"],
 )
 def test_the_built_in_job_takes_overrides(weighpoint, overrides):
-    small = ["steps=5", "model.width=16", "eval_batches=1", "lr_schedule.floor=0.1"]
+    small = ["steps=5", "model.width=16", "micro_batch=1", "eval_batches=1"]
     weighpoint.run("train", *small, *overrides.split())
     assert steps_of(weighpoint, "runs/demo") == [1, 2, 3, 4, 5]
 
