@@ -6,6 +6,8 @@
 
 #include "services/base/memory.h"
 #include "services/parameter/commit.h"
+#include "services/parameter/logbook.h"
+#include "services/parameter/replay.h"
 #include "services/rpc/message.h"
 
 enum { MAX_COMPONENTS = 1 << 16 };
@@ -37,30 +39,60 @@ static component *insert(catalog *self, const char *name) {
   return self->components[position] = component_create(name, &self->shared);
 }
 
+typedef struct loading {
+  catalog *components;
+  stored_record *log;  // of all components
+  size_t log_count;
+} loading;
+
 static bool note_record(void *context, record_id id, store_bytes manifest, status *error) {
-  catalog *self = context;
+  loading *found = context;
+  catalog *self = found->components;
   PbRecord *record = pb_record__unpack(NULL, manifest.size, manifest.data);
-  bool is_commit = record && record->kind_case == PB_RECORD__KIND_COMMIT && record->commit->info;
-  if (!is_commit && !(record && record->kind_case == PB_RECORD__KIND_HEAD)) {
+  bool is_history =
+      record && (record->kind_case == PB_RECORD__KIND_HEAD ||
+                 (record->kind_case == PB_RECORD__KIND_COMMIT && record->commit->info));
+  if (!is_history && !(record && replay_accepts(record))) {
     rpc_free(record);
     return status_fail(error, STATUS_DAMAGED, "record %" PRIu64 " of the store cannot be read", id);
   }
   component *owner = lookup(self, record->component);
   if (!owner) owner = insert(self, record->component);
-  owner->generation = record->generation;
   self->shared.last_generation = MAXIMUM(self->shared.last_generation, record->generation);
-  history_add(&owner->history, id, record);
+  if (is_history) {
+    owner->generation = record->generation;
+    history_add(&owner->history, id, record);
+  } else {
+    memory_append(found->log, found->log_count) = (stored_record){id, record};
+  }
   return true;
 }
 
-bool catalog_load(catalog *self, status *error) {
-  if (!store_list(self->shared.disk, note_record, self, error)) return false;
-  for (size_t i = 0; i < self->count; i++) {
-    component *each = self->components[i];
-    if (!commit_restore(each, error)) return status_wrap(error, "component '%s'", each->name);
-    component_spill(each);
+static bool restore(component *self, const loading *found, status *error) {
+  stored_record *log = NULL;
+  size_t count = 0;
+  for (const stored_record *each = found->log; each < found->log + found->log_count; each++) {
+    if (!strcmp(each->record->component, self->name)) memory_append(log, count) = *each;
   }
-  return true;
+  // One with no generation was deleted, and has only the remains of a log.
+  bool ok = (!self->generation || commit_restore(self, error)) &&
+            replay_run(self, log, count, error) && (self->generation || logbook_sweep(self, error));
+  free(log);
+  component_spill(self);
+  return ok || status_wrap(error, "component '%s'", self->name);
+}
+
+bool catalog_load(catalog *self, status *error) {
+  loading found = {self};
+  bool ok = store_list(self->shared.disk, note_record, &found, error);
+  for (size_t i = self->count; ok && i-- > 0;) {
+    component *each = self->components[i];
+    ok = restore(each, &found, error);
+    if (!each->generation) catalog_remove(self, each);
+  }
+  for (size_t i = 0; i < found.log_count; i++) rpc_free(found.log[i].record);
+  free(found.log);
+  return ok;
 }
 
 void catalog_clear(catalog *self) {

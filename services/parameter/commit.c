@@ -6,6 +6,8 @@
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/base/thread.h"
+#include "services/parameter/logbook.h"
+#include "services/parameter/receipt.h"
 #include "services/rpc/message.h"
 
 enum { MAX_METADATA_BYTES = 16 << 20, DEFAULT_COMMIT_SECONDS = 300 };
@@ -18,10 +20,6 @@ bool commit_check_options(const PbCommitOptions *options, status *error) {
 }
 
 static uint64_t new_generation(const component *self) { return ++self->shared->last_generation; }
-
-static bool is_durable_by_step(const state *any) {
-  return any->definition->message->durability == PB_DURABILITY__DURABILITY_STEP;
-}
 
 // Stores a record, which it takes, in place of those that it makes obsolete.
 static bool write_record(component *self, const snapshot *content, PbRecord *record,
@@ -45,8 +43,8 @@ static bool write_record(component *self, const snapshot *content, PbRecord *rec
   return ok;
 }
 
-bool commit_write(component *self, const snapshot *content, const PbCommitOptions *options,
-                  uint64_t generation, status *error) {
+static bool commit_write(component *self, const snapshot *content, const PbCommitOptions *options,
+                         uint64_t generation, status *error) {
   return write_record(self, content, snapshot_manifest(content, self->name, generation, options),
                       error);
 }
@@ -109,7 +107,7 @@ bool commit_restore(component *self, status *error) {
   snapshot content;
   uint64_t generation = self->generation;
   bool ok = read_commit(self, current, &content, error);
-  if (ok && !is_durable_by_step(content.state)) {
+  if (ok && !definition_is_durable(content.state->definition)) {
     generation = new_generation(self);
     ok = write_head(self, current->id, generation, error);
   }
@@ -126,6 +124,7 @@ typedef struct commit_job {
 static commit_job prepare_job(component *self, const PbCommitOptions *options) {
   commit_job job = {.owner = self, .content = take_snapshot(self), .changes = self->changes};
   job.record = snapshot_manifest(&job.content, self->name, self->generation, options);
+  if (logbook_is_kept(self)) receipt_add_all(self, job.record->commit);
   return job;
 }
 
@@ -224,8 +223,8 @@ bool commit_replace(component *self, state *replacement, const PbSetStateRequest
   snapshot content = {.state = state_retain(replacement)};
   uint64_t generation = new_generation(self);
   // A restart takes the stored state's word for whether clients may go on as if nothing was lost.
-  bool store_now =
-      request->commit || is_durable_by_step(replacement) || is_durable_by_step(self->state);
+  bool store_now = request->commit || definition_is_durable(replacement->definition) ||
+                   definition_is_durable(self->state->definition);
   bool ok = store_now ? commit_write(self, &content, request->commit, generation, error)
                       : write_head(self, self->history.current, generation, error);
   return finish_generation(self, ok, &content, generation, store_now);
@@ -263,5 +262,7 @@ bool commit_delete(component *self, const waiter *caller, status *error) {
   bool ok = remove_records(self, CLAIM_BOTH, true, &doomed, error);
   if (ok) component_install(self, &(snapshot){0}, 0);
   pthread_mutex_unlock(&self->lock);
+  status later;  // the next start removes a log that has no commit
+  if (ok) logbook_sweep(self, &later);
   return ok;
 }

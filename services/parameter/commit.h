@@ -32,10 +32,6 @@ bool commit_release(component *self, const PbReleaseRequest *request, const wait
 
 bool commit_delete(component *self, const waiter *caller, status *error);
 
-// For steps. This one needs CLAIM_STORE and not the lock. NULL options make an automatic commit.
-bool commit_write(component *self, const snapshot *content, const PbCommitOptions *options,
-                  uint64_t generation, status *error);
-
 // Commits the present state on a thread, which takes over CLAIM_STORE. It needs the lock.
 void commit_in_background(component *self, const PbCommitOptions *options);
 

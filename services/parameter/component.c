@@ -50,6 +50,7 @@ void component_release(component *self) {
   component_install(self, &(snapshot){0}, 0);
   history_clear(&self->history);
   free((void *)self->groups);
+  free(self->log);
   free(self->name);
   free(self);
 }
@@ -104,14 +105,20 @@ state *component_pin(component *self, const waiter *caller, uint64_t *generation
 
 static void discard_gradient(void *folded) { gradient_destroy(folded); }
 
-static size_t find_group(const component *self, uint64_t contributor) {
+static uint64_t group_of(const component *self, const push_id *id) {
+  return self->state->definition->message->independent ? id->contributor : 0;
+}
+
+static size_t find_group(const component *self, const push_id *id) {
   size_t index = 0;
-  while (index < self->group_count && self->groups[index]->contributor != contributor) index++;
+  while (index < self->group_count && self->groups[index]->contributor != group_of(self, id))
+    index++;
   return index;
 }
 
-bool component_knows(const component *self, uint64_t contributor) {
-  return find_group(self, contributor) < self->group_count;
+const gather *component_find_gather(const component *self, const push_id *id) {
+  size_t index = find_group(self, id);
+  return index < self->group_count ? &self->groups[index]->gather : NULL;
 }
 
 bool component_check_wanted(const component *self, const push_id *id, status *error) {
@@ -124,14 +131,13 @@ bool component_check_wanted(const component *self, const push_id *id, status *er
 
 gather *component_gather(component *self, const push_id *id) {
   const PbDefinition *settings = self->state->definition->message;
-  uint64_t contributor = settings->independent ? id->contributor : 0;
-  size_t index = find_group(self, contributor);
+  size_t index = find_group(self, id);
   writer_group *group = index < self->group_count ? take_group(self, index) : NULL;
   if (!group) {
     // Waiting calls are far fewer than this, so the least recently used group has none.
     if (self->group_count == GATHER_MAX_CONTRIBUTORS) drop_group(self, 0);
     group = memory_new(writer_group, 1);
-    group->contributor = contributor;
+    group->contributor = group_of(self, id);
     group->gather = (gather){self->state->version, settings->window, discard_gradient};
     if (settings->independent) group->gather.applied = id->step ? id->step - 1 : 0;
   }
@@ -151,7 +157,7 @@ static PbComponent *describe(const component *self, const PbDescribeRequest *req
   message.skipped_steps = self->state->skipped_steps;
   message.elements = (uint64_t)shape->tensors.elements;
   message.tensor_count = shape->tensors.count;
-  for (state_array i = 0; i < STATE_ARRAYS; i++) message.state_bytes += state_array_bytes(shape, i);
+  message.state_bytes = state_bytes(shape);
   message.stash_count = self->stashes.count;
   for (size_t i = 0; i < self->stashes.count; i++) {
     message.stash_bytes += stash_content_memory_bytes(self->stashes.items[i].content);
@@ -164,6 +170,7 @@ static PbComponent *describe(const component *self, const PbDescribeRequest *req
   }
   message.durable_version =
       history_info(history_find(&self->history, self->history.current))->version;
+  if (definition_is_durable(shape)) message.durable_version = message.version;
   if (self->commit_error.code) message.commit_error = (char *)self->commit_error.message;
   PbComponent *copy = rpc_copy(&message);
   free((void *)message.commits);

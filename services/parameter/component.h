@@ -32,6 +32,16 @@ typedef struct writer_group {
 // A call whose caller has gone ends within moments, so few withdrawals need remembering.
 enum { COMPONENT_WITHDRAWN = 256 };
 
+// One of the records of logbook.h.
+typedef struct log_entry {
+  record_id id;
+  PbRecord__KindCase kind;
+  uint64_t generation;  // 0 once a later record has taken its place
+  uint64_t number;      // a step's version, or a stash's id
+  size_t bytes;         // a step's
+  push_id push;
+} log_entry;
+
 typedef struct component {
   atomic_int references;
   char *name;
@@ -47,6 +57,10 @@ typedef struct component {
   size_t group_count;
   uint64_t withdrawn[COMPONENT_WITHDRAWN];  // a ring of request ids
   size_t withdrawals;
+
+  log_entry *log;
+  size_t log_count;
+  bool is_replaying;
 
   history history;
   uint64_t changes, stored_changes;  // equal while the current commit holds the present state
@@ -95,8 +109,8 @@ void component_install(component *self, snapshot *content, uint64_t generation);
 // The gather that a writer's requests go to.
 gather *component_gather(component *self, const push_id *id);
 
-// Whether an independent writer has a gather.
-bool component_knows(const component *self, uint64_t contributor);
+// The same, or NULL where that would have to be made.
+const gather *component_find_gather(const component *self, const push_id *id);
 
 // Fails for a request that was withdrawn.
 bool component_check_wanted(const component *self, const push_id *id, status *error);

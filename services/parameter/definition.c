@@ -169,6 +169,14 @@ bool view_from_message(const PbView *message, update_output *view, status *error
   return dtype_from_message(message->dtype, &view->type, error);
 }
 
+PbView view_to_message(const update_output *view) {
+  PbView message = PB_VIEW__INIT;
+  message.dtype = (PbDtype)view->type;
+  message.ahead = (uint32_t)view->ahead;
+  message.predictor = (PbPredictor)view->predictor;
+  return message;
+}
+
 bool view_equal(const update_output *a, const update_output *b) {
   return a->type == b->type && a->ahead == b->ahead && a->predictor == b->predictor;
 }

@@ -22,6 +22,10 @@ definition *definition_with_optimizer(const definition *self, const char *optimi
 definition *definition_retain(definition *self);
 void definition_release(definition *self);  // accepts NULL
 
+static inline bool definition_is_durable(const definition *self) {
+  return self->message->durability == PB_DURABILITY__DURABILITY_STEP;
+}
+
 // Some of a definition's tensors, in an order that a request chose.
 typedef struct selection {
   const layout_tensor **tensors;
@@ -41,6 +45,7 @@ bool dtype_from_message(PbDtype message, dtype *type, status *error);
 
 // Fills all but `data`, so that views which give the same weights are equal. NULL is the default.
 bool view_from_message(const PbView *message, update_output *view, status *error);
+PbView view_to_message(const update_output *view);
 bool view_equal(const update_output *a, const update_output *b);
 
 #endif

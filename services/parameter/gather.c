@@ -55,6 +55,12 @@ static contribution *find_contribution(const gather_round *round, uint64_t contr
   return NULL;
 }
 
+bool gather_has(const gather *self, const push_id *id) {
+  const contribution *own = find_contribution(gather_find(self, id->step), id->contributor);
+  return own && id->sequence - 1 < own->pushes &&
+         own->request_ids[id->sequence - 1] == id->request_id;
+}
+
 static bool refuse_step(const gather *self, uint64_t step, status *error) {
   return status_fail(error, STATUS_CONFLICT,
                      "the request is for step %" PRIu64 ", but the next step is %" PRIu64 "%s",
@@ -88,7 +94,7 @@ bool gather_admit(const gather *self, push_id *id, bool *is_repeat, status *erro
   size_t earlier = own ? own->pushes : 0;
   if (id->sequence == 0) id->sequence = earlier + 1;
   bool is_known = own && id->sequence <= earlier;
-  *is_repeat = is_known && own->request_ids[id->sequence - 1] == id->request_id;
+  *is_repeat = gather_has(self, id);
   if (*is_repeat) return true;
   if (id->step <= self->applied) return refuse_step(self, id->step, error);
   if (is_known) {
@@ -141,9 +147,7 @@ bool gather_withdraw(gather *self, const push_id *id, bool *counted) {
   const contribution *own = find_contribution(round, id->contributor);
   bool is_applied = id->step <= self->applied;
   if (is_carrying(own, id)) gather_retract(self, id, own->carried);
-  *counted = id->sequence == 0 ? is_applied
-                               : own && id->sequence <= own->pushes &&
-                                     own->request_ids[id->sequence - 1] == id->request_id;
+  *counted = id->sequence == 0 ? is_applied : gather_has(self, id);
   return round || !is_applied;
 }
 

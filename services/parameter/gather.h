@@ -53,6 +53,9 @@ void gather_clear(gather *self);
 gather_round *gather_find(const gather *self, uint64_t step);
 uint64_t gather_pushes(const gather *self, uint64_t step);
 
+// Whether this very push is counted.
+bool gather_has(const gather *self, const push_id *id);
+
 // Resolves step 0, and accepts a step that is open or whose answer is still known.
 bool gather_check_step(const gather *self, uint64_t *step, status *error);
 

@@ -5,6 +5,13 @@
 #include "kernels/update/arrays.h"
 #include "services/base/memory.h"
 
+bool gradient_select(const definition *shape, const PbGradient *description, dtype *type,
+                     selection *chosen, status *error) {
+  return dtype_from_message(description->dtype, type, error) &&
+         (description->empty ||
+          definition_select(shape, description->tensors, description->n_tensors, chosen, error));
+}
+
 gradient *gradient_create(definition *shape, const selection *chosen, dtype type, buffer *memory,
                           const void *data) {
   gradient *self = memory_new(gradient, 1);

@@ -14,6 +14,10 @@ typedef struct gradient {
   bool is_sum;       // fp32, with a place for every tensor
 } gradient;
 
+// The type and the tensors that a message names. The caller frees chosen->tensors.
+bool gradient_select(const definition *shape, const PbGradient *description, dtype *type,
+                     selection *chosen, status *error);
+
 // Takes over a reference to `memory`, in which the selected tensors lie end to end from `data`.
 gradient *gradient_create(definition *shape, const selection *chosen, dtype type, buffer *memory,
                           const void *data);

@@ -5,6 +5,7 @@
 #include "kernels/update/arrays.h"
 #include "services/base/memory.h"
 #include "services/parameter/commit.h"
+#include "services/parameter/receipt.h"
 #include "services/parameter/request.h"
 #include "services/parameter/withdraw.h"
 #include "services/rpc/message.h"
@@ -117,13 +118,8 @@ static bool handle_step(request *self, const void *message, status *error) {
   self->gradient = NULL;
 
   PbStepResponse response = PB_STEP_RESPONSE__INIT;
-  response.version = call.answer.version;
+  receipt_describe_answer(&call.answer, &response);
   response.generation = call.from.generation;
-  response.grad_norm = call.answer.grad_norm;
-  response.gap = call.answer.gap;
-  response.skipped = call.answer.skipped;
-  response.skipped_steps = call.answer.skipped_steps;
-  response.rate = call.answer.rate;
   response.stash = call.weights.stash;
   response.weights_version = call.weights.version;
   ok = ok && request_reply(self, &response, wanted ? &call.weights : NULL, error);

@@ -24,17 +24,21 @@ static bool contains(const uint64_t *values, size_t count, uint64_t value) {
   return false;
 }
 
+bool record_list_has(const record_list *self, record_id id) {
+  return contains(self->ids, self->count, id);
+}
+
 void history_remove(history *self, const record_list *removed) {
   size_t kept = 0;
   for (size_t i = 0; i < self->count; i++) {
-    if (contains(removed->ids, removed->count, self->commits[i].id)) {
+    if (record_list_has(removed, self->commits[i].id)) {
       rpc_free(self->commits[i].record);
     } else {
       self->commits[kept++] = self->commits[i];
     }
   }
   self->count = kept;
-  if (contains(removed->ids, removed->count, self->head)) self->head = 0;
+  if (record_list_has(removed, self->head)) self->head = 0;
 }
 
 void history_clear(history *self) {

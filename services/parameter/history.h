@@ -23,6 +23,8 @@ typedef struct record_list {
   size_t count;
 } record_list;
 
+bool record_list_has(const record_list *self, record_id id);
+
 static inline const PbCommitInfo *history_info(const history_commit *commit) {
   return commit->record->commit->info;
 }

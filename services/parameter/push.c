@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "services/parameter/logbook.h"
+
 gather *push_await(component *self, const writer *from, status *error) {
   if (!component_await(self, CLAIM_STATE, from->generation, from->caller, error) ||
       !component_check_wanted(self, &from->id, error)) {
@@ -21,16 +23,15 @@ static bool push_locked(component *self, writer *from, gradient **pushed, status
 
   contribution *own = gather_contribution(pushes, &from->id);
   gradient *folded = own->folded;
-  bool ok = true;
-  if (folded || (*pushed)->is_borrowed) {
-    component_begin(self, CLAIM_STATE);
+  component_begin(self, CLAIM_STATE);
+  bool ok = !logbook_is_kept(self) || logbook_write_push(self, &from->id, *pushed, error);
+  if (ok && (folded || (*pushed)->is_borrowed)) {
     ok = gradient_add(&folded, *pushed, self->shared->threads, error);
-    component_end(self, CLAIM_STATE);
-  } else {
+  } else if (ok) {
     folded = *pushed;
     *pushed = NULL;
-    pthread_cond_broadcast(&self->changed);
   }
+  component_end(self, CLAIM_STATE);
   own->folded = folded;
   if (ok) gather_count(pushes, &from->id);
   return ok;

@@ -12,6 +12,10 @@ typedef struct writer {
   const waiter *caller;
 } writer;
 
+static inline push_id push_id_from_message(const PbWriter *message) {
+  return (push_id){message->step, message->contributor, message->sequence, message->request_id};
+}
+
 // Counts *pushed towards its step, and sets it to NULL if the component keeps it.
 bool push_gradient(component *self, writer *from, gradient **pushed, status *error);
 

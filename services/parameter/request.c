@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "services/base/memory.h"
+#include "services/parameter/logbook.h"
 #include "services/rpc/message.h"
 
 static bool has_left(void *call) { return rpc_is_abandoned(call); }
@@ -37,8 +38,7 @@ bool request_identify(request *self, const PbWriter *message, writer *from, stat
   *from = (writer){.caller = &self->caller};
   if (message) {
     from->generation = message->generation;
-    from->id =
-        (push_id){message->step, message->contributor, message->sequence, message->request_id};
+    from->id = push_id_from_message(message);
   }
   self->definition = component_definition(self->target, &from->generation, error);
   return self->definition != NULL;
@@ -51,9 +51,7 @@ bool request_receive_gradient(request *self, const PbGradient *description, stat
   }
   dtype type;
   selection chosen = {0};
-  if (dtype_from_message(description->dtype, &type, error) &&
-      (description->empty || definition_select(self->definition, description->tensors,
-                                               description->n_tensors, &chosen, error))) {
+  if (gradient_select(self->definition, description, &type, &chosen, error)) {
     const void *data;
     size_t size = (size_t)chosen.elements * dtype_size(type);
     buffer *memory = transfer_receive_whole(&self->in, size, &data, error);
@@ -91,6 +89,8 @@ bool request_prepare_weights(request *self, const PbWeightsRequest *wanted, bool
 
 bool request_reply(const request *self, const void *message, const weights *source, status *error) {
   if (!source) return rpc_send(self->out.call, message, (rpc_data){0}, true, error);
+  if (source->stash && !logbook_write_stash(self->target, source->stash, source->data, error))
+    return false;
   const selection *chosen = &self->reply_tensors;
   size_t element_bytes = dtype_size(source->type);
   struct iovec *pieces = memory_new(struct iovec, chosen->count);

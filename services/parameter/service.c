@@ -7,6 +7,7 @@
 #include "services/base/thread.h"
 #include "services/parameter/commit.h"
 #include "services/parameter/handlers.h"
+#include "services/parameter/logbook.h"
 #include "services/parameter/meeting.h"
 #include "services/rpc/health.h"
 #include "services/rpc/port.h"
@@ -36,6 +37,7 @@ static void tidy(component *each, void *unused) {
   if (!commit_if_due(each, false, &error) && error.code != STATUS_NOT_FOUND) {
     log_line("cannot commit '%s': %s", each->name, error.message);
   }
+  logbook_sweep(each, &error);  // what a failure leaves is taken by the next
 }
 
 static void *keep_house(void *context) {
@@ -95,7 +97,8 @@ const char *service_address(const service *self) { return rpc_server_address(sel
 
 static void commit_last(component *each, void *first_error) {
   status error;
-  if (commit_if_due(each, true, &error) || ((status *)first_error)->code) return;
+  bool ok = commit_if_due(each, true, &error) && logbook_sweep(each, &error);
+  if (ok || ((status *)first_error)->code) return;
   status_add_context(&error, "cannot commit '%s'", each->name);
   *(status *)first_error = error;
 }

@@ -13,10 +13,7 @@ void snapshot_clear(snapshot *self) {
 }
 
 static PbCommitRecord__Stash *describe_stash(const stash *item) {
-  PbView view = PB_VIEW__INIT;
-  view.dtype = (PbDtype)item->view.type;
-  view.ahead = (uint32_t)item->view.ahead;
-  view.predictor = (PbPredictor)item->view.predictor;
+  PbView view = view_to_message(&item->view);
   PbDeclaredStash declared = PB_DECLARED_STASH__INIT;
   declared.view = &view;
   declared.until_version = item->until_version;
@@ -90,7 +87,7 @@ bool snapshot_write(const snapshot *self, const PbRecord *manifest, store *disk,
   return ok;
 }
 
-static buffer *read_array(store *disk, record_id id, size_t array, size_t size, status *error) {
+buffer *snapshot_read_array(store *disk, record_id id, size_t array, size_t size, status *error) {
   buffer *bytes = store_read(disk, id, array, error);
   if (!bytes || bytes->size == size) return bytes;
   status_set(error, STATUS_DAMAGED, "array %zu has %zu bytes, not %zu", array, bytes->size, size);
@@ -98,18 +95,24 @@ static buffer *read_array(store *disk, record_id id, size_t array, size_t size, 
   return NULL;
 }
 
+bool snapshot_read_stash(store *disk, record_id id, size_t array, const definition *shape,
+                         stash item, stash_list *list, status *error) {
+  size_t size = (size_t)shape->tensors.elements * dtype_size(item.view.type);
+  buffer *bytes = snapshot_read_array(disk, id, array, size, error);
+  if (!bytes) return false;
+  item.content = stash_content_create(bytes);
+  stash_list_add(list, &item);
+  stash_content_release(item.content);
+  return true;
+}
+
 static bool read_stash(store *disk, record_id id, const PbCommitRecord__Stash *message,
                        snapshot *result, status *error) {
   if (!message->declared) return status_fail(error, STATUS_DAMAGED, "a stash is not described");
   stash item = {.version = message->version, .until_version = message->declared->until_version};
-  if (!view_from_message(message->declared->view, &item.view, error)) return false;
-  size_t size = (size_t)result->state->definition->tensors.elements * dtype_size(item.view.type);
-  buffer *bytes = read_array(disk, id, STATE_ARRAYS + result->stashes.count, size, error);
-  if (!bytes) return false;
-  item.content = stash_content_create(bytes);
-  stash_list_add(&result->stashes, &item);
-  stash_content_release(item.content);
-  return true;
+  return view_from_message(message->declared->view, &item.view, error) &&
+         snapshot_read_stash(disk, id, STATE_ARRAYS + result->stashes.count,
+                             result->state->definition, item, &result->stashes, error);
 }
 
 bool snapshot_read(store *disk, record_id id, const PbCommitRecord *commit, snapshot *result,
@@ -123,7 +126,7 @@ bool snapshot_read(store *disk, record_id id, const PbCommitRecord *commit, snap
   restored->skipped_steps = commit->skipped_steps;
   for (state_array i = 0; i < STATE_ARRAYS; i++) {
     size_t size = state_array_bytes(restored->definition, i);
-    restored->arrays[i] = read_array(disk, id, i, size, error);
+    restored->arrays[i] = snapshot_read_array(disk, id, i, size, error);
     if (!restored->arrays[i]) return false;
   }
   for (size_t i = 0; i < commit->n_stashes; i++) {

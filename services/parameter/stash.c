@@ -82,14 +82,17 @@ void stash_list_add_declared(stash_list *self, const stash_list *from, uint64_t 
   }
 }
 
-const stash *stash_list_use(stash_list *self, uint64_t id, double now) {
+stash *stash_list_find(const stash_list *self, uint64_t id) {
   for (size_t i = 0; id && i < self->count; i++) {
-    stash *item = &self->items[i];
-    if (item->id != id) continue;
-    item->expires_at = now + item->lease_seconds;
-    return item;
+    if (self->items[i].id == id) return &self->items[i];
   }
   return NULL;
+}
+
+const stash *stash_list_use(stash_list *self, uint64_t id, double now) {
+  stash *item = stash_list_find(self, id);
+  if (item) item->expires_at = now + item->lease_seconds;
+  return item;
 }
 
 const stash *stash_list_match(const stash_list *self, uint64_t version, const update_output *view,

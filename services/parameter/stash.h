@@ -46,6 +46,9 @@ void stash_list_add(stash_list *self, const stash *item);
 // Adds those of `from` that are declared and still alive at `version`.
 void stash_list_add_declared(stash_list *self, const stash_list *from, uint64_t version);
 
+// NULL if there is none with this id.
+stash *stash_list_find(const stash_list *self, uint64_t id);
+
 // Renews the lease of the one that it finds.
 const stash *stash_list_use(stash_list *self, uint64_t id, double now);
 

@@ -22,10 +22,14 @@ size_t state_array_bytes(const definition *shape, state_array array) {
   return (size_t)elements * sizeof(float);
 }
 
-state *state_create(definition *shape, status *error) {
+size_t state_bytes(const definition *shape) {
   size_t total = 0;
   for (state_array i = 0; i < STATE_ARRAYS; i++) total += state_array_bytes(shape, i);
-  if (!buffer_check_room(total, error)) return NULL;
+  return total;
+}
+
+state *state_create(definition *shape, status *error) {
+  if (!buffer_check_room(state_bytes(shape), error)) return NULL;
   state *self = state_create_empty(shape);
   for (state_array i = 0; i < STATE_ARRAYS; i++) {
     self->arrays[i] = buffer_create(state_array_bytes(shape, i), error);

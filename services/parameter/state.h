@@ -20,6 +20,7 @@ typedef struct state {
 // At version 0, with no arrays yet.
 state *state_create_empty(definition *shape);
 size_t state_array_bytes(const definition *shape, state_array array);
+size_t state_bytes(const definition *shape);
 
 // At version 0, with arrays of unspecified content.
 state *state_create(definition *shape, status *error);

@@ -7,6 +7,7 @@
 
 #include "services/base/memory.h"
 #include "services/parameter/commit.h"
+#include "services/parameter/logbook.h"
 
 // All that one application of a step holds. Until it is published, failing changes nothing.
 typedef struct work {
@@ -14,7 +15,7 @@ typedef struct work {
   const gather_round *round;
   definition *definition;
   state *from;
-  bool in_place, is_durable;
+  bool in_place;
   stash gap_stash;  // its content is NULL if there is none
   buffer *gap_weights;
   gradient_sum sum;
@@ -66,7 +67,7 @@ static bool check_staleness(const state *present, uint64_t based_on, status *err
 static bool collect(component *self, work *step, status *error) {
   const PbStepRequest *request = step->call->request;
   step->from = self->state;
-  step->in_place = self->state->references == 1 && !step->is_durable;
+  step->in_place = self->state->references == 1;
   stash_list_add_declared(&step->next.stashes, &self->stashes, self->state->version + 1);
   step->new_stashes = step->next.stashes.count;
   size_t more = request->n_stashes + (request->weights && request->weights->stash);
@@ -164,7 +165,7 @@ static bool compute(work *step, pool *threads, status *error) {
   return ok;
 }
 
-// In place this needs the lock, since Describe reads these without a claim.
+// This needs the lock, since Describe reads these without a claim.
 static void label(work *step) {
   state *next = step->next.state;
   next->version = step->call->answer.version;
@@ -176,12 +177,11 @@ static void label(work *step) {
 
 static void publish(component *self, gather *pushes, work *step) {
   const PbStepRequest *request = step->call->request;
-  if (step->in_place) label(step);
+  label(step);
   state_release(self->state);
   self->state = step->next.state;
   step->next.state = NULL;
   self->changes++;
-  if (step->is_durable) self->stored_changes = self->changes;
   stash_list_expire(&self->stashes, self->state->version, clock_seconds());
   for (size_t i = step->new_stashes; i < step->next.stashes.count; i++) {
     stash_list_add(&self->stashes, &step->next.stashes.items[i]);
@@ -189,30 +189,35 @@ static void publish(component *self, gather *pushes, work *step) {
   gather_complete(pushes, &step->call->answer);
   if (request->weights)
     pull_complete(self, request->weights, &step->reply, false, &step->call->weights);
-  if (request->commit && !step->is_durable) commit_in_background(self, request->commit);
+  bool is_log_full =
+      logbook_is_kept(self) && !(self->claimed & CLAIM_STORE) && logbook_fullness(self) >= 1;
+  if (request->commit || is_log_full) commit_in_background(self, request->commit);
 }
 
-static bool is_durable(const component *self) {
-  return self->state->definition->message->durability == PB_DURABILITY__DURABILITY_STEP;
+// Steps go on while a commit empties the log, but only so far.
+static bool must_await_commit(const component *self, const PbStepRequest *request) {
+  return (self->claimed & CLAIM_STORE) &&
+         (request->commit || (logbook_is_kept(self) && logbook_fullness(self) >= 2));
 }
 
-static claim claims_of(const component *self, const PbStepRequest *request) {
-  return request->commit || is_durable(self) ? CLAIM_BOTH : CLAIM_STATE;
+static bool write_ahead(component *self, const work *step, status *error) {
+  logged_step logged = {.request = step->call->request,
+                        .id = &step->call->from.id,
+                        .round = step->round,
+                        .sum = step->sum.total,
+                        .gap_weights = step->gap_weights,
+                        .gap_type = step->gap_stash.view.type};
+  return !logbook_is_kept(self) || logbook_write_step(self, &logged, error);
 }
 
 static bool apply(component *self, gather *pushes, step_call *call, status *error) {
-  work step = {.call = call,
-               .round = gather_find(pushes, call->from.id.step),
-               .is_durable = is_durable(self)};
+  work step = {.call = call, .round = gather_find(pushes, call->from.id.step)};
   bool ok = collect(self, &step, error);
-  claim claims = claims_of(self, call->request);
+  claim claims = call->request->commit ? CLAIM_BOTH : CLAIM_STATE;
   component_begin(self, claims);
   pool *threads = self->shared->threads;
-  ok = ok && allocate(&step, threads, error) && compute(&step, threads, error);
-  if (ok && !step.in_place) label(&step);
-  if (ok && step.is_durable) {
-    ok = commit_write(self, &step.next, call->request->commit, call->from.generation, error);
-  }
+  ok = ok && allocate(&step, threads, error) && write_ahead(self, &step, error) &&
+       compute(&step, threads, error);
   component_end(self, claims);
   if (ok) publish(self, pushes, &step);
   clear_work(&step);
@@ -252,7 +257,7 @@ static bool run_locked(component *self, step_call *call, bool *applied, status *
                           error)) {
       return false;
     }
-    *applied = is_ready && !(self->claimed & (int)claims_of(self, call->request));
+    *applied = is_ready && !must_await_commit(self, call->request);
     if (*applied) return apply(self, pushes, call, error);
     if (!waiter_wait(from->caller, &self->changed, &self->lock, error)) return false;
   }

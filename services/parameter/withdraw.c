@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "services/parameter/logbook.h"
+
 static bool refuse_forgotten(const component *self, status *error) {
   return status_fail(error, STATUS_CONFLICT,
                      "it is at version %" PRIu64
@@ -11,7 +13,7 @@ static bool refuse_forgotten(const component *self, status *error) {
 
 static bool withdraw_one(component *self, const push_id *id, uint64_t known_version, bool *counted,
                          status *error) {
-  if (self->state->definition->message->independent && !component_knows(self, id->contributor)) {
+  if (self->state->definition->message->independent && !component_find_gather(self, id)) {
     // Its steps are in no other writer's numbering, so only the version shows that it made none.
     return self->state->version == known_version || refuse_forgotten(self, error);
   }
@@ -30,6 +32,8 @@ bool withdraw_run(component *self, const writer *from, const PbWithdrawRequest *
     self->withdrawn[self->withdrawals++ % COMPONENT_WITHDRAWN] = id->request_id;
     pthread_cond_broadcast(&self->changed);
   }
+  if (ok && request->all) logbook_disown_pushes(self);
   pthread_mutex_unlock(&self->lock);
-  return ok;
+  // Pushes that are dropped must not come back with a restart.
+  return ok && (!request->all || logbook_sweep(self, error));
 }
