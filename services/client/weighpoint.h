@@ -56,6 +56,9 @@ typedef struct wp_connect_options {
   bool no_shared_memory;   // send tensors through the socket, also on the service's own host
   const char *memory;      // a private service's --memory, such as "8G"
   uint32_t threads;        // and its --threads
+  // For how long a call is made again after the service has gone away; 0 is 60 seconds, and less
+  // than 0 is not at all. wp_connect, wp_create, wp_delete, wp_set_state and wp_store never are.
+  double reconnect_seconds;
 } wp_connect_options;
 
 // `where` is HOST:PORT, or a folder if it has a slash or no colon. For a folder it starts a private

@@ -59,7 +59,7 @@ static bool check_generation(const component *self, uint64_t generation, status 
   if (!self->state) return status_fail(error, STATUS_NOT_FOUND, "there is no such component");
   if (generation == 0 || generation == self->generation) return true;
   return status_fail(error, STATUS_CONFLICT,
-                     "it was rewound, loaded or restarted, and is at version %" PRIu64
+                     "the component was rewound, loaded or restarted, and is at version %" PRIu64
                      " of generation %" PRIu64 ", while the request is of generation %" PRIu64,
                      self->state->version, self->generation, generation);
 }

@@ -1,5 +1,6 @@
 #include "services/parameter/request.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "services/base/memory.h"
@@ -41,7 +42,11 @@ bool request_identify(request *self, const PbWriter *message, writer *from, stat
     from->id = push_id_from_message(message);
   }
   self->definition = component_definition(self->target, &from->generation, error);
-  return self->definition != NULL;
+  if (self->definition) return true;
+  if (from->id.step && error->code == STATUS_CONFLICT) {
+    status_add_context(error, "the writer is at version %" PRIu64, from->id.step - 1);
+  }
+  return false;
 }
 
 bool request_receive_gradient(request *self, const PbGradient *description, status *error) {

@@ -52,5 +52,5 @@ def assert_same_state(actual, expected):
 
 @contextlib.contextmanager
 def refused(kind, cause):
-    with pytest.raises(kind, match=re.escape(cause)):
-        yield
+    with pytest.raises(kind, match=re.escape(cause)) as raised:
+        yield raised

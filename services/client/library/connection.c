@@ -3,11 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "services/base/address.h"
 #include "services/base/memory.h"
 #include "services/client/library/process.h"
 
 // More would not copy faster.
 enum { MAX_COPY_THREADS = 8 };
+
+enum { DEFAULT_RECONNECT_SECONDS = 60 };
 
 wp_service *connection_retain(wp_service *self) {
   self->references++;
@@ -23,10 +26,8 @@ void connection_release(wp_service *self) {
 }
 
 static bool check_address(const char *address, status *error) {
-  const char *port = strrchr(address, ':') + 1;
-  char *end;
-  long number = strtol(port, &end, 10);
-  return (port > address + 1 && !*end && number > 0 && number < 65536) ||
+  address_parts parts;
+  return (address_split(address, &parts) && parts.port) ||
          status_fail(error, STATUS_INVALID,
                      "'%s' is not HOST:PORT; for a folder of that name, write './%s'", address,
                      address);
@@ -51,7 +52,12 @@ static bool establish(wp_service *self, const char *where, const wp_connect_opti
   self->client = client_create(&(client_options){where, options->no_shared_memory, self->threads});
   now->service = self;
   PbShareRequest greeting = PB_SHARE_REQUEST__INIT;
-  return visit_exchange(now, (client_request){&greeting}, NULL);
+  if (!visit_exchange(now, (client_request){&greeting}, NULL)) return false;
+  // Nothing starts a private service again.
+  if (self->private_service) return true;
+  self->reconnect_seconds =
+      options->reconnect_seconds == 0 ? DEFAULT_RECONNECT_SECONDS : options->reconnect_seconds;
+  return true;
 }
 
 wp_service *wp_connect(const char *where, const wp_connect_options *options, wp_call *call) {

@@ -8,7 +8,7 @@
 struct wp_service {
   atomic_int references;
   atomic_bool is_closed;
-  double timeout_seconds;
+  double timeout_seconds, reconnect_seconds;
   child *private_service;  // or NULL
   pool *threads;           // for copies and casts
   client *client;

@@ -1,6 +1,7 @@
 #include "services/client/library/visit.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #include "services/base/clock.h"
 #include "services/base/memory.h"
@@ -69,7 +70,7 @@ rpc_limits visit_limits(visit *self) {
 
 bool visit_was_cut_off(const visit *self) { return self->error.code > STATUS_CONFLICT; }
 
-bool visit_exchange(visit *self, client_request request, void *response) {
+static bool attempt(visit *self, client_request request, void *response) {
   request.limits = visit_limits(self);
   if (client_call(self->service->client, &request, response, &self->error)) return true;
   if (visit_was_cut_off(self) && (request.send.count || request.receive.count)) {
@@ -81,4 +82,23 @@ bool visit_exchange(visit *self, client_request request, void *response) {
     status_set(&self->error, STATUS_UNAVAILABLE, "%s has stopped", wp_address(self->service));
   }
   return false;
+}
+
+// A repeat of one of the others could not tell its own effect from that of another client.
+static bool is_safe_to_repeat(const ProtobufCMessage *message) {
+  return message->descriptor != &pb_create_request__descriptor &&
+         message->descriptor != &pb_delete_request__descriptor &&
+         message->descriptor != &pb_set_state_request__descriptor;
+}
+
+bool visit_exchange(visit *self, client_request request, void *response) {
+  double patience_seconds = self->service->reconnect_seconds;
+  double lost_at = 0;
+  for (;;) {
+    if (attempt(self, request, response)) return true;
+    if (self->error.code != STATUS_UNAVAILABLE || !is_safe_to_repeat(request.message)) return false;
+    if (lost_at == 0) lost_at = clock_seconds();
+    if (!(clock_seconds() - lost_at < patience_seconds) || !visit_go_on(self)) return false;
+    usleep((useconds_t)(1e6 * VISIT_POLL_SECONDS));
+  }
 }

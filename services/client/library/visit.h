@@ -24,7 +24,7 @@ bool visit_go_on(visit *self);
 
 rpc_limits visit_limits(visit *self);
 
-// client_call within the visit's limits.
+// client_call within the visit's limits, and again while the service is away.
 bool visit_exchange(visit *self, client_request request, void *response);
 
 // Whether the service may have acted on a call that failed like this, or may still.

@@ -14,7 +14,9 @@ from tests.services.samples import SGD, counter, filled, level, refused
 
 @pytest.fixture
 def relayed(relay, shared_memory):
-    with weighpoint.connect(relay.address, shared_memory=shared_memory, timeout=60) as service:
+    with weighpoint.connect(
+        relay.address, reconnect=None, shared_memory=shared_memory, timeout=60
+    ) as service:
         yield service
 
 
@@ -48,6 +50,17 @@ def test_a_repeat_after_a_lost_answer_counts_once(relay, relayed, independent):
     assert level(part.step(filled(1000), pull=True).weights) == -1112
 
 
+@pytest.mark.parametrize("independent", [False, True])
+@pytest.mark.parametrize("ending", ["crash", "restart"])
+def test_a_lost_answer_is_known_after_a_restart(server, relay, relayed, independent, ending):
+    part = warm_counter(relayed, durability="step", independent=independent, max_staleness=9)
+    lose_answer(relay, lambda: part.step(filled(10)))
+    getattr(server, ending)()
+    result = part.step(filled(10), pull=True)
+    assert (result.version, level(result.weights)) == (2, -10)
+    assert result.grad_norm > 0
+
+
 def test_going_on_after_a_lost_answer_is_refused_once(relay, relayed):
     part = warm_counter(relayed)
     lose_answer(relay, lambda: part.push(filled(1)))
@@ -73,16 +86,14 @@ def test_a_pull_in_between_does_not_make_the_repeat_count(relay, relayed):
     assert part.step(filled(1)).version == 2
 
 
-@pytest.mark.parametrize("independent", [False, True])
-def test_a_lost_answer_that_a_restart_forgot_is_not_applied_again(
-    server, relay, relayed, independent
-):
-    part = warm_counter(relayed, durability="step", independent=independent, max_staleness=9)
+def test_a_lost_answer_that_is_long_forgotten_is_not_applied_again(server, relay, relayed, service):
+    part = warm_counter(relayed)
     lose_answer(relay, lambda: part.step(filled(1)))
-    server.crash()
-    for _ in range(2):
-        with refused(weighpoint.Conflict, "no longer knows"):
-            part.step(filled(1))
+    other = service.open("part")
+    for _ in range(10):
+        other.step(filled(0))
+    with refused(weighpoint.Conflict, "no longer knows"):
+        part.step(filled(1))
     part.refresh()
     assert level(part.pull()) == -1
 
@@ -90,7 +101,7 @@ def test_a_lost_answer_that_a_restart_forgot_is_not_applied_again(
 @pytest.mark.parametrize("method", ["push", "step"])
 def test_a_stream_that_breaks_changes_nothing(relay, method):
     ones = {"w": np.ones(2_000_000, np.float32)}
-    with weighpoint.connect(relay.address, shared_memory=False) as service:
+    with weighpoint.connect(relay.address, reconnect=None, shared_memory=False) as service:
         part = service.create("part", {"w": 0 * ones["w"]}, SGD, durability="commit")
         relay.request_bytes = 7_000_000
         with refused(weighpoint.Unavailable, "may have counted"):

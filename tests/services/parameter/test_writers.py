@@ -81,7 +81,7 @@ def test_a_new_generation_shuts_out_writers_from_before(service):
     part.rewind()
     assert part.generation > other.generation
     for call in lambda: other.push(filled(2)), other.step, other.pull, other.commit:
-        with refused(weighpoint.Conflict, "it was rewound, loaded or restarted"):
+        with refused(weighpoint.Conflict, "was rewound, loaded or restarted"):
             call()
     other.refresh()
     assert level(other.step(filled(4), pull=True).weights) == -4

@@ -43,7 +43,11 @@ class Call(ctypes.Structure):
 
 class ConnectOptions(ctypes.Structure):
     _fields_ = _fields(
-        timeout_seconds=c_double, no_shared_memory=c_bool, memory=c_char_p, threads=c_uint32
+        timeout_seconds=c_double,
+        no_shared_memory=c_bool,
+        memory=c_char_p,
+        threads=c_uint32,
+        reconnect_seconds=c_double,
     )
 
 

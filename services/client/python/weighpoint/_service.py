@@ -138,18 +138,21 @@ def connect(
     where: str | os.PathLike[str],
     *,
     timeout: float | None = None,
+    reconnect: float | None = 60,
     shared_memory: bool = True,
     memory: str | int | None = None,
     threads: int | None = None,
 ) -> Service:
     """Connects to HOST:PORT, or starts a private service on a folder.
 
-    `timeout` is each call's, in seconds. `memory` and `threads` are a private service's options.
+    `timeout` is each call's, in seconds, and `reconnect` is how long a call waits for a service
+    that has gone away. `memory` and `threads` are a private service's options.
     """
     is_path = isinstance(where, os.PathLike)
     place = os.fsencode(os.path.abspath(where)) if is_path else text("a service", where)
     options = _c.ConnectOptions(
         timeout_seconds=positive("timeout", timeout),
+        reconnect_seconds=positive("reconnect", reconnect) if reconnect else -1,
         no_shared_memory=not shared_memory,
         memory=None if memory is None else str(memory).encode(),
         threads=count("threads", threads or 0, 32),
