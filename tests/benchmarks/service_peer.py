@@ -32,6 +32,18 @@ def _step(gradient: torch.Tensor) -> torch.Tensor:
     return _held["weights"]
 
 
+def _save(path: str) -> None:
+    with open(path, "wb") as file:
+        torch.save([_held["weights"], _held["optimizer"].state_dict()], file)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def save(path: os.PathLike) -> None:
+    """Has the server make its weights and optimizer state durable."""
+    rpc.rpc_sync("rank1", _save, (os.fspath(path),))
+
+
 def _join(rank: int, port: int, route: tuple) -> None:
     os.environ.update(TP_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
     warnings.filterwarnings("ignore", module="torch.distributed")
