@@ -21,10 +21,6 @@ static const int exit_statuses[] = {
 
 // These affect the whole process, so they are the program's to set and not the libraries'.
 static void prepare_process(void) {
-  // With gRPC's EventEngine a small call takes two to three times as long, and milliseconds when
-  // the processors are busy.
-  setenv("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener", false);
-  setenv("GRPC_VERBOSITY", "NONE", false);
   // For the workers that `train` starts. By default OpenMP's threads spin for milliseconds after
   // each operation, on processors that the service and the other stages need.
   if (!getenv("OMP_WAIT_POLICY")) setenv("GOMP_SPINCOUNT", "5000", false);
