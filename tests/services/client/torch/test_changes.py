@@ -18,6 +18,8 @@ from tests.services.client.torch.support import (
     train,
     weights,
 )
+from weighpoint.torch._buckets import digest
+from weighpoint.torch._mirror import Mirror
 
 
 def swap_two(model):
@@ -34,7 +36,9 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_changes_count_as_in_pytorch(where, device, change):
+def test_changes_count_as_in_pytorch(where, device, change, monkeypatch):
+    monkeypatch.setattr("weighpoint.torch._buckets.BUCKET_ELEMENTS", 50)
+    monkeypatch.setattr("weighpoint.torch._buckets._DIGEST_ELEMENTS", 16)
     pair = make_pair(where, device=device, lr=0.01)
     for model, optimizer in pair:
         for _ in range(2):
@@ -152,3 +156,42 @@ def test_deepspeed_s_flat_partitions_are_refused(where, monkeypatch):
     optimizer.param_groups[0]["params"] = [torch.ones(9, requires_grad=True)]
     with pytest.raises(weighpoint.Unsupported, match="DeepSpeed"):
         optimizer.step()
+
+
+def test_state_stays_with_its_parameter_when_a_group_goes(where):
+    def groups(model):
+        model.append(nn.Linear(4, 4)).append(nn.Linear(4, 4))
+        for seed, layer in enumerate(model[3:]):
+            torch.manual_seed(seed)
+            layer.reset_parameters()
+        return [{"params": layer.parameters()} for layer in model[3:]]
+
+    pair = make_pair(where, groups=groups, lr=0.01)
+    for model, optimizer in pair:
+        train(model, optimizer, 2)
+        del optimizer.param_groups[0]
+        train(model, optimizer, 2)
+    assert_agree(pair)
+
+
+def test_an_interrupted_step_leaves_weights_and_service_in_agreement(where, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    pair = (model, ours), theirs = make_pair(where, lr=0.01)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Mirror, "show", interrupt)
+        train(model, ours, 1)
+    train(model, ours, [1, 2])
+    train(*theirs, 3)
+    assert_agree(pair)
+    assert ours.steps == 3
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_digest_notices_one_bit_signs_and_order(dtype):
+    values = torch.randn(4096, generator=torch.Generator().manual_seed(0)).to(dtype)
+    nudged = values.clone()
+    nudged.view(torch.uint8)[-4] ^= 1
+    variants = values, nudged, -values, values.flip(0), values.roll(1)
+    assert len({int(digest(each)) for each in (values.clone(), *variants)}) == len(variants)

@@ -2,7 +2,9 @@
 
 import pickle
 import signal
+import subprocess
 import zlib
+from contextlib import ExitStack
 
 import pytest
 import torch
@@ -12,6 +14,7 @@ import weighpoint
 import weighpoint.torch
 from tests.services.client.torch import plain_loop
 from tests.services.client.torch.support import (
+    HERE,
     assert_same,
     backward,
     make_model,
@@ -35,6 +38,7 @@ def test_a_tracked_loop_equals_pytorch_s(where, device, wrapped):
 VARIANTS = {
     "plain": ({}, lambda: {}),
     "delayed": ({"delay": 1}, lambda: {}),
+    "msnag": ({"delay": 1, "predict": "msnag"}, lambda: {}),
     "durable steps": ({"durability": "step"}, lambda: {}),
     "wrapped": ({}, lambda: {"wrapped": True}),
     "generator": ({}, lambda: {"generator": torch.Generator().manual_seed(3)}),
@@ -187,3 +191,37 @@ def test_any_optimizer_s_state_comes_back_to_the_bit(where, device, kind, dtype,
     advance(model, optimizer)
     assert_same(weights(model), weights(reference[0]))
     assert optimizer.steps == 4
+
+
+def test_the_example_learns(tmp_path):
+    done = run_script(HERE.parents[3] / "examples/pytorch_loop.py", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert float(done.stdout.split()[-1]) < 0.02
+
+
+@pytest.mark.filterwarnings("ignore:Detected call of")
+def test_a_scheduler_that_goes_first_holds_no_commit_up(where):
+    model = make_model()
+    optimizer = weighpoint.torch.SGD(model.parameters(), 0.1, **where)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    optimizer.track(scheduler)
+    for _ in range(3):
+        scheduler.step()
+        train(model, optimizer, 1)
+    assert optimizer.commit().version == 3
+
+
+def test_a_loop_goes_on_after_its_service_is_killed(where, tmp_path):
+    def serve():
+        words = ["weighpoint", "serve", "--data", tmp_path, "--listen", "127.0.0.1:0"]
+        process = subprocess.Popen(words, stdout=subprocess.PIPE, text=True)
+        stack.callback(process.communicate)
+        stack.callback(process.kill)
+        address = process.stdout.readline().split()[-1]
+        return process, {"service": address, "name": "loop", "resume": True, "commit_seconds": 1e-9}
+
+    with ExitStack() as stack:
+        process, place = serve()
+        with pytest.raises(weighpoint.Unavailable):
+            plain_loop.run(place, lambda loop: loop.step == 4 and process.kill())
+        assert_same(plain_loop.run(serve()[1]), plain_loop.run(where))

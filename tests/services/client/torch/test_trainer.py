@@ -62,7 +62,44 @@ def test_checkpoints_by_time_of_a_wrapped_optimizer(where, tmp_path):
         trainer = start()
         trainer.add_callback(AtStep(4, crash))
         trainer.train()
-    assert (last := weighpoint.torch.last_checkpoint(tmp_path)).endswith("checkpoint-3")
+    last = weighpoint.torch.last_checkpoint(tmp_path)
+    assert last.endswith("checkpoint-3")
     trainer = start()
     trainer.train(resume_from_checkpoint=last)
     assert_same(trainer.model.state_dict(), run(tmp_path / "theirs", {}, save_strategy="no"))
+
+
+@pytest.mark.parametrize("with_callback", [False, True])
+def test_an_optimizer_that_the_trainer_makes(where, tmp_path, with_callback):
+    def start(kind, folder, *callbacks, **place):
+        trainer = make_trainer(folder, {}, callbacks)
+        trainer.optimizer = trainer.callback_handler.optimizer = None
+        trainer.optimizer_cls_and_kwargs = kind, {"lr": 0.01, "eps": 1e-4, **place}
+        trainer.train(resume_from_checkpoint=weighpoint.torch.last_checkpoint(folder))
+        return trainer.model.state_dict()
+
+    def ours(*callbacks):
+        own = [weighpoint.torch.TrainerCallback()] * with_callback
+        return start(weighpoint.torch.AdamW, tmp_path, *callbacks, *own, resume=True, **where)
+
+    with pytest.raises(InterruptedError):
+        ours(AtStep(5, crash))
+    if not with_callback:  # the Trainer loads its weights first, and the resume replaces them
+        with pytest.raises(weighpoint.Conflict, match="TrainerCallback"):
+            ours()
+        where["name"] += "!"
+    expected = start(torch.optim.AdamW, tmp_path / "theirs")
+    torch.testing.assert_close(ours(), expected, atol=1e-5, rtol=0)
+
+
+def test_without_the_callback_checkpoints_hold_the_state(where, tmp_path):
+    def start(*callbacks):
+        trainer = make_trainer(tmp_path, {**where, "resume": True}, callbacks)
+        trainer.remove_callback(weighpoint.torch.TrainerCallback)
+        trainer.train(resume_from_checkpoint=weighpoint.torch.last_checkpoint(tmp_path))
+        return trainer.model.state_dict()
+
+    with pytest.raises(InterruptedError):
+        start(AtStep(5, crash))
+    assert torch.load(tmp_path / "checkpoint-4/optimizer.pt")["state"][0]["step"] == 4
+    torch.testing.assert_close(start(), run(tmp_path / "theirs", {}), atol=1e-5, rtol=0)

@@ -8,6 +8,8 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 
 import weighpoint
 import weighpoint.torch
@@ -51,9 +53,9 @@ def check_changes():
 
 
 def check_refusals():
-    from torch.distributed.device_mesh import init_device_mesh
-    from torch.distributed.fsdp import fully_shard
-
+    wrapped = FullyShardedDataParallel(make_model(), device_id=torch.device("cpu"))
+    with pytest.raises(weighpoint.Unsupported, match="FSDP"):
+        weighpoint.torch.AdamW(wrapped.parameters(), **place("wrapped"))
     sharded = fully_shard(make_model(), mesh=init_device_mesh("cpu", (2,)))
     with pytest.raises(weighpoint.Unsupported, match="FSDP"):
         weighpoint.torch.AdamW(sharded.parameters(), **place("sharded"))

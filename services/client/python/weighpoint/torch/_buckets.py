@@ -25,20 +25,19 @@ def same_bits(tensor: torch.Tensor, host: torch.Tensor) -> bool:
 
 def flatten(tensors: Tensors) -> torch.Tensor:
     """Row-major and end to end. A lone contiguous tensor is not copied."""
-    flat: torch.Tensor = torch._C._nn.flatten_dense_tensors(list(tensors))  # type: ignore[attr-defined]
+    flat: torch.Tensor = torch._C._nn.flatten_dense_tensors(list(tensors))
     return flat
 
 
 def unflatten(flat: torch.Tensor, into: list[torch.Tensor]) -> None:
-    torch._foreach_copy_(into, torch._C._nn.unflatten_dense_tensors(flat, into))  # type: ignore[attr-defined]
+    torch._foreach_copy_(into, torch._C._nn.unflatten_dense_tensors(flat, into))
 
 
-def digest(tensors: Tensors) -> torch.Tensor:
+def digest(flat: torch.Tensor) -> torch.Tensor:
     """Sums of the elements' bits, each times an odd number for its place, on their device."""
-    flat = flatten(tensors)
     odd = torch.arange(1, 2 * min(len(flat), _DIGEST_ELEMENTS) + 1, 2, device=flat.device)
     factors = odd.pow_(3)  # with linear ones, changes of +1, -2 and +1 in a row would cancel
-    pieces = flat.view(_BITS[flat.element_size()]).split(_DIGEST_ELEMENTS)
+    pieces = torch.split(flat.view(_BITS[flat.element_size()]), _DIGEST_ELEMENTS)
     return torch.stack([(piece * factors[: len(piece)]).sum() for piece in pieces])
 
 

@@ -1,13 +1,15 @@
 """PyTorch's parameter groups as the service's `optimizer`."""
 
-from collections.abc import Container, Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 
 from .._errors import Invalid, Unsupported
-from ._parameters import Groups, Named
+from ._parameters import Groups
 from ._records import map_leaves
+from ._roster import Roster
 
 Options = dict[str, Any]
 
@@ -33,27 +35,20 @@ def read_options(groups: Groups, keys: Iterable[str]) -> list[Options]:
 
 def read_rates(groups: Groups) -> list[float]:
     """For the groups of define(), of which the last is the frozen one."""
-    rates = []
-    for group in groups:
-        if group.get("relative_step"):
-            rates.append(0.0)
-        elif group["lr"] is None:
-            raise Invalid("lr is None, which needs relative_step=True")
-        else:
-            rates.append(_number(group["lr"]))
+    rates = [0.0 if group.get("relative_step") else _number(group["lr"]) for group in groups]
+    for rate in rates:  # a delayed step would be refused too late
+        if rate is None or not 0 <= rate < math.inf:
+            raise Invalid(f"lr must be a number of 0 or more, not {rate}")
     return [*rates, 0.0]
 
 
-def define(
-    kind: str, groups: Groups, options: list[Options], named: list[Named], live: Container[str]
-) -> Options:
-    """Parameters that are not `live` get no state."""
+def define(kind: str, groups: Groups, options: list[Options], roster: Roster) -> Options:
+    """Frozen parameters form a last group, which has no state."""
     listed = []
-    for own, rate, names in zip(options, read_rates(groups), named, strict=False):
+    for own, rate, names in zip(options, read_rates(groups), roster.members, strict=False):
         with_rate = own if own.get("relative_step") else {**own, "lr": rate}
-        listed.append({**with_rate, "tensors": [name for name in names if name in live]})
-    frozen = [name for names in named for name in names if name not in live]
-    return {"type": kind, "groups": [*listed, {"frozen": True, "tensors": frozen}]}
+        listed.append({**with_rate, "tensors": [name for name in names if name in roster.live]})
+    return {"type": kind, "groups": [*listed, {"frozen": True, "tensors": list(roster.frozen)}]}
 
 
 def split(definition: Mapping[str, Any]) -> tuple[list[list[str]], list[Options]]:
@@ -61,11 +56,6 @@ def split(definition: Mapping[str, Any]) -> tuple[list[list[str]], list[Options]
     groups = definition.get("groups", ())
     options = [{k: v for k, v in each.items() if k not in ("lr", "tensors")} for each in groups]
     return [group["tensors"] for group in groups], options[:-1]
-
-
-def live_names(definition: Mapping[str, Any]) -> set[str]:
-    groups = definition.get("groups", ())
-    return {name for group in groups if not group.get("frozen") for name in group["tensors"]}
 
 
 def unused_moments(kind: str, options: Options) -> set[str]:

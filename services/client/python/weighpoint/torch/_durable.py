@@ -135,8 +135,7 @@ class Durable(Optimizer):
             return
         state = self.component.get_state()
         stored = _join(state.weights, state.settings.metadata)
-        groups = self.optimizer.state_dict()["param_groups"]  # only track() restores the options
-        self.optimizer.load_state_dict({**stored["optimizer"], "param_groups": groups})
+        self.optimizer.load_state_dict(stored["optimizer"])
         with torch.no_grad():
             for name, parameter in all_parameters(self.param_groups).items():
                 parameter.copy_(stored["weights"].get(name, parameter))

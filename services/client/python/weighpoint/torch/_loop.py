@@ -52,6 +52,7 @@ class Loop:
         self._noted: Record = {}
         self._is_in_turn = False
         self._scheduler_counts: list[object] = []  # as each of the last steps ended
+        self._scheduler_leads = False  # it is stepped before the optimizer
 
     def __repr__(self) -> str:
         return f"<weighpoint.torch.Loop step={self.step} epoch={self.epoch} batch={self.batch}>"
@@ -99,6 +100,8 @@ class Loop:
 
     def on_step(self) -> None:
         self._is_in_turn = False
+        if not self._scheduler_counts:
+            self._scheduler_leads = self._scheduler_count() != self._first_count
         self._scheduler_counts = [*self._scheduler_counts[-2:], self._scheduler_count()]
         if self._place:
             self._place.has_stepped = True
@@ -108,7 +111,7 @@ class Loop:
     def awaits_scheduler(self) -> bool:
         """Whether the scheduler has followed each step, and has yet to follow the last."""
         counts = self._scheduler_counts
-        follows = len(set(counts)) == len(counts) > 1
+        follows = len(set(counts)) == len(counts) > 1 and not self._scheduler_leads
         return follows and not self._is_in_turn and counts[-1] == self._scheduler_count()
 
     def state(self, in_step: bool) -> Record | None:
@@ -127,6 +130,7 @@ class Loop:
             self._place.attach()
         if state:
             self._restore(state)
+        self._first_count = self._scheduler_count()
         self._noted = self._changed_by_forward()
 
     def stop(self) -> None:

@@ -23,7 +23,7 @@ def differing(parameters: Named, weights: Mapping[str, Any]) -> set[str]:
     return {
         name
         for name, parameter in parameters.items()
-        if not same_bits(parameter.detach(), torch.from_numpy(weights[name]))
+        if name in weights and not same_bits(parameter.detach(), torch.from_numpy(weights[name]))
     }
 
 
@@ -36,19 +36,20 @@ def _adopt(parameter: torch.Tensor, master: Any) -> torch.Tensor:
     return torch.where(old.to(new.dtype) == new, old, new)
 
 
-def take_weights(state: State, parameters: Named, changed: Container[str]) -> None:
+def take_weights(
+    state: State, parameters: Named, stored_as: Mapping[torch.Tensor, str], changed: Container[str]
+) -> None:
     """Gives `state` exactly these tensors. Those that are new, or have a new shape, start anew."""
-    weights = {}
+    weights, moments, counters = {}, {}, {}
     for name, parameter in parameters.items():
-        master = state.weights.get(name)
+        old = stored_as.get(parameter, "")
+        master = state.weights.get(old)
         if master is None or master.shape != parameter.shape:
-            weights[name] = parameter
-            state.moments[name], state.counters[name] = {}, Counters()
+            weights[name], moments[name], counters[name] = parameter, dict[str, Any](), Counters()
         else:
             weights[name] = _adopt(parameter, master) if name in changed else master
-    state.weights = weights
-    state.moments = {name: state.moments[name] for name in weights}
-    state.counters = {name: state.counters[name] for name in weights}
+            moments[name], counters[name] = state.moments[old], state.counters[old]
+    state.weights, state.moments, state.counters = weights, moments, counters
 
 
 def take_entries(state: State, kind: str, entries: Mapping[str, Entry]) -> None:

@@ -67,23 +67,19 @@ class Mirror:
         if present:
             torch._foreach_copy_(views, present, non_blocking=present[0].is_cuda)
 
-    def _remember(self) -> None:
-        for bucket, _ in self._own:
-            if bucket.device.type != "cpu":
-                bucket.digest = digest(bucket.tensors)
-        self._finish_copies()
-
     def capture(self) -> None:
         """Takes the parameters as they are now for unchanged."""
         for bucket, span in self._own:
             self._download(bucket.tensors, self._shown, span)
-        self._remember()
+            if bucket.device.type != "cpu":
+                bucket.digest = digest(flatten(bucket.tensors))
+        self._finish_copies()
 
     def changed(self) -> set[str]:
         """The names in this share whose parameters something else has written new values to."""
         found = set()
         for bucket, span in self._own:
-            if bucket.digest is None or not bucket.digest.equal(digest(bucket.tensors)):
+            if bucket.digest is None or not bucket.digest.equal(digest(flatten(bucket.tensors))):
                 same = map(same_bits, bucket.tensors, self._shown.views[span])
                 found |= {name for name, ok in zip(self.names[span], same, strict=True) if not ok}
         return found
@@ -104,11 +100,13 @@ class Mirror:
                 torch._foreach_copy_(bucket.tensors, self._shown.views[span])
             else:
                 flat = self._shown.flat(span).to(bucket.device, non_blocking=bool(self._gpus))
+                flat = flat.to(bucket.dtype)
                 unflatten(flat, bucket.tensors)
+                bucket.digest = digest(flat)
         if self._ranks.size > 1:
             for bucket in self._buckets:
                 self._spread(bucket)
-        self._remember()
+        self._finish_copies()
 
     def _spread(self, bucket: Bucket) -> None:
         if bucket.owner == self._ranks.rank:

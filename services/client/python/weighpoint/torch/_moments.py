@@ -41,6 +41,14 @@ def from_entry(kind: str, name: str, entry: Entry) -> tuple[dict[str, Any], Coun
     return moments, Counters(steps=steps, scalars=(scalar, 0))
 
 
+def are_equal(ours: Entry, given: Entry) -> bool:
+    """In their moments; a state_dict that was loaded may have its counters in other types."""
+    moments = ours.keys() - {"step", *_FIRST_SCALAR.values()}
+    return bool(ours) == bool(given) and all(
+        torch.is_tensor(given.get(key)) and ours[key].equal(given[key].cpu()) for key in moments
+    )
+
+
 def signature(state: dict[torch.Tensor, Entry]) -> list[object]:
     """It changes when an entry is set, removed, or changed in place."""
     return [

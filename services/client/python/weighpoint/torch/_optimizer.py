@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 import torch
+from torch._compile import _disable_dynamo
 
 from .._calls import choice, positive
 from .._component import Component
@@ -34,9 +35,12 @@ def _close_all() -> None:
     is_clean = getattr(sys, "last_value", None) is None or hasattr(sys, "ps1")
     for optimizer in list(_open.values()):
         try:
+            if is_clean:
+                optimizer._ranks.meet_at_exit()
             optimizer.close(commit=is_clean)
         except (Error, RuntimeError) as error:
             warnings.warn(f"{optimizer.name!r} was not committed at exit: {error}", stacklevel=1)
+            is_clean = is_clean and optimizer._ranks.size == 1
 
 
 def requested_commits(described: Description) -> list[CommitInfo]:
@@ -126,7 +130,7 @@ class Optimizer(torch.optim.Optimizer):
         if not resume:
             raise AlreadyExists(f"component {self.name!r} exists; say resume=True to go on with it")
         self._check_stored(described)
-        commit = (requested_commits(described) or [None])[-1]
+        commit = next(reversed(requested_commits(described)), None)
         has_loop = commit is not None and "loops" in decode(commit.metadata)
         if described.settings.durability == "step" and not has_loop:
             is_present = commit is not None and commit.version == described.version
@@ -169,8 +173,8 @@ class Optimizer(torch.optim.Optimizer):
 
     # ---- Steps
 
-    @torch._disable_dynamo
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+    @_disable_dynamo
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         if self._ranks.any([self._is_commit_due()])[0]:
             self._commit_with_loop(in_step=True)
         loss = self._step(closure)
@@ -231,7 +235,7 @@ class Optimizer(torch.optim.Optimizer):
     def _commit_with_loop(self, in_step: bool, keep: bool = False) -> CommitInfo | None:
         if not self._loop:
             return self._commit(self._resumed or {}, keep)
-        states = self._ranks.gather(self._loop.state(in_step))
+        states = self._ranks.gather(None if self._is_cut_off else self._loop.state(in_step))
         return self._commit({"loops": states}, keep) if all(states) else None
 
     def _commit(self, record: Record, keep: bool) -> CommitInfo:
@@ -256,7 +260,7 @@ class Optimizer(torch.optim.Optimizer):
         self._load(tag)
 
     def _refer_to(self, tag: int | None) -> None:
-        """Makes state_dict() name a commit, or with None the state as it is."""
+        """Makes state_dict() name a commit, or with None the present state, until that is loaded."""
         self._reference = {"name": self.name, "tag": tag}
 
     def _follow_reference(self, state_dict: Record) -> bool:
@@ -265,7 +269,9 @@ class Optimizer(torch.optim.Optimizer):
             return False
         if reference["name"] != self.name:
             raise Invalid(f"the state is in component {reference['name']!r}, not {self.name!r}")
-        if reference["tag"] is not None:
+        if reference["tag"] is None:
+            self._reference = None
+        else:
             self._rewind(reference["tag"])
         return True
 

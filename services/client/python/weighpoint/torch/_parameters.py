@@ -1,10 +1,10 @@
 """An optimizer's parameters: their names on the service, and those that cannot go there."""
 
-import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from .._errors import Invalid, Unsupported
 from .._tensors import Dtype, Shape
@@ -33,8 +33,8 @@ def _check_whole(name: str, parameter: torch.Tensor) -> None:
         raise refuse_wrapper("FSDP2, like all that makes a DTensor,")
     if hasattr(parameter, "ds_id") or hasattr(parameter, "_hp_mapping"):
         raise refuse_wrapper("DeepSpeed")
-    if parameter.layout != torch.strided or parameter.is_meta:
-        raise Unsupported(f"parameter {name!r} is sparse, or has no data")
+    if parameter.layout != torch.strided or parameter.is_meta or is_lazy(parameter):
+        raise Unsupported(f"parameter {name!r} is sparse, or has no data yet")
 
 
 def name_parameters(groups: Groups) -> list[Named]:
@@ -60,15 +60,6 @@ def all_parameters(groups: Groups) -> Named:
     return {name: each for named in name_parameters(groups) for name, each in named.items()}
 
 
-def check_dtypes(parameters: Named) -> None:
-    for name, parameter in parameters.items():
-        if parameter.dtype not in DTYPES:
-            raise Unsupported(
-                f"parameter {name!r} is {parameter.dtype}; the service steps float32, bfloat16 "
-                "and float16, and weighpoint.torch.Durable takes any type"
-            )
-
-
 def check_shapes(parameters: Named, shapes: Mapping[str, Shape], component: str) -> None:
     for name, parameter in parameters.items():
         if name not in shapes:
@@ -78,9 +69,3 @@ def check_shapes(parameters: Named, shapes: Mapping[str, Shape], component: str)
                 f"parameter {name!r} has shape {tuple(parameter.shape)}, "
                 f"but {shapes[name]} in component {component!r}"
             )
-
-
-def check_not_replaced(before: Named, now: Named) -> None:
-    """DeepSpeed puts flat partitions in the place of a group's parameters."""
-    if "deepspeed" in sys.modules and not set(before.values()) <= set(now.values()):
-        raise refuse_wrapper("DeepSpeed")

@@ -5,6 +5,7 @@ import itertools
 import os
 import pickle
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -12,17 +13,19 @@ import torch.distributed as dist
 
 T = TypeVar("T")
 
+_EXIT_PATIENCE = timedelta(minutes=2)
 _group_numbers = itertools.count()
 
 
 @functools.lru_cache(maxsize=1)
-def _own_group(world: Any) -> Any:
-    """One for CPU tensors that outlives destroy_process_group(), for the commit at exit."""
+def _own_group(world: Any) -> tuple[Any, Any]:
+    """A group for CPU tensors and its store. They outlive destroy_process_group(), for the exit."""
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
     prefix = f"weighpoint/{attempt}/{next(_group_numbers)}"
-    store = dist.PrefixStore(prefix, dist.distributed_c10d._get_default_store())
+    shared = dist.distributed_c10d._get_default_store()
+    store = dist.PrefixStore(prefix, shared)  # type: ignore[attr-defined]
     timeout = dist.constants.default_pg_timeout
-    return dist.ProcessGroupGloo(store, world.rank(), world.size(), timeout)
+    return dist.ProcessGroupGloo(store, world.rank(), world.size(), timeout), store
 
 
 class Ranks:
@@ -32,7 +35,14 @@ class Ranks:
         joined = distributed and dist.is_available() and dist.is_initialized()
         self.rank = dist.get_rank() if joined else 0
         self.size = dist.get_world_size() if joined else 1
-        self._group: Any = _own_group(dist.group.WORLD) if self.size > 1 else None
+        if self.size > 1:
+            self._group, self._store = _own_group(dist.group.WORLD)
+
+    def meet_at_exit(self) -> None:
+        """Raises if some rank does not come: it may be waiting for this one in a collective."""
+        if self.size > 1:
+            self._store.set(f"exit/{self.rank}", "")
+            self._store.wait([f"exit/{rank}" for rank in range(self.size)], _EXIT_PATIENCE)
 
     def any(self, flags: list[bool]) -> list[bool]:
         """For each flag, whether some rank has raised it."""

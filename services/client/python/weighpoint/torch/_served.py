@@ -1,10 +1,9 @@
 """An optimizer whose steps run in the service."""
 
-import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch.optim.optimizer import ParamsT
@@ -12,26 +11,18 @@ from torch.optim.optimizer import ParamsT
 from .._calls import choice, positive
 from .._errors import Conflict, Error, Invalid, Unsupported
 from .._options import Durability, Predictor
-from .._records import Description, StepResult
-from .._service import Service
-from . import _definition, _masters, _moments, _parameters, _predictions
+from .._records import StepResult
+from . import _definition, _masters, _moments, _predictions
+from ._bound import Bound
 from ._connection import Place
-from ._definition import Options
-from ._mirror import Mirror
-from ._moments import Entry
-from ._optimizer import Optimizer
-from ._parameters import Named
-from ._stepper import Stepper
-
-Entries = defaultdict[torch.Tensor, Entry]
+from ._parameters import Named, check_shapes
+from ._roster import Roster
 
 _RECOVERY_SECONDS = 60
 
 
-class Served(Optimizer):
+class Served(Bound):
     """It comes before one of PyTorch's classes, which takes and checks the other arguments."""
-
-    _kind: ClassVar[str]  # the service's name for it
 
     def __init__(
         self,
@@ -55,167 +46,26 @@ class Served(Optimizer):
         self._step_supports_amp_scaling = False  # which fused=True claims
         self._clip_norm = positive("clip_norm", clip_norm) or None
         self._predict = predict if delay else None
-        self._stepper: Stepper | None = None  # None while a resume waits for further groups
         self._predicted: Named | None = None  # what true_weights() has set aside
-        self._live: set[str] = set()  # the parameters that have state; it only grows
-        self._parameters: Named = {}
-        self._lent: Entries | None = None  # what `state` has handed out since the last step
-        self._read_groups()
+        self._has_other_state = False  # than the one that it resumed
+        self._roster = Roster(self.param_groups)
         self._start(service, name, resume, durability, commit_seconds, distributed)
 
-    # ---- The optimizer as the service knows it
-
-    def _read_groups(self) -> None:
-        named = _parameters.name_parameters(self.param_groups)
-        parameters = {name: each for group in named for name, each in group.items()}
-        _parameters.check_not_replaced(self._parameters, parameters)
-        _parameters.check_dtypes(parameters)
-        self._named, self._parameters = named, parameters
-        self._live |= {name for name, each in parameters.items() if each.requires_grad}
-
-    def _live_parameters(self) -> Named:
-        return {name: each for name, each in self._parameters.items() if name in self._live}
-
-    def _read_options(self) -> list[Options]:
-        return _definition.read_options(self.param_groups, self.defaults)
-
-    def _define(self) -> Options:
-        options = self._read_options()
-        return _definition.define(self._kind, self.param_groups, options, self._named, self._live)
-
-    def _storages(self) -> list[list[tuple[int, int]]]:
-        return [[(id(p), p.data_ptr()) for p in group["params"]] for group in self.param_groups]
-
-    def _forms(self) -> list[list[object]]:
-        return [
-            [(name, id(p), p.shape, p.dtype, p.device) for name, p in group.items()]
-            for group in self._named
-        ]
-
-    def _create(self, service: Service, **settings: Any) -> None:
-        definition = self._define()
-        service.create(
-            self.name, self._parameters, definition, clip_norm=self._clip_norm, **settings
-        )
-
-    def _check_stored(self, described: Description) -> None:
-        kind = (described.settings.optimizer or {}).get("type", "an optimizer of its client's")
-        if kind != self._kind:
-            raise Invalid(f"component {self.name!r} has {kind}, not {self._kind}")
-        _parameters.check_shapes(self._parameters, described.shapes, self.name)
-
-    def _load(self, tag: int | None) -> None:
-        self._tag, self._stepper, self._lent = tag, None, None
-        stored = self.component.describe().settings
-        if self.steps or tag or self._resumed is not None or self._ranks.rank:
-            _masters.copy_in(self._parameters, self.component.pull())
-        if self.component.shapes.keys() - self._parameters.keys():
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        if self._component is None:
             return
-        self._live |= _definition.live_names(stored.optimizer or {})
-        main = self.component
-        if tag and self._predict and self._ranks.lead(lambda: _predictions.rewind(main, tag)):
-            _masters.copy_in(self._parameters, _predictions.fetch(main))
-        self._bind()
-        # The options wait for the next step, since track() or a scheduler may yet change them.
-        members, self._sent_options = _definition.split(stored.optimizer or {})
-        wanted = _definition.split(self._define())[0], self._clip_norm, self._durability
-        self._is_outdated = (members, stored.clip_norm, stored.durability) != wanted
-
-    def _bind(self) -> None:
-        """Starts over from a component that agrees with the parameters and the groups."""
-        self._stepper = None  # frees its rooms for the next
-        mirror = Mirror(
-            self.component, self._live_parameters(), self._ranks, overlap=bool(self._predict)
-        )
-        self._stepper = Stepper(self.component, mirror, self._predict)
-        self._bound_storages, self._bound_forms = self._storages(), self._forms()
-        self._bound_live = set(self._live)
-
-    def _rewrite(self, changed: set[str], entries: Entries | None) -> None:
-        """On the leader: replaces the state by one that has all that was changed here."""
-        state = self.component.get_state()
-        _masters.take_weights(state, self._parameters, changed)
-        if entries is not None:
-            given = {name: entries.get(each, {}) for name, each in self._parameters.items()}
-            _masters.take_entries(state, self._kind, given)
-        definition = self._define()
-        _masters.fit_moments(state, definition)
-        state.settings = dataclasses.replace(
-            state.settings,
-            optimizer=definition,
-            clip_norm=self._clip_norm,
-            durability=self._durability,
-        )
-        self.component.set_state(state)
-
-    def _ready(self) -> Stepper:
-        """With no step under way."""
-        if self._stepper is None:
-            missing = self.component.shapes.keys() - self._parameters.keys()
-            raise Invalid(
-                f"component {self.name!r} has parameters that this optimizer lacks, such as "
-                f"{min(missing, default=None)!r}: add their groups first"
-            )
         try:
-            self._stepper.wait()
+            if self._stepper:
+                self._reconcile()
+            else:
+                roster = Roster(self.param_groups)
+                check_shapes(roster.all, self.component.shapes, self.name)
+                self._roster = roster
+                self._load(self._loaded_tag)
         except Error:
-            self._is_outdated = self._is_cut_off = True
-            self.steps = self.component.version
+            self.param_groups.pop()
             raise
-        return self._stepper
-
-    def _find_changes(self, mirror: Mirror, with_frozen: bool) -> tuple[set[str], bool]:
-        """The parameters with new values, and whether the mirror no longer fits them."""
-        if (storages := self._storages()) != self._bound_storages:
-            self._read_groups()
-            if (forms := self._forms()) != self._bound_forms:
-                old = {form for group in self._bound_forms for form in group}
-                new = {form[0] for group in forms for form in group if form not in old}  # type: ignore[index]
-                return new | mirror.changed(), True
-            mirror.follow_storage()
-            self._bound_storages = storages
-        changed = mirror.changed()
-        if with_frozen and self._ranks.rank == 0 and len(self._live) < len(self._parameters):
-            frozen = {name: p for name, p in self._parameters.items() if name not in self._live}
-            changed |= _masters.differing(frozen, self.component.pull(names=frozen))
-        return changed, False
-
-    def _keeps_other_moments(self) -> bool:
-        return any(
-            _definition.unused_moments(self._kind, old)
-            != _definition.unused_moments(self._kind, new)
-            for old, new in zip(self._sent_options, self._read_options(), strict=False)
-        )
-
-    def _reconcile(self, with_frozen: bool = False) -> set[str]:
-        """Tells the service what was changed behind its back, and gives the parameters' names."""
-        stepper = self._ready()
-        changed, is_unfit = self._find_changes(stepper.mirror, with_frozen)
-        entries = self._changed_entries()
-        self._live |= {
-            name
-            for name in self._parameters.keys() - self._live
-            if self._parameters[name].grad is not None
-            or (entries and entries.get(self._parameters[name]))
-        }
-        is_unfit = is_unfit or self._live != self._bound_live
-        is_outdated = self._is_outdated or entries is not None or self._keeps_other_moments()
-        if not self._ranks.any([is_unfit or is_outdated or bool(changed)])[0]:
-            return changed
-        for names, live, unfit in self._ranks.gather((changed, self._live, is_unfit)):
-            changed, self._live, is_unfit = changed | names, self._live | live, is_unfit or unfit
-        changed |= self._parameters.keys() - self._bound_live  # no mirror has watched these
-        self._change(lambda: self._rewrite(changed, entries))
-        self._lent, self._is_outdated, self._sent_options = None, False, self._read_options()
-        for name in changed & (self._predicted or {}).keys():
-            del (self._predicted or {})[name]
-        if is_unfit:
-            del stepper
-            self._bind()
-        else:
-            stepper.mirror.capture()
-            stepper.forget_prediction()
-        return changed
 
     # ---- Steps
 
@@ -227,7 +77,7 @@ class Served(Optimizer):
     def _step(self, closure: Callable[[], Any] | None) -> Any:
         if self._predicted is not None:
             raise Conflict("a step cannot be taken within true_weights()")
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             loss = closure() if closure else None
         stepping = [p for group in self.param_groups for p in group["params"] if p.grad is not None]
         if any(each.grad.layout != torch.strided for each in stepping):
@@ -235,7 +85,8 @@ class Served(Optimizer):
         options, rates = self._read_options(), _definition.read_rates(self.param_groups)
         with torch.no_grad():
             self._reconcile()
-            definition = self._define() if options != self._sent_options else None
+            self._check_resumed_whole()
+            definition = self._define(self._roster) if options != self._sent_options else None
             self._lent, self._is_cut_off = None, True
             try:
                 self._ready().step(rates=rates, optimizer=definition)
@@ -246,19 +97,37 @@ class Served(Optimizer):
         torch.autograd.graph.increment_version(stepping)
         return loss
 
+    def _check_resumed_whole(self) -> None:
+        if self._overwrote_weights and self._has_other_state:
+            raise Conflict(
+                "resume=True replaced the model's weights by the commit's, and then another "
+                "checkpoint's optimizer state was loaded: load the model after the optimizer is "
+                "made, or give a Trainer weighpoint.torch.TrainerCallback"
+            )
+        self._overwrote_weights = False
+
     def _recover(self) -> None:
         """After a step that failed or was interrupted, and so may or may not have counted."""
         if self._predict or not self._stepper:
             return
         with suppress(Error):
             self.component.settle(timeout=_RECOVERY_SECONDS)
-            _masters.copy_in(self._parameters, self.component.pull(timeout=_RECOVERY_SECONDS))
+            _masters.copy_in(self._roster.live, self.component.pull(timeout=_RECOVERY_SECONDS))
             self._stepper.mirror.capture()
             self._is_cut_off = self.component.version != self.steps
             self.steps = self.component.version
 
-    def _show(self, weights: Any) -> None:
-        _masters.copy_in(self._live_parameters(), weights)
+    # ---- True weights
+
+    def _reconcile(self, with_frozen: bool = False) -> set[str]:
+        changed = super()._reconcile(with_frozen)
+        self._overwrote_weights &= not changed
+        if self._predicted:
+            self._predicted = {k: v for k, v in self._predicted.items() if k not in changed}
+        return changed
+
+    def _show(self, weights: Mapping[str, Any]) -> None:
+        _masters.copy_in(self._roster.live, weights)
         self._ready().mirror.capture()
 
     def _finish(self) -> None:
@@ -273,7 +142,7 @@ class Served(Optimizer):
             return
         self._reconcile()
         self._predicted = {
-            name: self._parameters[name].detach().to("cpu", copy=True) for name in self._live
+            name: each.detach().to("cpu", copy=True) for name, each in self._roster.live.items()
         }
         try:
             self._finish()
@@ -289,7 +158,7 @@ class Served(Optimizer):
     def _save(self, tag: int) -> None:
         self._reconcile(with_frozen=True)
         if self._predict:
-            shown = self._live_parameters() | (self._predicted or {})
+            shown = self._roster.live | (self._predicted or {})
             self._ranks.lead(lambda: _predictions.store(self.component, tag, shown))
 
     def _tidy(self) -> None:
@@ -302,30 +171,6 @@ class Served(Optimizer):
         self._component = self._stepper = None
 
     # ---- PyTorch's view of the state
-
-    @property
-    def state(self) -> Entries:  # type: ignore[override]
-        """Fetched when it is first read after a step. Changes go back with the next step."""
-        if self._lent is None:
-            self._ready()
-            state = self.component.get_state()
-            self._lent = defaultdict(dict)
-            for name in self._parameters.keys() & state.weights.keys():
-                if entry := _moments.to_entry(
-                    self._kind, state.moments[name], state.counters[name]
-                ):
-                    self._lent[self._parameters[name]] = entry
-            self._lent_signature: list[object] | None = _moments.signature(self._lent)
-        return self._lent
-
-    @state.setter
-    def state(self, entries: Entries) -> None:
-        self._lent, self._lent_signature = entries, None
-
-    def _changed_entries(self) -> Entries | None:
-        if self._lent is None or _moments.signature(self._lent) == self._lent_signature:
-            return None
-        return self._lent
 
     def state_dict(self) -> dict[str, Any]:
         if self._reference is None:
@@ -368,23 +213,10 @@ class Served(Optimizer):
         numbers = [number for group in loaded["param_groups"] for number in group["params"]]
         parameters = [each for group in self.param_groups for each in group["params"]]
         pairs = zip(parameters, numbers, strict=True)
-        self.state = defaultdict(dict, {p: loaded["state"].get(n, {}) for p, n in pairs})
+        entries = defaultdict(dict, {p: loaded["state"].get(n, {}) for p, n in pairs})
+        is_other = self._overwrote_weights and not all(
+            _moments.are_equal(self.state[each], entry) for each, entry in entries.items()
+        )
+        self.state = entries
         self._reconcile()
-
-    def add_param_group(self, param_group: dict[str, Any]) -> None:
-        super().add_param_group(param_group)
-        if self._component is None:
-            return
-        live = set(self._live)
-        try:
-            if self._stepper:
-                self._reconcile()
-            else:
-                self._read_groups()
-                _parameters.check_shapes(self._parameters, self.component.shapes, self.name)
-                self._load(self._tag)
-        except Error:
-            self.param_groups.pop()
-            self._live, self._parameters = live, {}
-            self._read_groups()
-            raise
+        self._has_other_state |= is_other

@@ -44,8 +44,10 @@ class Stepper:
         self._has_prediction = True
         self._report(result)
 
-    def forget_prediction(self) -> None:
-        """For when the component's state was replaced."""
+    def start_afresh(self) -> None:
+        """For when the component's state was replaced by one that agrees with the parameters."""
+        self.mirror.follow_storage()
+        self.mirror.capture()
         self._has_prediction = False
 
     def _order(self, **arguments: Any) -> "partial[StepResult]":

@@ -66,7 +66,7 @@ class TrainerCallback(transformers.TrainerCallback):
     def __init__(self) -> None:
         self._pause = ExitStack()  # what holds between two steps
 
-    def on_init_end(self, args: TrainingArguments, *_: Any, **objects: Any) -> None:  # type: ignore[override]
+    def on_init_end(self, args: TrainingArguments, *_: Any, **objects: Any) -> None:
         if args.fsdp or os.environ.get("ACCELERATE_USE_FSDP") == "true":
             raise refuse_wrapper("FSDP")
         if args.deepspeed or os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true":
@@ -74,7 +74,7 @@ class TrainerCallback(transformers.TrainerCallback):
         if optimizer := _unwrap(objects["optimizer"]):
             optimizer._refer_to(None)  # or Accelerate would take the whole state to the device
 
-    def on_train_begin(  # type: ignore[override]
+    def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, *_: Any, **objects: Any
     ) -> None:
         if (optimizer := _unwrap(objects["optimizer"])) is None:
@@ -103,7 +103,7 @@ class TrainerCallback(transformers.TrainerCallback):
         self._pause.close()
         self._optimizer._reference = None
 
-    def on_step_end(  # type: ignore[override]
+    def on_step_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
         if args.save_strategy in ("steps", "epoch") and not args.load_best_model_at_end:
@@ -111,7 +111,7 @@ class TrainerCallback(transformers.TrainerCallback):
             control.should_save = control.should_save or is_due
         self.on_epoch_end(args, state, control)
 
-    def on_epoch_end(  # type: ignore[override]
+    def on_epoch_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
         optimizer = self._optimizer
@@ -122,10 +122,10 @@ class TrainerCallback(transformers.TrainerCallback):
         if may_save or control.should_evaluate:
             self._pause.enter_context(optimizer.true_weights())
 
-    def on_save(self, args: TrainingArguments, *_: Any, **objects: Any) -> None:  # type: ignore[override]
+    def on_save(self, args: TrainingArguments, *_: Any, **objects: Any) -> None:
         self._optimizer._ranks.lead(lambda: _release_rotated(self._optimizer, args))
 
-    def on_train_end(self, args: TrainingArguments, *_: Any, **objects: Any) -> None:  # type: ignore[override]
+    def on_train_end(self, args: TrainingArguments, *_: Any, **objects: Any) -> None:
         self.on_step_begin()
         self._optimizer._finish()
         self._optimizer._commit({}, keep=False)
