@@ -260,7 +260,7 @@ class Optimizer(torch.optim.Optimizer):
         self._load(tag)
 
     def _refer_to(self, tag: int | None) -> None:
-        """Makes state_dict() name a commit, or with None the present state, until that is loaded."""
+        """Makes state_dict() name a commit, or with None the present state until it is loaded."""
         self._reference = {"name": self.name, "tag": tag}
 
     def _follow_reference(self, state_dict: Record) -> bool:
