@@ -17,6 +17,7 @@ c_descriptor_library(
         exclude = [
             "grpc/outline.proto",
             "link.proto",
+            "peers.proto",
             "record.proto",
         ],
     ),

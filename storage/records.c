@@ -47,24 +47,30 @@ static void explain_missing_chunk(database *source, record_id id, status *error)
   free(header);
 }
 
-buffer *records_read_part(database *source, record_id id, const record_header *header, size_t part,
-                          status *error) {
-  size_t size = header->parts[part] & ~PART_ZEROS;
+buffer *records_read_span(database *source, record_id id, const record_header *header,
+                          record_span span, status *error) {
+  size_t part = span.part;
+  size_t size = span.size;
   buffer *content = buffer_create(size, error);
   if (!content) return NULL;
   if (header->parts[part] & PART_ZEROS) memset(content->data, 0, size);
   database_family family = header->flags & RECORD_BULK ? FAMILY_BULK : FAMILY_SMALL;
-  for (size_t i = 0; i < format_chunk_count(header->parts[part]); i++) {
+  for (size_t i = 0; i < format_chunk_count((header->parts[part] & PART_ZEROS) | size); i++) {
     size_t start = i * CHUNK_BYTES;
     buffer chunk = {(char *)content->data + start, MINIMUM(size - start, (size_t)CHUNK_BYTES)};
-    if (database_get(source, family, format_chunk_key(id, part, i), take_exactly, &chunk, error)) {
-      continue;
-    }
+    stored_key key = format_chunk_key(id, part, span.offset / CHUNK_BYTES + i);
+    if (database_get(source, family, key, take_exactly, &chunk, error)) continue;
     if (error->code == STATUS_NOT_FOUND) explain_missing_chunk(source, id, error);
     buffer_release(content);
     return NULL;
   }
   return content;
+}
+
+buffer *records_read_part(database *source, record_id id, const record_header *header, size_t part,
+                          status *error) {
+  record_span whole = {part, 0, header->parts[part] & ~PART_ZEROS};
+  return records_read_span(source, id, header, whole, error);
 }
 
 bool records_visit(database *source, record_visitor *visit, void *context, status *error) {

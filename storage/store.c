@@ -7,12 +7,14 @@
 
 #include "services/base/memory.h"
 #include "storage/claim.h"
+#include "storage/hold.h"
 #include "storage/records.h"
 #include "storage/staging.h"
 
 struct store {
   char *folder, *staging_folder;
   database *database;
+  hold_list holds;
   _Atomic record_id last_id;
   // Held from a record's ingestion until its header is written, so that whoever holds it knows a
   // bulk file without a header for an orphan. It guards the fields below.
@@ -159,7 +161,7 @@ store *store_open(const char *folder, status *error) {
   store *self = memory_new(store, 1);
   self->folder = memory_string(folder);
   self->staging_folder = memory_format("%s/staging", folder);
-  self->database = database_create(folder);
+  self->database = self->holds.source = database_create(folder);
   pthread_mutex_init(&self->commit_lock, NULL);
   if (claim_take(&self->claim, folder, error)) {
     if (open_database(self, error)) {
@@ -194,9 +196,9 @@ static bool commit(store *self, change *wanted, status *error) {
     ok = (tried && self->head.writes > writes_before) || try_change(self, wanted, error);
   }
   pthread_mutex_unlock(&self->commit_lock);
-  // Unlinking is slow, so it holds up no other write. The next recovery deletes what stays behind.
+  // Unlinking is slow, so it holds up no other write.
   for (size_t i = 0; ok && i < wanted->unlink_count; i++) {
-    database_drop_files(self->database, wanted->unlink[i], wanted->unlink[i] + 1, &(status){0});
+    hold_list_unlink(&self->holds, wanted->unlink[i]);
   }
   return ok;
 }
@@ -248,6 +250,12 @@ static bool list_record(void *context, record_id id, const record_header *header
 bool store_list(store *self, store_visitor *visit, void *context, status *error) {
   listing all = {.store = self, .visit = visit, .context = context};
   return records_visit(self->database, list_record, &all, error);
+}
+
+store_hold *store_hold_take(store *self, record_id id, status *error) {
+  store_hold *hold = hold_list_take(&self->holds, id, error);
+  if (!hold) fail_to_read(self, id, error);
+  return hold;
 }
 
 buffer *store_read(store *self, record_id id, size_t array, status *error) {

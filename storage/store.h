@@ -50,4 +50,23 @@ bool store_list(store *self, store_visitor *visit, void *context, status *error)
 // STATUS_DAMAGED if any of it is missing or fails its checksum.
 buffer *store_read(store *self, record_id id, size_t array, status *error);
 
+// Keeps a record readable, block by block, even if it is removed. It ends before the store closes.
+typedef struct store_hold store_hold;
+store_hold *store_hold_take(store *self, record_id id, status *error);
+void store_hold_release(store_hold *self);  // accepts NULL
+
+enum { STORE_BLOCK_BYTES = 4 << 20 };
+
+static inline size_t store_block_count(size_t array_size) {
+  return (array_size + STORE_BLOCK_BYTES - 1) / STORE_BLOCK_BYTES;
+}
+
+static inline size_t store_block_size(size_t array_size, size_t block) {
+  size_t rest = array_size - block * STORE_BLOCK_BYTES;
+  return rest < STORE_BLOCK_BYTES ? rest : STORE_BLOCK_BYTES;
+}
+
+// A reference to one block of an array.
+buffer *store_hold_read(const store_hold *self, size_t array, size_t block, status *error);
+
 #endif

@@ -1,6 +1,8 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "services/base/address.h"
@@ -13,7 +15,7 @@
 #include "services/parameter/service.h"
 
 typedef struct serve_settings {
-  const char *data, *listen, *memory;
+  const char *data, *listen, *peers, *memory;
   int64_t threads;
   bool insecure, until_stdin_closes;
 } serve_settings;
@@ -24,6 +26,9 @@ static const key serve_options[] = {
     {"data", KEY_TEXT, SETTING(data), .help = "The folder of the service's store. Required."},
     {"listen", KEY_TEXT, SETTING(listen), "127.0.0.1:7070",
      .help = "HOST:PORT. Port 0 takes a free one."},
+    {"peers", KEY_TEXT, SETTING(peers),
+     .help = "HOST:PORT,HOST:PORT,... Before it answers calls, it loads the components that these "
+             "services have and that it lacks or has at an older version."},
     {"memory", KEY_TEXT, SETTING(memory), "0",
      .help = "A size such as 8G. Past it, stashes move to the store. 0 sets no limit."},
     {"threads", KEY_INTEGER, SETTING(threads), "0", "[0, 1024]",
@@ -43,6 +48,21 @@ static bool check_listen(const serve_settings *settings, status *error) {
                        settings->listen);
   }
   return exposure_check("--listen", parts.host, settings->insecure, error);
+}
+
+// The caller frees the list and its addresses, also on failure.
+static bool read_peers(const char *text, char ***peers, size_t *count, status *error) {
+  for (const char *rest = text; rest;) {
+    size_t length = strcspn(rest, ",");
+    char *address = memory_format("%.*s", (int)length, rest);
+    memory_append(*peers, *count) = address;
+    address_parts parts;
+    if (!address_split(address, &parts) || parts.port == 0) {
+      return status_fail(error, STATUS_INVALID, "--peers must be HOST:PORT,..., not '%s'", text);
+    }
+    rest = rest[length] ? rest + length + 1 : NULL;
+  }
+  return true;
 }
 
 static bool read_options(const arguments *given, serve_settings *settings, service_options *options,
@@ -74,20 +94,30 @@ static void await_stop(int signals, bool watch_input) {
   }
 }
 
-static outcome serve(const arguments *given, status *error) {
-  serve_settings settings;
-  service_options options;
-  if (!read_options(given, &settings, &options, error)) return OUTCOME_WRONG_USAGE;
+static outcome run(const serve_settings *settings, const service_options *options, status *error) {
   log_set_source("service");
   int signals = signals_open((const int[]){SIGINT, SIGTERM, 0}, error);
   if (signals < 0) return OUTCOME_FAILED;
-  service *running = service_start(&options, error);
+  service *running = service_start(options, error);
   if (running) {
     announce(service_address(running));
-    await_stop(signals, settings.until_stdin_closes);
+    await_stop(signals, settings->until_stdin_closes);
   }
   close(signals);
   return running && service_stop(running, error) ? OUTCOME_DONE : OUTCOME_FAILED;
+}
+
+static outcome serve(const arguments *given, status *error) {
+  serve_settings settings;
+  service_options options = {0};
+  char **peers = NULL;
+  bool ok = read_options(given, &settings, &options, error) &&
+            read_peers(settings.peers, &peers, &options.peer_count, error);
+  options.peers = peers;
+  outcome result = ok ? run(&settings, &options, error) : OUTCOME_WRONG_USAGE;
+  for (size_t i = 0; peers && i < options.peer_count; i++) free(peers[i]);
+  free((void *)peers);
+  return result;
 }
 
 const command serve_command = {

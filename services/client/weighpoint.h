@@ -197,6 +197,19 @@ wp_component *wp_open(wp_service *service, const char *name, const wp_writer *wr
                       wp_call *call);
 void wp_component_free(wp_component *component);
 
+typedef struct wp_load_options {
+  bool allow_older;      // than the version that the service has
+  double stall_seconds;  // that a donor may take for 4 MiB before it is given up; 0: 10
+  wp_writer writer;
+} wp_load_options;
+
+// Has the service copy the most advanced component of this name from other services (HOST:PORT, as
+// it reaches them): one version's state and stashes, and the commits that were asked for. The copy
+// replaces its own, if it has one, whole and durably. With no donor it is WP_NOT_FOUND, or
+// WP_CONFLICT if there are only older ones, and the message gives each peer's reason.
+wp_component *wp_load_from_peers(wp_service *service, const char *name, const char *const *peers,
+                                 size_t peer_count, const wp_load_options *options, wp_call *call);
+
 // Takes the component as it is now. A handle that has tried to push or step begins the step anew:
 // what its contributor has pushed to steps that are not applied yet is dropped.
 bool wp_refresh(wp_component *component, wp_call *call);

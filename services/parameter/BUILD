@@ -32,5 +32,6 @@ cc_library(
         "//services/base",
         "//services/rpc",
         "//storage",
+        "@env//:xxhash",
     ],
 )

@@ -94,6 +94,14 @@ definition *component_definition(component *self, uint64_t *generation, status *
   return found;
 }
 
+bool component_version(component *self, uint64_t *version) {
+  pthread_mutex_lock(&self->lock);
+  bool exists = self->state != NULL;
+  if (exists) *version = self->state->version;
+  pthread_mutex_unlock(&self->lock);
+  return exists;
+}
+
 state *component_pin(component *self, const waiter *caller, uint64_t *generation, status *error) {
   pthread_mutex_lock(&self->lock);
   bool ok = component_await(self, CLAIM_STATE, *generation, caller, error);

@@ -13,6 +13,7 @@ typedef struct resources {
   pool *threads;
   size_t memory_bytes;               // 0: no limit
   _Atomic uint64_t last_generation;  // one count for all, so that a name's next owner has others
+  uint64_t identity;                 // by which the service knows itself among its peers
 } resources;
 
 // Long work is done with the lock released and one or both of these claims held instead.
@@ -77,6 +78,9 @@ void component_release(component *self);  // accepts NULL
 // A reference to the definition. A *generation of 0 is replaced by the present one, which later
 // checks then hold the caller to; any other must be the present one.
 definition *component_definition(component *self, uint64_t *generation, status *error);
+
+// False if the component does not exist.
+bool component_version(component *self, uint64_t *version);
 
 // For rpc_free. NULL if the component does not exist.
 PbComponent *component_describe(component *self, const PbDescribeRequest *request, status *error);

@@ -5,6 +5,7 @@
 #include "kernels/update/arrays.h"
 #include "services/base/memory.h"
 #include "services/parameter/commit.h"
+#include "services/parameter/load.h"
 #include "services/parameter/receipt.h"
 #include "services/parameter/request.h"
 #include "services/parameter/withdraw.h"
@@ -209,6 +210,19 @@ static bool serve_list(void *context, rpc_call *call, const void *message, statu
   return ok;
 }
 
+// The name is looked up only after the load, since it may be new.
+static bool serve_load(void *context, rpc_call *call, const void *message, status *error) {
+  const handlers *self = context;
+  const PbLoadFromPeersRequest *load = message;
+  waiter caller = request_caller(call);
+  if (!load_component(self->components, load, &caller, error)) {
+    return status_wrap(error, "component '%.200s'", load->component);
+  }
+  PbDescribeRequest describe = PB_DESCRIBE_REQUEST__INIT;
+  describe.component = load->component;
+  return request_run(self, call, &describe.base, false, handle_describe, error);
+}
+
 static bool serve_share(void *context, rpc_call *call, const void *message, status *error) {
   (void)message;
   const handlers *self = context;
@@ -242,7 +256,7 @@ COMPONENT_METHODS(DEFINE)
 
 #define ENTRY(method, name) {#method, serve_##name},
 static const rpc_method methods[] = {
-    COMPONENT_METHODS(ENTRY) ENTRY(List, list) ENTRY(Share, share){0},
+    COMPONENT_METHODS(ENTRY) ENTRY(List, list) ENTRY(LoadFromPeers, load) ENTRY(Share, share){0},
 };
 
 rpc_service handlers_service(handlers *self) {

@@ -234,14 +234,9 @@ bool logbook_write_stash(component *self, uint64_t id, const void *bytes, status
   pthread_mutex_unlock(&self->lock);
   if (!item.id) return true;
 
-  PbView view = view_to_message(&item.view);
-  PbLoggedStash logged = PB_LOGGED_STASH__INIT;
-  logged.id = id;
-  logged.version = item.version;
-  logged.view = &view;
-  logged.used_pending = item.used_pending;
-  logged.lease_seconds = item.lease_seconds;
-  record.stash = &logged;
-  return update_store(self, &record, &(store_bytes){bytes, elements * dtype_size(item.view.type)},
-                      1, error);
+  record.stash = stash_to_message(&item);
+  store_bytes array = {bytes, elements * dtype_size(item.view.type)};
+  bool ok = update_store(self, &record, &array, 1, error);
+  rpc_free(record.stash);
+  return ok;
 }

@@ -87,9 +87,7 @@ static bool replay_one(component *self, const stored_record *stored, status *err
   if (record->kind_case == PB_RECORD__KIND_PUSH)
     return replay_push(self, stored->id, record->push, error);
   const PbLoggedStash *logged = record->stash;
-  stash item = {logged->id, logged->version, .used_pending = logged->used_pending,
-                .lease_seconds = logged->lease_seconds};
-  bool ok = read_stash(self, stored->id, 0, logged->view, item, error);
+  bool ok = read_stash(self, stored->id, 0, logged->view, stash_from_message(logged), error);
   component_spill(self);
   return ok;
 }

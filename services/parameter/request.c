@@ -9,6 +9,8 @@
 
 static bool has_left(void *call) { return rpc_is_abandoned(call); }
 
+waiter request_caller(rpc_call *call) { return (waiter){has_left, call}; }
+
 static bool open_transfer(const handlers *context, const ProtobufCMessage *message,
                           const char *name, transfer *result, status *error) {
   void **field = rpc_field(message, name);
@@ -18,7 +20,7 @@ static bool open_transfer(const handlers *context, const ProtobufCMessage *messa
 bool request_run(const handlers *context, rpc_call *call, const ProtobufCMessage *message,
                  bool creates, request_handler *handler, status *error) {
   const char *name = *rpc_field(message, "component");
-  request self = {.components = context->components, .caller = {has_left, call}};
+  request self = {.components = context->components, .caller = request_caller(call)};
   self.in = self.out = (transfer){.call = call, .threads = self.components->shared.threads};
   self.target = (creates ? catalog_reserve : catalog_find)(self.components, name, error);
   bool ok = self.target && open_transfer(context, message, "shared_data", &self.in, error) &&

@@ -18,6 +18,9 @@ typedef struct request {
   gradient *gradient;
 } request;
 
+// One who leaves when the call is abandoned. Only the call's own thread may wait for it.
+waiter request_caller(rpc_call *call);
+
 typedef bool request_handler(request *self, const void *message, status *error);
 
 // Runs a handler for the component that the message names, which is new if `creates`, and puts

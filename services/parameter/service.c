@@ -4,9 +4,13 @@
 
 #include "services/base/log.h"
 #include "services/base/memory.h"
+#include "services/base/random.h"
 #include "services/base/thread.h"
+#include "services/parameter/arrival.h"
 #include "services/parameter/commit.h"
+#include "services/parameter/donor.h"
 #include "services/parameter/handlers.h"
+#include "services/parameter/load.h"
 #include "services/parameter/logbook.h"
 #include "services/parameter/meeting.h"
 #include "services/rpc/health.h"
@@ -19,6 +23,7 @@ static const double SPARE_BUFFER_SECONDS = 10;
 struct service {
   catalog components;
   handlers handlers;
+  donor donor;
   meetings *meetings;
   rpc_service *offered;  // ends with {0}
   rpc_server *server;
@@ -64,7 +69,10 @@ static rpc_server *start_server(service *self, const char *address, status *erro
   all[2] = health_service(all);
   all[3] = reflection_service(all);
   all[4] = reflection_alpha_service(all);
-  return rpc_server_start(address, all, COUNT, error);
+  // What services ask of each other is not part of the API, and is not listed.
+  rpc_service served[COUNT + 1] = {donor_service(&self->donor)};
+  for (size_t i = 0; i < COUNT; i++) served[i + 1] = all[i];
+  return rpc_server_start(address, served, ARRAY_LENGTH(served), error);
 }
 
 static bool open_parts(service *self, const service_options *options, status *error) {
@@ -74,7 +82,16 @@ static bool open_parts(service *self, const service_options *options, status *er
   shared->memory_bytes = options->memory_bytes;
   shared->threads = pool_create(options->threads);
   shared->disk = store_open(options->data, error);
-  if (!shared->disk || !catalog_load(&self->components, error)) return false;
+  shared->identity = random_identifier();
+  if (!shared->disk || !arrival_recover(shared->disk, error) ||
+      !catalog_load(&self->components, error)) {
+    return false;
+  }
+  if (options->peer_count &&
+      !load_all(&self->components, options->peers, options->peer_count, error)) {
+    return false;
+  }
+  self->donor.components = &self->components;
   self->handlers = (handlers){&self->components, region_registry_start(error)};
   if (!self->handlers.regions) return false;
   self->meetings = meetings_create();

@@ -13,6 +13,8 @@ typedef struct service_options {
   const char *listen;   // HOST:PORT; port 0 takes a free one
   size_t memory_bytes;  // stashes move to the store when the service holds more; 0: no limit
   int threads;          // for steps; 0: one for each processor
+  char *const *peers;   // HOST:PORT of services from which it loads what is missing or older here
+  size_t peer_count;
 } service_options;
 
 // Whether a service has been started on this folder before.

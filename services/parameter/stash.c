@@ -7,6 +7,7 @@
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/parameter/definition.h"
+#include "services/rpc/message.h"
 
 struct stash_content {
   atomic_int references;
@@ -68,6 +69,22 @@ bool stash_content_spill(stash_content *self, store *disk, status *error) {
 }
 
 size_t stash_content_memory_bytes(const stash_content *self) { return self->memory_bytes; }
+
+PbLoggedStash *stash_to_message(const stash *self) {
+  PbView view = view_to_message(&self->view);
+  PbLoggedStash message = PB_LOGGED_STASH__INIT;
+  message.id = self->id;
+  message.version = self->version;
+  message.view = &view;
+  message.used_pending = self->used_pending;
+  message.lease_seconds = self->lease_seconds;
+  return rpc_copy(&message);
+}
+
+stash stash_from_message(const PbLoggedStash *message) {
+  return (stash){message->id, message->version, .used_pending = message->used_pending,
+                 .lease_seconds = message->lease_seconds};
+}
 
 void stash_list_add(stash_list *self, const stash *item) {
   stash copy = *item;

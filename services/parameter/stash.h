@@ -3,6 +3,7 @@
 #define SERVICES_PARAMETER_STASH_H
 
 #include "kernels/update/update.h"
+#include "proto/record.pb-c.h"
 #include "storage/store.h"
 
 enum { STASH_MAX_COUNT = 4096 };  // for one component
@@ -33,6 +34,10 @@ typedef struct stash {
   double lease_seconds, expires_at;
   stash_content *content;
 } stash;
+
+// For one with a lease. The message is for rpc_free, and the stash lacks its view and content.
+PbLoggedStash *stash_to_message(const stash *self);
+stash stash_from_message(const PbLoggedStash *message);
 
 // Oldest first. Starts as {0}. It does no locking, and is told the time.
 typedef struct stash_list {

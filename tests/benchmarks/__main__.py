@@ -15,6 +15,7 @@ BENCHMARKS = [
     "optimizers",
     "service",
     "durability",
+    "peers",
     "training",
 ]
 

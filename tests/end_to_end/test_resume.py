@@ -146,3 +146,19 @@ def test_the_built_in_job_gives_each_text_its_own_run(weighpoint):
     weighpoint.run("train", "steps=2", "model.layers=1", "data.text=text.txt")
 
     assert [len(weighpoint.metrics(f"runs/{name}")) for name in ("demo", "text")] == [1, 2]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_job_resumes_on_a_service_that_has_loaded_it_from_a_peer(weighpoint, stop):
+    donor, address = weighpoint.serve(data="donor")
+    job = [*JOB, *VARIANTS[1], "commit_every=7"]
+    process = weighpoint.start_training(*job, f"services=[{address}]", until_step=20)
+    os.kill(process.pid if stop == signal.SIGINT else weighpoint.process_id("--rank 1"), stop)
+    weighpoint.finish(process, status=1)
+    loader = weighpoint.serve("--peers", address, data="loader")[1]
+    donor.kill()
+
+    steps = f"steps={len(weighpoint.metrics()) + 30}"
+    assert "resuming from step" in weighpoint.train(*job, steps, f"services=[{loader}]").stderr
+    weighpoint.train(*job, steps, "out=undisturbed")
+    assert outcome(weighpoint) == outcome(weighpoint, "undisturbed")

@@ -32,6 +32,8 @@ class Relay:
         self.request_bytes = math.inf  # it breaks once so many more have passed
         self.breaks_at_answer = False
         self.is_down = False
+        self.answer_bytes = 0  # that have come
+        self.on_answer = lambda body: body  # may wait, and gives the bytes to pass on
 
     def cut(self):
         self.is_down = True
@@ -68,4 +70,7 @@ class Relay:
                 body = frames.read(int.from_bytes(head[:3]))
                 if self.breaks_at_answer and head[3] == 0 and b"weighpoint-" not in body:
                     return self.cut()
+                if head[3] == 0:
+                    self.answer_bytes += len(body)
+                    body = self.on_answer(body)
                 client.sendall(head + body)

@@ -117,8 +117,8 @@ void wp_component_free(wp_component *component) {
   free(component);
 }
 
-static wp_component *make_handle(visit *now, const PbComponent *message,
-                                 const PbDefinition *definition, const wp_writer *writer) {
+wp_component *handle_create(visit *now, const PbComponent *message, const PbDefinition *definition,
+                            const wp_writer *writer) {
   wp_component *self = memory_new(wp_component, 1);
   self->service = connection_retain(now->service);
   self->name = memory_string(message->name);
@@ -143,7 +143,7 @@ static wp_component *create(visit *now, const char *name, const layout *tensors,
   client_request call = {&request, .send = payload_pack(weights, now->service->threads),
                          .is_rare = true};
   wp_component *made = visit_exchange(now, call, (void *)&message)
-                           ? make_handle(now, message, &definition, &options->writer)
+                           ? handle_create(now, message, &definition, &options->writer)
                            : NULL;
   rpc_free(message);
   free((void *)request.stashes);
@@ -173,7 +173,7 @@ wp_component *wp_open(wp_service *service, const char *name, const wp_writer *wr
   visit now;
   PbComponent *message =
       visit_begin(&now, service, call) ? description_fetch(&now, name, false) : NULL;
-  wp_component *made = message ? make_handle(&now, message, message->definition, writer) : NULL;
+  wp_component *made = message ? handle_create(&now, message, message->definition, writer) : NULL;
   rpc_free(message);
   visit_end(&now, made != NULL);
   return made;

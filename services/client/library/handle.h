@@ -46,6 +46,10 @@ struct wp_component {
   doubt doubt;
 };
 
+// A handle on the component that `message` describes. `writer` may be NULL.
+wp_component *handle_create(visit *now, const PbComponent *message, const PbDefinition *definition,
+                            const wp_writer *writer);
+
 handle_view handle_look(wp_component *self);
 
 // Notes that a version exists, or with `is_pulled` that the caller has its weights.

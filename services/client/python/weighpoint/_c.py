@@ -115,6 +115,10 @@ class CreateOptions(ctypes.Structure):
     )
 
 
+class LoadOptions(ctypes.Structure):
+    _fields_ = _fields(allow_older=c_bool, stall_seconds=c_double, writer=Writer)
+
+
 class Position(ctypes.Structure):
     _fields_ = _fields(
         version=c_uint64,
@@ -272,6 +276,9 @@ allocate = _declare("allocate", c_void_p, _Handle, c_size_t, Call)
 free = _declare("free", None, c_void_p)
 create = _declare("create", _Handle, _Handle, c_char_p, Tensor, c_size_t, CreateOptions, Call)
 open_component = _declare("open", _Handle, _Handle, c_char_p, Writer, Call)
+load_from_peers = _declare(
+    "load_from_peers", _Handle, _Handle, c_char_p, POINTER(c_char_p), c_size_t, LoadOptions, Call
+)
 component_free = _declare("component_free", None, _Handle)
 refresh = _declare("refresh", c_bool, _Handle, Call)
 delete = _declare("delete", c_bool, _Handle, c_char_p, Call)

@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from . import _c
-from ._calls import Owned, count, invoke, positive, text
+from ._calls import Owned, array, count, invoke, positive, text
 from ._component import Component
+from ._errors import Invalid
 from ._options import Commit, Declared, Durability, Settings, to_commit, to_declared, to_settings
 from ._records import Description, take_descriptions
 from ._tensors import to_list
@@ -107,6 +108,33 @@ class Service:
         """
         arguments = text(_NAME, name), _to_writer(contributor, contributors)
         handle = invoke(_c.open_component, self._handle, *arguments, timeout=timeout)
+        return Component(self, name, handle)
+
+    def load_from_peers(
+        self,
+        name: str,
+        peers: Sequence[str],
+        *,
+        allow_older: bool = False,
+        stall_seconds: float | None = None,
+        contributor: int = 0,
+        contributors: int | None = None,
+        timeout: float | None = None,
+    ) -> Component:
+        """Has the service copy the most advanced component of this name from other services.
+
+        With no donor it raises NotFound, or Conflict if all that have it are behind this service.
+        """
+        if isinstance(peers, str) or not isinstance(peers, Sequence):
+            raise Invalid(f"peers must be a list of HOST:PORT, not {peers!r}")
+        listed = array(ctypes.c_char_p, [text("a peer", each) for each in peers])
+        options = _c.LoadOptions(
+            allow_older=allow_older,
+            stall_seconds=positive("stall_seconds", stall_seconds),
+            writer=_to_writer(contributor, contributors),
+        )
+        arguments = text(_NAME, name), listed, len(listed), options
+        handle = invoke(_c.load_from_peers, self._handle, *arguments, timeout=timeout)
         return Component(self, name, handle)
 
     def describe(self, name: str, *, timeout: float | None = None) -> Description:

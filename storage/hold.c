@@ -1,0 +1,77 @@
+#include "storage/hold.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "services/base/memory.h"
+
+struct store_hold {
+  hold_list *list;
+  store_hold *next;
+  record_id id;
+  bool is_removed;
+  record_header *header;
+  buffer **copies;  // by part; NULL for one that is read when it is asked for
+};
+
+static bool copy_record(store_hold *self, status *error) {
+  self->header = records_read_header(self->list->source, self->id, error);
+  if (!self->header) return false;
+  self->copies = memory_new(buffer *, self->header->part_count);
+  for (size_t i = 1; !(self->header->flags & RECORD_BULK) && i < self->header->part_count; i++) {
+    if (self->header->parts[i] & PART_ZEROS) continue;
+    self->copies[i] = records_read_part(self->list->source, self->id, self->header, i, error);
+    if (!self->copies[i]) return false;
+  }
+  return true;
+}
+
+// It is listed before the header is read, so a removal either sees the hold or is seen by it.
+store_hold *hold_list_take(hold_list *self, record_id id, status *error) {
+  store_hold *hold = memory_new(store_hold, 1);
+  pthread_mutex_lock(&self->lock);
+  *hold = (store_hold){.list = self, .next = self->first, .id = id};
+  self->first = hold;
+  pthread_mutex_unlock(&self->lock);
+  if (copy_record(hold, error)) return hold;
+  store_hold_release(hold);
+  return NULL;
+}
+
+void hold_list_unlink(hold_list *self, record_id id) {
+  pthread_mutex_lock(&self->lock);
+  store_hold *holder = self->first;
+  while (holder && holder->id != id) holder = holder->next;
+  if (holder) holder->is_removed = true;
+  pthread_mutex_unlock(&self->lock);
+  if (!holder) database_drop_files(self->source, id, id + 1, &(status){0});
+}
+
+void store_hold_release(store_hold *self) {
+  if (!self) return;
+  pthread_mutex_lock(&self->list->lock);
+  store_hold **link = &self->list->first;
+  while (*link != self) link = &(*link)->next;
+  *link = self->next;
+  pthread_mutex_unlock(&self->list->lock);
+  if (self->is_removed) hold_list_unlink(self->list, self->id);
+  for (size_t i = 0; self->header && i < self->header->part_count; i++) {
+    buffer_release(self->copies[i]);
+  }
+  free((void *)self->copies);
+  free(self->header);
+  free(self);
+}
+
+buffer *store_hold_read(const store_hold *self, size_t array, size_t block, status *error) {
+  size_t size = array < self->header->part_count - 1 ? self->header->parts[array + 1] : 0;
+  size &= ~PART_ZEROS;
+  if (block >= store_block_count(size)) {
+    status_set(error, STATUS_INVALID, "record %" PRIu64 " has no block %zu of array %zu", self->id,
+               block, array);
+    return NULL;
+  }
+  if (self->copies[array + 1]) return buffer_retain(self->copies[array + 1]);
+  record_span span = {array + 1, block * STORE_BLOCK_BYTES, store_block_size(size, block)};
+  return records_read_span(self->list->source, self->id, self->header, span, error);
+}
