@@ -69,45 +69,70 @@ static bool await_turn(const arrival *self, component *target, uint64_t version,
                      target->state->version, version);
 }
 
-// It needs the lock, and takes the record.
-static void publish(arrival *self, component *target, cargo *present, history_commit commit) {
+// These two need the lock.
+static void adopt_commits(const arrival *self, component *target, record_id id,
+                          const PbRecord *present) {
   for (size_t i = 0; i < self->earlier.count; i++) {
-    history_add(&target->history, self->earlier.commits[i].id, self->earlier.commits[i].record);
+    const history_commit *each = &self->earlier.commits[i];
+    history_add(&target->history, each->id, rpc_copy(each->record));
   }
-  self->earlier.count = 0;
-  self->marker = 0;
-  history_add(&target->history, commit.id, commit.record);
-  component_install(target, &present->content, commit.record->generation);
-  for (size_t i = 0; i < present->leased.count; i++) {
-    stash item = present->leased.items[i];
-    item.expires_at = clock_seconds() + item.lease_seconds;
-    stash_list_add(&target->stashes, &item);
-  }
-  target->stored_changes = ++target->changes;
+  history_add(&target->history, id, rpc_copy(present));
   target->committed_at = clock_seconds();
   target->commit_error.code = STATUS_OK;
 }
 
-static bool replace(arrival *self, component *target, bool is_new, cargo *present,
-                    const PbCommitInfo *info, status *error) {
-  pthread_mutex_lock(&target->lock);
-  bool ok = is_new || await_turn(self, target, info->version, error);
-  component_begin(target, ok ? CLAIM_BOTH : CLAIM_NONE);
-  if (!ok) return false;
-  resources *shared = target->shared;
-  history_commit commit = {0, record_of(self, &present->content, info, ++shared->last_generation)};
-  record_list obsolete = list_obsolete(self, &target->history, info);
-  ok = snapshot_write(&present->content, commit.record, shared->disk, obsolete.ids, obsolete.count,
-                      &commit.id, error);
+static void adopt_state(component *target, const cargo *present, uint64_t generation) {
+  snapshot content = {.state = state_retain(present->content.state)};
+  stash_list_add_declared(&content.stashes, &present->content.stashes, content.state->version);
+  for (size_t i = 0; i < present->leased.count; i++) {
+    stash item = present->leased.items[i];
+    item.expires_at = clock_seconds() + item.lease_seconds;
+    stash_list_add(&content.stashes, &item);
+  }
+  component_install(target, &content, generation);
+  target->stored_changes = ++target->changes;
+}
+
+// Both of these need the lock, and release it while they write.
+static bool replace_old(arrival *self, component *target, const cargo *present, PbRecord *record,
+                        status *error) {
+  if (!await_turn(self, target, present->content.state->version, error)) return false;
+  record->generation = ++target->shared->last_generation;
+  record_list obsolete = list_obsolete(self, &target->history, record->commit->info);
+  record_id id;
+  component_begin(target, CLAIM_BOTH);
+  bool ok = snapshot_write(&present->content, record, target->shared->disk, obsolete.ids,
+                           obsolete.count, &id, error);
   component_end(target, CLAIM_BOTH);
   if (ok) {
     history_remove(&target->history, &obsolete);
-    publish(self, target, present, commit);
-  } else {
-    rpc_free(commit.record);
+    adopt_commits(self, target, id, record);
+    adopt_state(target, present, record->generation);
   }
-  pthread_mutex_unlock(&target->lock);
   free(obsolete.ids);
+  return ok;
+}
+
+// Readers need not wait for the disk: if the write fails, there is no older version to go back to.
+static bool add_new(arrival *self, component *target, const cargo *present, PbRecord *record,
+                    status *error) {
+  record->generation = ++target->shared->last_generation;
+  record_id id = UINT64_MAX;  // until it is written
+  adopt_commits(self, target, id, record);
+  adopt_state(target, present, record->generation);
+  target->is_arriving = true;
+  component_begin(target, CLAIM_STORE);
+  bool ok = snapshot_write(&present->content, record, target->shared->disk, &self->marker,
+                           self->marker != 0, &id, error);
+  pthread_mutex_lock(&target->lock);
+  status unused;
+  if (!ok && component_await(target, CLAIM_STATE, 0, NULL, &unused)) {
+    component_install(target, &(snapshot){0}, 0);
+  }
+  target->history.current = target->history.commits[target->history.count - 1].id = id;
+  target->is_arriving = false;
+  pthread_mutex_unlock(&target->lock);
+  component_end(target, CLAIM_STORE);
   return ok;
 }
 
@@ -120,12 +145,18 @@ static void log_leased(component *target, const cargo *present) {
   }
 }
 
-bool arrival_complete(arrival *self, cargo *present, const PbCommitInfo *info, status *error) {
+bool arrival_complete(arrival *self, const cargo *present, const PbCommitInfo *info,
+                      status *error) {
   component *target = catalog_find(self->components, self->name, error);
   bool is_new = !target;
   if (is_new) target = catalog_reserve(self->components, self->name, error);
   if (!target) return false;
-  bool ok = replace(self, target, is_new, present, info, error);
+  PbRecord *record = record_of(self, &present->content, info, 0);
+  pthread_mutex_lock(&target->lock);
+  bool ok = (is_new ? add_new : replace_old)(self, target, present, record, error);
+  pthread_mutex_unlock(&target->lock);
+  rpc_free(record);
+  if (ok) self->marker = 0;
   if (ok) log_leased(target, present);
   if (!ok && is_new) catalog_remove(self->components, target);
   component_release(target);

@@ -21,9 +21,8 @@ typedef struct arrival {
 bool arrival_add_commit(arrival *self, const snapshot *content, const PbCommitInfo *info,
                         status *error);
 
-// Makes it durable and then visible, in place of any component of that name. It takes the state and
-// the stashes out of `present`.
-bool arrival_complete(arrival *self, cargo *present, const PbCommitInfo *info, status *error);
+// Makes it durable and visible, in place of any component of that name.
+bool arrival_complete(arrival *self, const cargo *present, const PbCommitInfo *info, status *error);
 
 // Removes what was written, unless it was completed. It may then be used again.
 void arrival_clear(arrival *self);

@@ -179,6 +179,7 @@ static PbComponent *describe(const component *self, const PbDescribeRequest *req
   message.durable_version =
       history_info(history_find(&self->history, self->history.current))->version;
   if (definition_is_durable(shape)) message.durable_version = message.version;
+  if (self->is_arriving) message.durable_version = 0;
   if (self->commit_error.code) message.commit_error = (char *)self->commit_error.message;
   PbComponent *copy = rpc_copy(&message);
   free((void *)message.commits);

@@ -62,6 +62,7 @@ typedef struct component {
   log_entry *log;
   size_t log_count;
   bool is_replaying;
+  bool is_arriving;  // loaded under a new name and not yet stored: it may be read, but not stepped
 
   history history;
   uint64_t changes, stored_changes;  // equal while the current commit holds the present state

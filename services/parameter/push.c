@@ -5,6 +5,9 @@
 #include "services/parameter/logbook.h"
 
 gather *push_await(component *self, const writer *from, status *error) {
+  while (self->is_arriving) {
+    if (!waiter_wait(from->caller, &self->changed, &self->lock, error)) return NULL;
+  }
   if (!component_await(self, CLAIM_STATE, from->generation, from->caller, error) ||
       !component_check_wanted(self, &from->id, error)) {
     return NULL;

@@ -1,8 +1,9 @@
 """Loading a component from a peer on this machine, beside the same bytes over a raw socket.
 
-The load is timed from the call until a first pull has answered. It includes checksums on both
-sides, and writing and syncing the loader's store. The socket is TCP on loopback between two
-processes, into fresh memory on huge pages. It is timed alone, and with a write and an fsync.
+The loader is an empty service. It is timed from the call until another thread's first pull has
+answered, which includes checksums on both sides, and until the call returns with the store synced.
+The socket is TCP on loopback between two processes, into fresh memory on huge pages. It is timed
+alone, and with a write and an fsync after it.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import socket
 import statistics
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -47,11 +49,21 @@ def time_socket(link: socket.socket, size: int) -> tuple[float, float]:
         return received, time.perf_counter() - start
 
 
-def time_load(donor: str) -> float:
-    with tempfile.TemporaryDirectory() as folder, weighpoint.connect(folder) as loader:
+def time_load(donor: str) -> tuple[float, float]:
+    """Until it can be read, and until it is on the disk too."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        weighpoint.connect(folder) as loader,
+        ThreadPoolExecutor(1) as thread,
+    ):
         start = time.perf_counter()
-        loader.load_from_peers("model", [donor]).pull(names=["bias"])
-        return time.perf_counter() - start
+        load = thread.submit(loader.load_from_peers, "model", [donor])
+        while not load.done() and not loader.list():
+            time.sleep(0.01)
+        loader.open("model").pull(names=["bias"])
+        readable = time.perf_counter() - start
+        load.result()
+        return readable, time.perf_counter() - start
 
 
 def fill(donor: weighpoint.Service, parameters: int) -> None:
@@ -79,11 +91,21 @@ def run(arguments: list[str]) -> None:
         fill(donor, parameters)
         with listener.accept()[0] as link:
             rounds = [
-                (time_load(donor.address), *time_socket(link, size)) for _ in range(options.repeats)
+                (*time_load(donor.address), *time_socket(link, size))
+                for _ in range(options.repeats)
             ]
         sender.join()
-    load, raw, synced = (size / 1e9 / statistics.median(each) for each in zip(*rounds, strict=True))
-    ours = Figure("Weighpoint", load, "GB/s")
-    case = f"loading {size / 1e9:.3g} GB from a peer, until it can be read"
-    report.compare(case, ours, Figure("a raw socket", raw, "GB/s"), target=0.6)
-    report.compare("the same", ours, Figure("a raw socket, write and fsync", synced, "GB/s"))
+    readable, stored, received, synced = (
+        size / 1e9 / statistics.median(each) for each in zip(*rounds, strict=True)
+    )
+    report.compare(
+        f"loading {size / 1e9:.3g} GB from a peer, until it can be read",
+        Figure("Weighpoint", readable, "GB/s"),
+        Figure("a raw socket", received, "GB/s"),
+        target=0.6,
+    )
+    report.compare(
+        "the same, until it is on the disk",
+        Figure("Weighpoint", stored, "GB/s"),
+        Figure("a raw socket, write and fsync", synced, "GB/s"),
+    )

@@ -1,6 +1,7 @@
 """A service loads a component from its peers, whatever happens to them or to it meanwhile."""
 
 import contextlib
+import resource
 import signal
 import socket
 import threading
@@ -310,6 +311,38 @@ def test_a_loader_that_is_killed_midway_has_what_it_had(start, exists):
     assert stored_bytes(loader) < 0.1 * LARGE_BYTES
     ours = loader.service.load_from_peers("part", [donor.address])
     assert_same_state(ours.get_state(), theirs.get_state())
+
+
+def test_a_step_that_follows_a_load_at_once_is_durable(start):
+    donor, loader = start(), start()
+    theirs = trained(donor, 1, LARGE, durability="step")
+    gradient = {"b": np.ones(5, np.float32)}
+
+    with weighpoint.connect(loader.address, reconnect=0) as other, ThreadPoolExecutor(1) as thread:
+        thread.submit(other.load_from_peers, "part", [donor.address])
+        wait_until(loader.service.list)
+        loader.service.open("part").step(gradient)
+        loader.kill()
+    loader.start()
+
+    theirs.step(gradient)
+    assert_same_state(loader.service.open("part").get_state(), theirs.get_state())
+
+
+def test_a_load_that_the_disk_refuses_changes_nothing(start):
+    donor, loader = start(), start()
+    theirs = [trained(donor, 1, LARGE, name=name) for name in ("new", "old")]
+    before = trained(loader, 1, name="old").get_state()
+    resource.prlimit(loader.process.pid, resource.RLIMIT_FSIZE, (1 << 24, resource.RLIM_INFINITY))
+
+    for part in theirs:
+        with refused(weighpoint.Exhausted, "cannot write to the store"):
+            loader.service.load_from_peers(part.name, [donor.address])
+
+    assert [each.name for each in loader.service.list()] == ["old"]
+    assert_same_state(loader.service.open("old").get_state(), before)
+    resource.prlimit(loader.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    assert loader.service.load_from_peers("new", [donor.address]).step({}).version == 2
 
 
 def test_eight_load_at_once_while_the_donor_steps_in_bounded_memory(start):
