@@ -75,10 +75,13 @@ class Loop:
         buffers = {name: snapshot(_buffers(each)) for name, each in self._modules.items()}
         return {"random": _random.capture(self._generators), "buffers": buffers}
 
+    def _groups(self) -> list[Record]:
+        return [group for each in self._optimizer._with_followers() for group in each.param_groups]
+
     def _changed_after_step(self) -> Record:
         groups = [
             {key: value for key, value in group.items() if key not in ("params", "param_names")}
-            for group in self._optimizer.param_groups
+            for group in self._groups()
         ]
         objects = {name: each.state_dict() for name, each in self._others.items()}
         return {"groups": snapshot(groups), "objects": snapshot(objects)}
@@ -142,7 +145,7 @@ class Loop:
             each.load_state_dict(state["objects"][name])
         for name, module in self._modules.items():
             module.load_state_dict(state["buffers"][name], strict=False)
-        for group, saved in zip(self._optimizer.param_groups, state["groups"], strict=False):
+        for group, saved in zip(self._groups(), state["groups"], strict=False):
             group.update(saved)
         _random.restore(state["random"], self._generators)
         if self._place:

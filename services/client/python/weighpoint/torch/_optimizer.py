@@ -20,6 +20,7 @@ from .._options import Durability
 from .._records import CommitInfo, Description
 from .._service import Service
 from ._connection import Place, reach
+from ._followers import Followers
 from ._loop import Loop
 from ._parameters import all_parameters
 from ._ranks import Ranks
@@ -101,6 +102,8 @@ class Optimizer(torch.optim.Optimizer):
         self._durability = durability
         self._ranks = Ranks(distributed)
         self._loop: Loop | None = None
+        self._leader: Optimizer = self  # or the one whose track() was given this one
+        self._followers = Followers(self, {})
         self._resumed: Record | None = None  # the commit's metadata, until the first step
         self._commits_itself = True  # by time, unless a Trainer's checkpoints say when
         self._is_cut_off = self._is_requested = False
@@ -149,15 +152,24 @@ class Optimizer(torch.optim.Optimizer):
         """Commits, leaves the true weights in the model, and lets go. A clean exit does it too."""
         if self._component is None:
             return
+        leader = self._leader
         try:
-            if commit and not self._is_cut_off:
-                self.commit()
-                self._finish()
+            if commit and not leader._is_any_cut_off():
+                leader.commit()
+                for each in leader._with_followers():
+                    each._finish()
         finally:
-            _open.pop((self._component.service.address, self.name), None)
-            if self._loop:
-                self._loop.stop()
-            self._let_go()
+            if leader._loop:
+                leader._loop.stop()
+            for each in leader._with_followers():
+                _open.pop((each.component.service.address, each.name), None)
+                each._let_go()
+
+    def _with_followers(self) -> list["Optimizer"]:
+        return [self, *self._followers]
+
+    def _is_any_cut_off(self) -> bool:
+        return any(each._is_cut_off for each in self._with_followers())
 
     def _let_go(self) -> None:
         self._component = None
@@ -175,8 +187,9 @@ class Optimizer(torch.optim.Optimizer):
 
     @_disable_dynamo
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        if self._ranks.any([self._is_commit_due()])[0]:
-            self._commit_with_loop(in_step=True)
+        leader = self._leader
+        if leader._followers.begins_turn(self) and leader._ranks.any([leader._is_commit_due()])[0]:
+            leader._commit_with_loop(in_step=True)
         loss = self._step(closure)
         self.steps += 1
         self._resumed = None
@@ -198,19 +211,27 @@ class Optimizer(torch.optim.Optimizer):
         """Makes commits hold the loop too, and after a resume restores it.
 
         That is the random state, the groups' options, the `scheduler`, the place in the `loader`,
-        and `objects`: a module's buffers, a torch.Generator, or anything with a state_dict.
+        and `objects`: a module's buffers, a torch.Generator, anything with a state_dict, or the
+        loop's other optimizers from this package, which then commit and close with this one.
         """
-        if self._loop:
+        if self._loop or self._leader is not self:
             raise Conflict("track() was called already; name all that it is to track in one call")
+        others = {key: each for key, each in objects.items() if isinstance(each, Optimizer)}
+        followers = Followers(self, others)
         given = {"scheduler": scheduler, **objects}
-        loop = Loop(self, loader, {key: each for key, each in given.items() if each is not None})
+        given = {key: each for key, each in given.items() if each is not None and key not in others}
+        loop = Loop(self, loader, given)
         states = (self._resumed or {}).get("loops")
         if states and len(states) != self._ranks.size:
             raise Invalid(f"the commit is of {len(states)} ranks, and there are {self._ranks.size}")
         if not states and self._resumed is not None and self.steps:
             raise Conflict(f"{self.name!r} resumed at step {self.steps} of a loop with no track()")
+        followers.start(self._resumed["followers"] if self._resumed and states else None)
+        self._followers = followers
         loop.start(states[self._ranks.rank] if states else None)
         self._loop = loop
+        if followers and not states:
+            self.commit()  # or a kill within the first commit would leave them no common one
         return loop
 
     def _is_time_up(self) -> bool:
@@ -224,8 +245,15 @@ class Optimizer(torch.optim.Optimizer):
     def commit(self, *, keep: bool = False) -> CommitInfo | None:
         """Makes weights, state and loop durable, until the next commit unless it is to `keep`.
 
-        Between optimizer.step() and scheduler.step() it is put off to the next step, and is None.
+        Between optimizer.step() and scheduler.step(), or two optimizers' steps, it is put off to
+        the next step, and is None.
         """
+        if self._leader is not self:
+            return self._leader.commit(keep=keep)
+        if self._followers.are_between_steps():
+            self._is_requested = True
+            warnings.warn("a commit has to wait for the other optimizer's step", stacklevel=2)
+            return None
         if self._ranks.any([self._loop is not None and self._loop.awaits_scheduler()])[0]:
             self._is_requested = True
             warnings.warn("a commit has to wait for scheduler.step()", stacklevel=2)
@@ -235,8 +263,10 @@ class Optimizer(torch.optim.Optimizer):
     def _commit_with_loop(self, in_step: bool, keep: bool = False) -> CommitInfo | None:
         if not self._loop:
             return self._commit(self._resumed or {}, keep)
-        states = self._ranks.gather(None if self._is_cut_off else self._loop.state(in_step))
-        return self._commit({"loops": states}, keep) if all(states) else None
+        states = self._ranks.gather(None if self._is_any_cut_off() else self._loop.state(in_step))
+        if not all(states):
+            return None
+        return self._commit({"loops": states, "followers": self._followers.commit()}, keep)
 
     def _commit(self, record: Record, keep: bool) -> CommitInfo:
         def next_tag() -> int:
@@ -245,6 +275,7 @@ class Optimizer(torch.optim.Optimizer):
         def write() -> CommitInfo:
             info = self.component.commit(tag, metadata=encode(record), keep=keep)
             self._tidy()
+            self._followers.release_unused()
             return info
 
         tag = self._ranks.lead(next_tag)
