@@ -23,7 +23,7 @@ from ._connection import Place, reach
 from ._followers import Followers
 from ._loop import Loop
 from ._parameters import all_parameters
-from ._ranks import Ranks
+from ._ranks import Ranks, end_groups
 from ._records import Record, decode, encode
 
 # They stay until they are closed, since main() has let go of its own by the time of the exit.
@@ -42,6 +42,8 @@ def _close_all() -> None:
         except (Error, RuntimeError) as error:
             warnings.warn(f"{optimizer.name!r} was not committed at exit: {error}", stacklevel=1)
             is_clean = is_clean and optimizer._ranks.size == 1
+    if is_clean:  # otherwise a thread may still be waiting for a rank that has failed
+        end_groups()
 
 
 def requested_commits(described: Description) -> list[CommitInfo]:

@@ -14,18 +14,24 @@ import torch.distributed as dist
 T = TypeVar("T")
 
 _EXIT_PATIENCE = timedelta(minutes=2)
-_group_numbers = itertools.count()
+_groups: list[Any] = []  # the only references, so that end_groups() ends them
 
 
 @functools.lru_cache(maxsize=1)
-def _own_group(world: Any) -> tuple[Any, Any]:
-    """A group for CPU tensors and its store. They outlive destroy_process_group(), for the exit."""
+def _own_group(world: Any) -> tuple[int, Any]:
+    """A CPU group's number, and its store. They outlive destroy_process_group(), for the exit."""
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    prefix = f"weighpoint/{attempt}/{next(_group_numbers)}"
+    prefix = f"weighpoint/{attempt}/{len(_groups)}"
     shared = dist.distributed_c10d._get_default_store()
     store = dist.PrefixStore(prefix, shared)  # type: ignore[attr-defined]
     timeout = dist.constants.default_pg_timeout
-    return dist.ProcessGroupGloo(store, world.rank(), world.size(), timeout), store
+    _groups.append(dist.ProcessGroupGloo(store, world.rank(), world.size(), timeout))
+    return len(_groups) - 1, store
+
+
+def end_groups() -> None:
+    """Joins their threads: one that frees a tensor while Python ends aborts the process."""
+    _groups.clear()
 
 
 class Ranks:
@@ -36,7 +42,11 @@ class Ranks:
         self.rank = dist.get_rank() if joined else 0
         self.size = dist.get_world_size() if joined else 1
         if self.size > 1:
-            self._group, self._store = _own_group(dist.group.WORLD)
+            self._number, self._store = _own_group(dist.group.WORLD)
+
+    @property
+    def _group(self) -> Any:
+        return _groups[self._number]
 
     def meet_at_exit(self) -> None:
         """Raises if some rank does not come: it may be waiting for this one in a collective."""
