@@ -3,15 +3,19 @@
 The loader is an empty service. It is timed from the call until another thread's first pull has
 answered, which includes checksums on both sides, and until the call returns with the store synced.
 The socket is TCP on loopback between two processes, into fresh memory on huge pages. It is timed
-alone, and with a write and an fsync after it.
+alone, and with a write and an fsync after it. hivemind, if it is installed, loads as many bytes
+into memory, once, over its own encrypted link.
 """
 
 import argparse
+import importlib.util
 import mmap
 import multiprocessing
 import os
 import socket
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -73,6 +77,16 @@ def fill(donor: weighpoint.Service, parameters: int) -> None:
     donor.create("model", weights, options, durability="commit", manual_commits=True).step(weights)
 
 
+def compare_with_hivemind(ours: Figure, size: int) -> None:
+    if not importlib.util.find_spec("hivemind"):
+        report.note("hivemind is not installed, and is left out")
+        return
+    command = [sys.executable, "-m", "tests.benchmarks.peers_hivemind", str(size)]
+    seconds = float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    theirs = Figure("hivemind", size / 1e9 / seconds, "GB/s")
+    report.compare("until it can be read, beside load_state_from_peers", ours, theirs, target=5)
+
+
 def run(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="./run bench peers", description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=1.5, help="of state (1.5)")
@@ -109,3 +123,4 @@ def run(arguments: list[str]) -> None:
         Figure("Weighpoint", stored, "GB/s"),
         Figure("a raw socket, write and fsync", synced, "GB/s"),
     )
+    compare_with_hivemind(Figure("Weighpoint", readable, "GB/s"), size)
