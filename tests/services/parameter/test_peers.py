@@ -268,6 +268,25 @@ def test_a_commit_that_is_replaced_while_it_is_sent_still_arrives(start):
     wait_until(lambda: stored_bytes(donor) < 1.1 * LARGE_BYTES)
 
 
+def test_a_load_ends_when_its_caller_leaves(start):
+    donor, loader = start(relayed=True), start()
+    theirs = trained(donor, 1, LARGE)
+    theirs.commit()
+    theirs.step({})
+    has_left = threading.Event()
+    midway(donor.relay, lambda: has_left.wait(60), after_bytes=1.2 * LARGE_BYTES)
+
+    with weighpoint.connect(loader.address) as other, ThreadPoolExecutor(1) as thread:
+        load = thread.submit(other.load_from_peers, "part", [donor.relay.address], stall_seconds=99)
+        wait_until(lambda: stored_bytes(loader) > LARGE_BYTES)
+        other.close()
+        assert isinstance(load.exception(), weighpoint.Error)
+
+    wait_until(lambda: stored_bytes(loader) < 0.1 * LARGE_BYTES)
+    has_left.set()
+    assert not loader.service.list()
+
+
 def test_steps_made_during_a_load_are_not_undone(start):
     donor, loader = start(relayed=True), start()
     trained(donor, 1, LARGE)
