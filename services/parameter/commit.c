@@ -49,14 +49,18 @@ static bool commit_write(component *self, const snapshot *content, const PbCommi
                       error);
 }
 
-// Records a new generation, which goes on from a commit.
-static bool write_head(component *self, record_id commit, uint64_t generation, status *error) {
+static PbRecord *describe_head(const component *self, record_id commit, uint64_t generation) {
   PbRecord record = PB_RECORD__INIT;
   record.component = self->name;
   record.generation = generation;
   record.kind_case = PB_RECORD__KIND_HEAD;
   record.head = commit;
-  return write_record(self, NULL, rpc_copy(&record), error);
+  return rpc_copy(&record);
+}
+
+// Records a generation, which goes on from a commit.
+static bool write_head(component *self, record_id commit, uint64_t generation, status *error) {
+  return write_record(self, NULL, describe_head(self, commit, generation), error);
 }
 
 static snapshot take_snapshot(const component *self) {
@@ -108,7 +112,7 @@ bool commit_restore(component *self, status *error) {
   uint64_t generation = self->generation;
   bool ok = read_commit(self, current, &content, error);
   if (ok && !definition_is_durable(content.state->definition)) {
-    generation = new_generation(self);
+    if (!self->history.is_sealed) generation = new_generation(self);
     ok = write_head(self, current->id, generation, error);
   }
   return finish_generation(self, ok, &content, generation, true);
@@ -124,7 +128,7 @@ typedef struct commit_job {
 static commit_job prepare_job(component *self, const PbCommitOptions *options) {
   commit_job job = {.owner = self, .content = take_snapshot(self), .changes = self->changes};
   job.record = snapshot_manifest(&job.content, self->name, self->generation, options);
-  if (logbook_is_kept(self)) receipt_add_all(self, job.record->commit);
+  receipt_add_all(self, job.record->commit);
   return job;
 }
 
@@ -191,6 +195,22 @@ bool commit_if_due(component *self, bool exiting, status *error) {
   }
   pthread_mutex_unlock(&self->lock);
   return !due || commit_now(self, NULL, 0, NULL, NULL, error);
+}
+
+static bool has_waiting_pushes(const component *self) {
+  for (size_t i = 0; i < self->group_count; i++) {
+    if (gather_is_waiting(&self->groups[i]->gather)) return true;
+  }
+  return false;
+}
+
+void commit_seal(component *self) {
+  if (!self->state || logbook_is_kept(self)) return;
+  if (self->changes != self->stored_changes || has_waiting_pushes(self)) return;
+  PbRecord *head = describe_head(self, self->history.current, self->generation);
+  head->sealed = true;
+  status harmless;  // the next start then raises the generation
+  write_record(self, NULL, head, &harmless);
 }
 
 // The content of a commit, from memory if it is the present state.

@@ -20,6 +20,9 @@ bool commit_now(component *self, const PbCommitOptions *options, uint64_t genera
 // Makes an automatic commit if one is due, or at the service's exit, if there is anything to lose.
 bool commit_if_due(component *self, bool exiting, status *error);
 
+// At the service's exit, with no other thread left: records it if a restart will lose nothing.
+void commit_seal(component *self);
+
 bool commit_rewind(component *self, const PbRewindRequest *request, const waiter *caller,
                    status *error);
 

@@ -42,6 +42,13 @@ uint64_t gather_pushes(const gather *self, uint64_t step) {
   return round ? round->pushes : 0;
 }
 
+bool gather_is_waiting(const gather *self) {
+  for (size_t i = 0; i < self->round_count; i++) {
+    if (self->rounds[i].step > self->applied && self->rounds[i].pushes) return true;
+  }
+  return false;
+}
+
 static gather_round *open_round(gather *self, uint64_t step) {
   if (!gather_find(self, step))
     memory_append(self->rounds, self->round_count) = (gather_round){step};

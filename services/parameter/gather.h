@@ -53,6 +53,9 @@ void gather_clear(gather *self);
 gather_round *gather_find(const gather *self, uint64_t step);
 uint64_t gather_pushes(const gather *self, uint64_t step);
 
+// Whether some step that is not applied has a push.
+bool gather_is_waiting(const gather *self);
+
 // Whether this very push is counted.
 bool gather_has(const gather *self, const push_id *id);
 

@@ -7,6 +7,7 @@
 #include "services/rpc/message.h"
 
 void history_add(history *self, record_id id, PbRecord *record) {
+  self->is_sealed = record->sealed;
   if (record->kind_case == PB_RECORD__KIND_COMMIT) {
     memory_append(self->commits, self->count) = (history_commit){id, record};
     self->current = id;

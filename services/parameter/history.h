@@ -15,6 +15,7 @@ typedef struct history {
   history_commit *commits;  // oldest first
   size_t count;
   record_id head;     // the record that names `current`, or 0 when that is the newest
+  bool is_sealed;     // the newest record says that nothing was left unstored
   record_id current;  // the commit that a restart would load
 } history;
 

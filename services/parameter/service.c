@@ -115,6 +115,7 @@ const char *service_address(const service *self) { return rpc_server_address(sel
 static void commit_last(component *each, void *first_error) {
   status error;
   bool ok = commit_if_due(each, true, &error) && logbook_sweep(each, &error);
+  if (ok) commit_seal(each);
   if (ok || ((status *)first_error)->code) return;
   status_add_context(&error, "cannot commit '%s'", each->name);
   *(status *)first_error = error;

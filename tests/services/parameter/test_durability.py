@@ -65,6 +65,22 @@ def test_a_clean_exit_commits_unless_commits_are_manual(server, service, manual,
     assert level(service.open("part").pull()) == -version
 
 
+def test_a_handle_goes_on_after_a_restart_only_if_that_lost_nothing(server, service):
+    part = counter(service)
+    part.step(filled(1))
+    for _ in range(2):
+        server.restart()
+    assert level(part.step(filled(2), pull=True).weights) == -3
+    server.crash()
+    with refused(weighpoint.Conflict, "is at version 1"):
+        part.step(filled(4))
+    part.refresh()
+    part.push(filled(8))
+    server.restart()
+    with refused(weighpoint.Conflict, "restarted"):
+        part.pull()
+
+
 def test_commits_by_time(server):
     with weighpoint.connect(server.address) as service:
         part = counter(service, commit_seconds=0.01)
