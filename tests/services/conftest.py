@@ -1,6 +1,8 @@
 """Real services, reached through the Python package over shared memory and over TCP."""
 
+import os
 import re
+import signal
 from pathlib import Path
 
 import pytest
@@ -25,6 +27,11 @@ class Server:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def stall(self):
+        """Returns once every thread has stopped."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
 
     def crash(self):
         self.kill()

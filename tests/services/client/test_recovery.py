@@ -121,7 +121,7 @@ def test_a_step_that_times_out_is_taken_back_at_once(service):
 
 def test_a_stalled_service_and_a_buffer_that_is_used_again(server, service):
     part = warm_counter(service)
-    server.process.send_signal(signal.SIGSTOP)
+    server.stall()
     with refused(weighpoint.Timeout, "may have counted"):
         part.step(filled(1), pull=True, timeout=0.05)
     server.process.send_signal(signal.SIGCONT)
@@ -155,7 +155,7 @@ def test_a_signal_during_a_step_that_goes_through_still_allows_the_repeat(server
     part = warm_counter(service)
     previous = signal.signal(signal.SIGUSR1, interrupt)
     main = threading.get_ident()
-    server.process.send_signal(signal.SIGSTOP)
+    server.stall()
 
     def meddle():
         signal.pthread_kill(main, signal.SIGUSR1)

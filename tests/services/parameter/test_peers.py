@@ -2,7 +2,6 @@
 
 import contextlib
 import resource
-import signal
 import socket
 import threading
 import time
@@ -148,7 +147,7 @@ def test_with_no_donor_each_peer_s_reason_is_given(start, nobody):
     empty, behind, stopped, loader = (start() for _ in range(4))
     trained(behind, 1)
     before = trained(loader, 2).get_state()
-    stopped.process.send_signal(signal.SIGSTOP)
+    stopped.stall()
     reasons = {
         nobody: "it cannot be reached",
         empty.address: "it has no such component",
@@ -195,7 +194,7 @@ def kill(donor):
 
 def stall(donor):
     def stop():
-        donor.process.send_signal(signal.SIGSTOP)
+        donor.stall()
 
     return midway(donor.relay, stop, after_bytes=1e3)
 
@@ -408,7 +407,7 @@ def test_serve_loads_what_it_lacks_or_has_older(start, nobody):
         ]
         for name, each in versions.items()
     }
-    stopped.process.send_signal(signal.SIGSTOP)
+    stopped.stall()
     peers = [nobody, loader.address, stopped.address, first.address, second.address]
     loader.options = "--peers", ",".join(peers)
 
