@@ -176,8 +176,10 @@ def connect(
     `timeout` is each call's, in seconds, and `reconnect` is how long a call waits for a service
     that has gone away. `memory` and `threads` are a private service's options.
     """
-    is_path = isinstance(where, os.PathLike)
-    place = os.fsencode(os.path.abspath(where)) if is_path else text("a service", where)
+    if isinstance(where, os.PathLike) or (isinstance(where, str) and where.startswith("~")):
+        place = os.fsencode(os.path.abspath(os.path.expanduser(where)))
+    else:
+        place = text("a service", where)
     options = _c.ConnectOptions(
         timeout_seconds=positive("timeout", timeout),
         reconnect_seconds=positive("reconnect", reconnect) if reconnect else -1,

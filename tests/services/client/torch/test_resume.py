@@ -1,5 +1,6 @@
 """A loop that is stopped anywhere and started again ends as an undisturbed one does."""
 
+import itertools
 import pickle
 import signal
 import subprocess
@@ -211,17 +212,48 @@ def test_a_scheduler_that_goes_first_holds_no_commit_up(where):
     assert optimizer.commit().version == 3
 
 
-def test_a_loop_goes_on_after_its_service_is_killed(where, tmp_path):
-    def serve():
-        words = ["weighpoint", "serve", "--data", tmp_path, "--listen", "127.0.0.1:0"]
+@pytest.fixture
+def serve(tmp_path):
+    """Starts a service on one folder, and gives its process and the arguments that reach it."""
+
+    def start(address="127.0.0.1:0"):
+        words = ["weighpoint", "serve", "--data", tmp_path, "--listen", address]
         process = subprocess.Popen(words, stdout=subprocess.PIPE, text=True)
         stack.callback(process.communicate)
         stack.callback(process.kill)
         address = process.stdout.readline().split()[-1]
-        return process, {"service": address, "name": "loop", "resume": True, "commit_seconds": 1e-9}
+        return process, {"service": address, "name": "loop", "resume": True}
 
     with ExitStack() as stack:
-        process, place = serve()
-        with pytest.raises(weighpoint.Unavailable):
-            plain_loop.run(place, lambda loop: loop.step == 4 and process.kill())
-        assert_same(plain_loop.run(serve()[1]), plain_loop.run(where))
+        yield start
+
+
+def test_a_loop_goes_on_after_its_service_is_killed(where, serve):
+    process, place = serve()
+    with pytest.raises(weighpoint.Unavailable):
+        impatient = weighpoint.connect(place["service"], reconnect=None)
+        timed = {**place, "service": impatient, "commit_seconds": 1e-9}
+        plain_loop.run(timed, lambda loop: loop.step == 4 and process.kill())
+    assert_same(plain_loop.run(serve()[1]), plain_loop.run(where))
+
+
+@pytest.mark.parametrize(("options", "wrapped"), [({}, False), ({"delay": 1}, False), ({}, True)])
+def test_a_loop_runs_on_through_a_clean_restart(where, serve, options, wrapped):
+    """The commit's tag is 1, and so is the version that the service commits as it exits."""
+    process, place = serve()
+    calls = itertools.count(1)
+
+    def disturb(loop):
+        if (call := next(calls)) == 1:
+            loop._optimizers[0].commit()
+        if call == 2:
+            process.terminate()
+            assert process.wait() == 0
+            serve(place["service"])
+
+    expected = plain_loop.run(where | options, wrapped=wrapped)
+    assert_same(plain_loop.run(place | options, disturb, wrapped), expected)
+    seen = []
+    resumed = plain_loop.run(place | options, lambda loop: seen.append(loop.step), wrapped)
+    assert seen[0] == 0
+    assert_same(resumed, expected)

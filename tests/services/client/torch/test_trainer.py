@@ -33,7 +33,9 @@ def test_checkpoints_refer_to_commits_and_resume_exactly(service, where, device,
     last = tmp_path / f"out/checkpoint-{STEPS}"
     saved = load_file(last / "model.safetensors", device=device)
     assert_same(saved, {name: expected[name] for name in saved})
-    assert torch.load(last / "optimizer.pt")["state"] == {}
+    with pytest.raises(KeyError, match="state"):
+        plain = make_trainer(tmp_path / "plain", {}, device=device).optimizer
+        plain.load_state_dict(torch.load(last / "optimizer.pt"))
     commits = service.describe(where["name"]).commits
     assert [each.version for each in commits if each.keep] == [STEPS - 2, STEPS]
     shutil.rmtree(last)
@@ -103,3 +105,13 @@ def test_without_the_callback_checkpoints_hold_the_state(where, tmp_path):
         start(AtStep(5, crash))
     assert torch.load(tmp_path / "checkpoint-4/optimizer.pt")["state"][0]["step"] == 4
     torch.testing.assert_close(start(), run(tmp_path / "theirs", {}), atol=1e-5, rtol=0)
+
+
+def test_errors_name_what_is_missing(where, tmp_path):
+    place = {**where, "resume": True}
+    run(tmp_path / "out", place)
+    with pytest.raises(weighpoint.NotFound, match="which this service lacks"):
+        run(tmp_path / "out", {**place, "service": tmp_path / "empty"})
+    shutil.rmtree(tmp_path / "out")
+    with pytest.raises(weighpoint.Conflict, match="has no checkpoint"):
+        run(tmp_path / "out", place)

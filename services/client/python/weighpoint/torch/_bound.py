@@ -10,13 +10,14 @@ from .._errors import Error, Invalid
 from .._options import Predictor
 from .._records import Description
 from .._service import Service
-from . import _definition, _masters, _moments, _predictions
+from . import _definition, _masters, _moments
 from ._definition import Options
 from ._mirror import Mirror
 from ._moments import Entry
 from ._optimizer import Optimizer
 from ._parameters import check_shapes
 from ._roster import Roster
+from ._sides import PREDICTED
 from ._stepper import Stepper
 
 Entries = defaultdict[torch.Tensor, Entry]
@@ -71,8 +72,8 @@ class Bound(Optimizer):
         self._is_outdated = (members, stored.clip_norm, stored.durability) != wanted
         if parameters.keys() - component.shapes.keys():
             self._change(lambda: self._rewrite(self._roster, set(), None))
-        if tag and self._predict and self._ranks.lead(lambda: _predictions.rewind(component, tag)):
-            _masters.copy_in(parameters, _predictions.fetch(component))
+        if tag and self._predict and self._ranks.lead(lambda: PREDICTED.rewind(component, tag)):
+            _masters.copy_in(parameters, PREDICTED.open(component).pull())
         self._bind()
 
     def _bind(self) -> None:

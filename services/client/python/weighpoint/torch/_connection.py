@@ -28,7 +28,7 @@ def reach(place: Place, ranks: Ranks) -> Service:
         return connect(place)
     if len(set(ranks.gather(socket.gethostname()))) > 1:
         raise Unsupported("a folder serves one host; give the address of a `weighpoint serve`")
-    folder = os.path.realpath(place)
+    folder = os.path.realpath(os.path.expanduser(place))
     started: list[Service] = []
 
     def start() -> str:

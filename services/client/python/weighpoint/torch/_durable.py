@@ -1,7 +1,6 @@
 """Any PyTorch optimizer, stepped here, with its state and the weights kept on a service."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,49 +11,9 @@ from .._records import Description
 from .._service import Service
 from ._connection import Place
 from ._optimizer import Optimizer
-from ._parameters import DTYPES, Named, all_parameters, check_shapes
-from ._records import Record, check_storable, decode, encode, map_leaves, snapshot
-
-
-def _pack(tensor: torch.Tensor) -> torch.Tensor:
-    """Types that fp32 cannot hold travel as their bytes."""
-    tensor = tensor.detach().to_dense().cpu().contiguous()
-    if tensor.dtype in DTYPES:
-        return tensor
-    data = tensor.reshape(-1).view(torch.uint8)
-    return torch.nn.functional.pad(data, (0, -len(data) % 4)).view(torch.float32)
-
-
-def _unpack(values: Any, like: torch.Tensor) -> torch.Tensor:
-    tensor = torch.from_numpy(values).clone()
-    if like.dtype in DTYPES:
-        return tensor.to(like.dtype)
-    size = math.prod(like.shape) * like.element_size()
-    return tensor.view(torch.uint8)[:size].view(like.dtype).view(like.shape)
-
-
-def _split(tree: Record, names: list[str]) -> tuple[Named, bytes]:
-    """Its tensors, the first under `names`, and the rest with a blank in the place of each."""
-    tensors: Named = {}
-
-    def take(value: Any) -> Any:
-        if not isinstance(value, torch.Tensor):
-            return value
-        index = len(tensors)
-        tensors[names[index] if index < len(names) else f"state/{index}"] = _pack(value)
-        return torch.empty(value.shape, dtype=value.dtype, device="meta")
-
-    rest = snapshot(map_leaves(tree, take))
-    return tensors, encode(rest)
-
-
-def _join(tensors: Mapping[str, Any], rest: bytes) -> Record:
-    values = iter(tensors.values())
-
-    def fill(blank: Any) -> Any:
-        return _unpack(next(values), blank) if isinstance(blank, torch.Tensor) else blank
-
-    return dict(map_leaves(decode(rest), fill))
+from ._packing import join, split
+from ._parameters import Named, all_parameters, check_shapes
+from ._records import check_storable, decode, snapshot
 
 
 def _forward(name: str) -> Any:
@@ -103,7 +62,7 @@ class Durable(Optimizer):
     def state_dict(self) -> dict[str, Any]:
         if self._reference is None:
             return self.optimizer.state_dict()
-        return {**self.optimizer.state_dict(), "state": {}, "weighpoint": self._reference}
+        return self._with_reference(self.optimizer.state_dict())
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self._follow_reference(state_dict):
@@ -114,7 +73,7 @@ class Durable(Optimizer):
         weights = all_parameters(self.param_groups)
         kind = type(self.optimizer).__name__
         tree = {"weights": weights, "kind": kind, "optimizer": self.optimizer.state_dict()}
-        return _split(tree, list(weights))
+        return split(tree, list(weights))
 
     def _create(self, service: Service, **settings: Any) -> None:
         tensors, rest = self._contents()
@@ -134,7 +93,7 @@ class Durable(Optimizer):
         if tag is None and self._resumed is None:
             return
         state = self.component.get_state()
-        stored = _join(state.weights, state.settings.metadata)
+        stored = join(state.weights, state.settings.metadata)
         self.optimizer.load_state_dict(stored["optimizer"])
         with torch.no_grad():
             for name, parameter in all_parameters(self.param_groups).items():

@@ -9,6 +9,9 @@ from ._records import decode
 if TYPE_CHECKING:
     from ._optimizer import Optimizer
 
+# One that takes more steps in a row, each on a new batch, is training alone and not within a round.
+_LONGEST_RUN = 100
+
 
 class Followers:
     """Each commits first and keeps that commit; the leader's commit then names their tags."""
@@ -20,6 +23,8 @@ class Followers:
         self._leader, self._named = leader, named
         self._order: list[Optimizer] = []  # in which they and the leader step in a turn
         self._latest: Optimizer | None = None
+        self._run = 0  # its steps in a row
+        self._runs: dict[Optimizer, int] = {}  # the last such count of each
 
     def __iter__(self) -> Iterator["Optimizer"]:
         return iter(self._named.values())
@@ -37,16 +42,24 @@ class Followers:
             each._leader = self._leader
 
     def begins_turn(self, stepping: "Optimizer") -> bool:
-        """Notes a step, and says whether none of the others has stepped in this turn."""
+        """Notes a step, and says whether a round of all their steps begins with it."""
         if stepping not in self._order:
             self._order.append(stepping)
-        self._latest = stepping
+        if stepping is self._latest and self._named:
+            self._run += 1
+            loop = self._leader._loop
+            return self._run > _LONGEST_RUN and loop is not None and loop.is_settled
+        if self._latest:
+            self._runs[self._latest] = self._run
+        self._latest, self._run = stepping, 1
         return stepping is self._order[0]
 
     def are_between_steps(self) -> bool:
-        if not self._order:
+        if not self._named or not self._latest:
             return False
-        return len(self._order) <= len(self) or self._latest is not self._order[-1]
+        if len(self._order) <= len(self) or self._latest is not self._order[-1]:
+            return True
+        return self._run < self._runs.get(self._latest, 0)
 
     def commit(self) -> dict[str, int]:
         return {name: each._commit({}, keep=True).tag for name, each in self._named.items()}

@@ -1,22 +1,20 @@
 """What a training loop holds besides weights and moments, as of the end of a turn."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
 from .._errors import Invalid
 from . import _random
-from ._place import Place, generators_of
-from ._records import Record, check_storable, snapshot
+from ._modules import Modules
+from ._place import Pass, Place, generators_of
+from ._records import Record, check_storable, placed_like, snapshot
 
 if TYPE_CHECKING:
     from ._optimizer import Optimizer
 
-
-def _buffers(module: torch.nn.Module) -> Record:
-    entries = module.state_dict(keep_vars=True).items()
-    return {key: value for key, value in entries if not isinstance(value, torch.nn.Parameter)}
+Moment = Literal["step", "commit", "close", "interrupt"]  # at which a commit is made
 
 
 class Loop:
@@ -29,54 +27,76 @@ class Loop:
     """
 
     def __init__(
-        self, optimizer: "Optimizer", loader: Iterable[Any] | None, objects: dict[str, Any]
+        self,
+        optimizers: list["Optimizer"],
+        loader: Iterable[Any] | None,
+        prefetched: Record | None,
+        objects: dict[str, Any],
     ) -> None:
-        self._optimizer = optimizer
+        self._optimizers = optimizers  # the leader first
         self._generators = generators_of(loader)
-        self._modules: dict[str, torch.nn.Module] = {}
+        modules: dict[str, torch.nn.Module] = {}
         self._others: dict[str, Any] = {}
         for name, each in objects.items():
             if isinstance(each, torch.Generator):
                 self._generators.append(each)
             elif isinstance(each, torch.nn.Module):
-                self._modules[name] = each
+                modules[name] = each
             elif hasattr(each, "state_dict") and hasattr(each, "load_state_dict"):
                 self._others[name] = each
                 check_storable(name, snapshot(each.state_dict()))
             else:
                 raise Invalid(f"{name} has no state_dict and load_state_dict to be tracked by")
+        if prefetched is not None and (loader is not None or not isinstance(prefetched, dict)):
+            raise Invalid("prefetched must be a dict, and is for a loop with no loader")
+        self._prefetched = {} if prefetched is None else prefetched
+        check_storable("prefetched", snapshot(self._prefetched))
+        self._modules = Modules(modules, self._owned())
+        self._schedulers = [each for each in self._others.values() if hasattr(each, "last_epoch")]
         self._names = sorted([*objects, *(["loader"] if loader is not None else [])])
-        self._place = None
-        if loader is not None:
-            self._place = Place(loader, self._generators, self._on_fetch, self._on_batch)
+        self._place = None if loader is None else Place(loader, self._generators, self)
         self._noted: Record = {}
-        self._is_in_turn = False
+        self._place_for_step: Record = {}  # as noted, should the turn have a step
+        self._turn: Pass | None = None  # in which the turn under way took its first batch
+        self._is_turn_over = True  # all that follows the last step has run
+        self._pass_end: Record | None = None  # the loop as the last pass ended
+        self._pass_counts: tuple[Pass | None, list[int]] = None, []  # at its first step
         self._scheduler_counts: list[object] = []  # as each of the last steps ended
         self._scheduler_leads = False  # it is stepped before the optimizer
 
     def __repr__(self) -> str:
-        return f"<weighpoint.torch.Loop step={self.step} epoch={self.epoch} batch={self.batch}>"
+        epoch = self._place.epoch if self._place else 0
+        return f"<weighpoint.torch.Loop step={self.step} epoch={epoch} batch={self.batch}>"
 
     @property
     def step(self) -> int:
-        return self._optimizer.steps
+        return self._optimizers[0].steps
 
     @property
     def epoch(self) -> int:
-        """Whole passes over the loader."""
-        return self._place.epoch if self._place else 0
+        """Passes over the loader that had a step, and have ended."""
+        if not self._place:
+            return 0
+        self._place.is_counted = True
+        return self._place.epoch
 
     @property
     def batch(self) -> int:
         """Batches of the pass under way."""
         return self._place.batch if self._place else 0
 
-    def _changed_by_forward(self) -> Record:
-        buffers = {name: snapshot(_buffers(each)) for name, each in self._modules.items()}
-        return {"random": _random.capture(self._generators), "buffers": buffers}
-
     def _groups(self) -> list[Record]:
-        return [group for each in self._optimizer._with_followers() for group in each.param_groups]
+        return [group for each in self._optimizers for group in each.param_groups]
+
+    def _owned(self) -> Iterable[torch.Tensor]:
+        return (each for group in self._groups() for each in group["params"])
+
+    def _changed_by_forward(self) -> Record:
+        return {
+            "random": _random.capture(self._generators),
+            "buffers": self._modules.buffers(of_copies=False),
+            "prefetched": snapshot(self._prefetched),
+        }
 
     def _changed_after_step(self) -> Record:
         groups = [
@@ -84,56 +104,129 @@ class Loop:
             for group in self._groups()
         ]
         objects = {name: each.state_dict() for name, each in self._others.items()}
-        return {"groups": snapshot(groups), "objects": snapshot(objects)}
+        parameters = self._modules.parameters(self._owned())
+        changed = snapshot({"groups": groups, "objects": objects, "parameters": parameters})
+        return {**changed, "copies": self._modules.buffers(of_copies=True)}
 
-    def _now(self) -> Record:
-        place = self._place.state() if self._place else None
+    def _now(self, within_pass: bool = False) -> Record:
+        place = self._place.state(within_pass) if self._place else None
         parts = self._changed_by_forward() | self._changed_after_step()
         return {"names": self._names, "place": place, **parts}
 
-    def _on_fetch(self) -> None:
-        if not self._is_in_turn:
-            self._noted = self._now()
+    # ---- What the place and the optimizers report
 
-    def _on_batch(self) -> None:
-        self._is_in_turn = True
+    def on_fetch(self) -> None:
+        assert self._place
+        if self._turn and not self._turn.is_open and self._turn is not self._place.main:
+            self._turn = None  # it was a peek or an evaluation
+        if not self._turn:
+            self._noted, self._place_for_step = self._now(), self._place.state_for_step()
+        self._is_turn_over = True
+
+    def on_batch(self) -> None:
+        assert self._place
+        self._turn = self._turn or self._place.latest
+
+    def on_pass_end(self) -> None:
+        self._pass_end = self._now(within_pass=True) if self._awaits_epoch_scheduler() else None
+
+    def check_step(self) -> None:
+        if self._place:
+            self._place.check_step()
+
+    def on_step(self, is_leader: bool) -> None:
+        self._turn = self._pass_end = None
+        self._is_turn_over = False
+        if is_leader:
+            if len(self._scheduler_counts) == 1:
+                self._modules.look_for_changes()  # so that turns note them from now on
+            if not self._scheduler_counts:
+                self._scheduler_leads = self._scheduler_count() != self._first_count
+            self._scheduler_counts = [*self._scheduler_counts[-2:], self._scheduler_count()]
+        if not self._place:
+            self._noted = self._changed_by_forward()
+            return
+        self._place.on_step()
+        if self._pass_counts[0] is not self._place.main:
+            self._pass_counts = self._place.main, self._counts()
+
+    # ---- Schedulers that have yet to step
 
     def _scheduler_count(self) -> object:
         return getattr(self._others.get("scheduler"), "last_epoch", None)
 
-    def on_step(self) -> None:
-        self._is_in_turn = False
-        if not self._scheduler_counts:
-            self._scheduler_leads = self._scheduler_count() != self._first_count
-        self._scheduler_counts = [*self._scheduler_counts[-2:], self._scheduler_count()]
-        if self._place:
-            self._place.has_stepped = True
-        else:
-            self._noted = self._changed_by_forward()
+    def _counts(self) -> list[int]:
+        return [each.last_epoch for each in self._schedulers]
 
     def awaits_scheduler(self) -> bool:
         """Whether the scheduler has followed each step, and has yet to follow the last."""
         counts = self._scheduler_counts
         follows = len(set(counts)) == len(counts) > 1 and not self._scheduler_leads
-        return follows and not self._is_in_turn and counts[-1] == self._scheduler_count()
+        return follows and not self._is_turn_over and counts[-1] == self._scheduler_count()
 
-    def state(self, in_step: bool) -> Record | None:
-        """As of the last turn's end. None in a second step on one batch, which has no such end."""
-        if self._is_in_turn:
+    def _awaits_epoch_scheduler(self) -> bool:
+        """Whether one has stood still since the first step of the last pass."""
+        return any(
+            old == new for old, new in zip(self._pass_counts[1], self._counts(), strict=True)
+        )
+
+    # ---- Commits
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether a batch was asked for since the last step."""
+        return self._place is not None and self._is_turn_over
+
+    def may_be_interrupted(self) -> bool:
+        """Whether an interruption here has left nothing half done that a commit would hold."""
+        if self._is_turn_over:
+            return True
+        has_others = self._modules or len(self._others) > ("scheduler" in self._others)
+        is_known = "scheduler" not in self._others or len(self._scheduler_counts) > 1
+        return not has_others and is_known and not self.awaits_scheduler()
+
+    def _between_steps(self, place: Place, is_stopping: bool) -> Record:
+        if self._turn and (self._turn is place.main or not place.has_ended):
             return self._noted
-        if not in_step:
-            return self._now()
-        return None if self._place else self._now() | self._noted
+        if is_stopping and place.was_stopped:
+            state = self._now(within_pass=True)
+            return {**state, "place": {**state["place"], "is_open": True}}
+        if place.has_ended and self._awaits_epoch_scheduler():
+            return self._pass_end or self._now(within_pass=True)
+        is_under_way = self._turn and (self._turn.is_open or is_stopping)
+        return self._noted if is_under_way else self._now()
+
+    def state(self, moment: Moment) -> Record | None:
+        """As of the last turn's end. None in a second step on one batch, which has no such end."""
+        self._modules.look_for_changes()
+        if not self._place:
+            state = self._now() | (self._noted if moment in ("step", "interrupt") else {})
+        elif moment != "step":
+            state = self._between_steps(self._place, is_stopping=moment != "commit")
+        elif not self._turn:
+            return None
+        elif self._turn is self._place.main or self._turn is self._place.stepping():
+            state = {**self._noted, "place": self._place_for_step}
+        else:
+            state = self._noted
+        parameters = self._modules.parameters(self._owned()) | state["parameters"]
+        return {
+            **state,
+            "parameters": parameters,
+            "frozen": dict(self._modules.checksums),
+            "pass_counts": self._pass_counts[1],
+        }
 
     def start(self, state: Record | None) -> None:
         """Goes back to a commit's `state`, if any, and follows the loop from there."""
         if state and state["names"] != self._names:
             raise Invalid(f"the commit tracks {state['names']}, and this loop {self._names}")
-        if self._place:
-            self._place.attach()
         if state:
             self._restore(state)
+        if self._place:
+            self._place.attach()
         self._first_count = self._scheduler_count()
+        self._pass_counts = None, state["pass_counts"] if state else self._counts()
         self._noted = self._changed_by_forward()
 
     def stop(self) -> None:
@@ -141,12 +234,15 @@ class Loop:
             self._place.detach()
 
     def _restore(self, state: Record) -> None:
+        buffers = state["buffers"] | state["copies"]
+        self._modules.restore(buffers, state["parameters"], state["frozen"])
         for name, each in self._others.items():
             each.load_state_dict(state["objects"][name])
-        for name, module in self._modules.items():
-            module.load_state_dict(state["buffers"][name], strict=False)
         for group, saved in zip(self._groups(), state["groups"], strict=False):
             group.update(saved)
+        self._prefetched.update(placed_like(state["prefetched"], self._prefetched))
         _random.restore(state["random"], self._generators)
         if self._place:
             self._place.restore(state["place"], state["random"])
+        for each in self._optimizers:  # or a scheduler that steps first would warn of its order
+            each._opt_called = each.steps > 0  # type: ignore[attr-defined]

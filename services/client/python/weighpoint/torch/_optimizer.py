@@ -16,15 +16,19 @@ from torch._compile import _disable_dynamo
 from .._calls import choice, positive
 from .._component import Component
 from .._errors import AlreadyExists, Conflict, Error, Invalid, NotFound
-from .._options import Durability
+from .._options import Commit, Durability
 from .._records import CommitInfo, Description
 from .._service import Service
 from ._connection import Place, reach
 from ._followers import Followers
-from ._loop import Loop
+from ._loop import Loop, Moment
+from ._packing import join, split
 from ._parameters import all_parameters
 from ._ranks import Ranks, end_groups
 from ._records import Record, decode, encode
+from ._sides import PREDICTED, TRACKED, requested_commits
+
+_NEVER = 1e9  # seconds
 
 # They stay until they are closed, since main() has let go of its own by the time of the exit.
 _open: dict[tuple[str, str], "Optimizer"] = {}
@@ -33,12 +37,13 @@ os.register_at_fork(after_in_child=_open.clear)
 
 @atexit.register
 def _close_all() -> None:
-    is_clean = getattr(sys, "last_value", None) is None or hasattr(sys, "ps1")
+    raised = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    is_clean = raised is None
     for optimizer in list(_open.values()):
         try:
             if is_clean:
                 optimizer._ranks.meet_at_exit()
-            optimizer.close(commit=is_clean)
+            optimizer._leave(raised)
         except (Error, RuntimeError) as error:
             warnings.warn(f"{optimizer.name!r} was not committed at exit: {error}", stacklevel=1)
             is_clean = is_clean and optimizer._ranks.size == 1
@@ -46,8 +51,9 @@ def _close_all() -> None:
         end_groups()
 
 
-def requested_commits(described: Description) -> list[CommitInfo]:
-    return [commit for commit in described.commits if not commit.automatic]
+def _unless_interrupted(moment: Moment) -> Moment:
+    """A call from an exception's handler may come at any point of a turn."""
+    return "interrupt" if sys.exc_info()[1] else moment
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -79,9 +85,6 @@ class Optimizer(torch.optim.Optimizer):
 
     def _step(self, closure: Callable[[], Any] | None) -> Any:
         raise NotImplementedError
-
-    def _tidy(self) -> None:
-        """On the leader: drops what went with commits that are gone."""
 
     def _finish(self) -> None:
         """Leaves the true weights in the parameters."""
@@ -118,7 +121,7 @@ class Optimizer(torch.optim.Optimizer):
         self._component = reached.open(
             name, contributor=self._ranks.rank, contributors=self._ranks.size
         )
-        self.steps = self._component.version
+        self.steps = self._committed_step = self._component.version
         self._resumed = None if is_new else decode(commit.metadata if commit else b"")
         self._load(commit.tag if commit else None)
         if replaced := _open.get((reached.address, name)):
@@ -130,7 +133,9 @@ class Optimizer(torch.optim.Optimizer):
         try:
             described = service.describe(self.name)
         except NotFound:
-            self._create(service, durability=self._durability, manual_commits=True)
+            # The service's commit at its exit lets a loop run on. A resume takes a requested one.
+            first = Commit(tag=0)
+            self._create(service, durability=self._durability, commit_seconds=_NEVER, commit=first)
             return True, None
         if not resume:
             raise AlreadyExists(f"component {self.name!r} exists; say resume=True to go on with it")
@@ -152,12 +157,35 @@ class Optimizer(torch.optim.Optimizer):
 
     def close(self, *, commit: bool = True) -> None:
         """Commits, leaves the true weights in the model, and lets go. A clean exit does it too."""
+        self._close(_unless_interrupted("close") if commit else None)
+
+    def _leave(self, raised: BaseException | None) -> None:
+        """Closes at the end of the program or of a `with` block."""
+        leader = self._leader
+        if not isinstance(raised, KeyboardInterrupt) or not self._component:
+            self.close(commit=raised is None)
+        elif leader._may_be_interrupted():
+            self._close("interrupt")
+            warnings.warn(f"{leader.name!r} was committed at step {leader.steps}", stacklevel=3)
+        else:
+            self._close(None)
+            if leader._commits_itself and (leader._loop or leader._durability == "commit"):
+                start = f"a resume starts from step {leader._committed_step}"
+                warnings.warn(f"{leader.name!r} could not be committed; {start}", stacklevel=3)
+
+    def _may_be_interrupted(self) -> bool:
+        if self._ranks.size > 1 or not self._commits_itself or self._is_any_cut_off():
+            return False
+        is_whole = self._loop is None or self._loop.may_be_interrupted()
+        return is_whole and not self._followers.are_between_steps()
+
+    def _close(self, moment: Moment | None) -> None:
         if self._component is None:
             return
         leader = self._leader
         try:
-            if commit and not leader._is_any_cut_off():
-                leader.commit()
+            if moment and not leader._is_any_cut_off():
+                leader._commit_unless_awaited(moment)
                 for each in leader._with_followers():
                     each._finish()
         finally:
@@ -179,8 +207,8 @@ class Optimizer(torch.optim.Optimizer):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, *raised: object) -> None:
-        self.close(commit=kind is None)
+    def __exit__(self, kind: object, raised: BaseException | None, traceback: object) -> None:
+        self._leave(raised)
 
     def __getstate__(self) -> dict[str, Any]:
         raise TypeError("an optimizer on a service cannot be copied or pickled; use state_dict()")
@@ -190,13 +218,15 @@ class Optimizer(torch.optim.Optimizer):
     @_disable_dynamo
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         leader = self._leader
+        if leader._loop:
+            leader._loop.check_step()
         if leader._followers.begins_turn(self) and leader._ranks.any([leader._is_commit_due()])[0]:
-            leader._commit_with_loop(in_step=True)
+            leader._commit_with_loop("step")
         loss = self._step(closure)
         self.steps += 1
         self._resumed = None
-        if self._loop:
-            self._loop.on_step()
+        if leader._loop:
+            leader._loop.on_step(is_leader=leader is self)
         self._is_cut_off = False
         return loss
 
@@ -208,13 +238,19 @@ class Optimizer(torch.optim.Optimizer):
     # ---- Commits
 
     def track(
-        self, scheduler: Any = None, loader: Iterable[Any] | None = None, **objects: Any
+        self,
+        scheduler: Any = None,
+        loader: Iterable[Any] | None = None,
+        *,
+        prefetched: Record | None = None,
+        **objects: Any,
     ) -> Loop:
         """Makes commits hold the loop too, and after a resume restores it.
 
         That is the random state, the groups' options, the `scheduler`, the place in the `loader`,
-        and `objects`: a module's buffers, a torch.Generator, anything with a state_dict, or the
-        loop's other optimizers from this package, which then commit and close with this one.
+        a dict of batches `prefetched` before the step, and `objects`: a module, a torch.Generator,
+        anything with a state_dict, or the loop's other optimizers from this package, which then
+        commit and close with this one.
         """
         if self._loop or self._leader is not self:
             raise Conflict("track() was called already; name all that it is to track in one call")
@@ -222,7 +258,7 @@ class Optimizer(torch.optim.Optimizer):
         followers = Followers(self, others)
         given = {"scheduler": scheduler, **objects}
         given = {key: each for key, each in given.items() if each is not None and key not in others}
-        loop = Loop(self, loader, given)
+        loop = Loop([self, *followers], loader, prefetched, given)
         states = (self._resumed or {}).get("loops")
         if states and len(states) != self._ranks.size:
             raise Invalid(f"the commit is of {len(states)} ranks, and there are {self._ranks.size}")
@@ -230,11 +266,20 @@ class Optimizer(torch.optim.Optimizer):
             raise Conflict(f"{self.name!r} resumed at step {self.steps} of a loop with no track()")
         followers.start(self._resumed["followers"] if self._resumed and states else None)
         self._followers = followers
-        loop.start(states[self._ranks.rank] if states else None)
+        loop.start(
+            {**states[self._ranks.rank], "parameters": self._fetch_tracked()} if states else None
+        )
         self._loop = loop
         if followers and not states:
             self.commit()  # or a kill within the first commit would leave them no common one
         return loop
+
+    def _fetch_tracked(self) -> Record:
+        """The parameters that the resumed commit holds for tracked modules."""
+        if not (stored := (self._resumed or {}).get("parameters")):
+            return {}
+        self._ranks.lead(lambda: TRACKED.rewind(self.component, stored["tag"]))
+        return join(TRACKED.open(self.component).pull(), stored["rest"])
 
     def _is_time_up(self) -> bool:
         return time.monotonic() - self._committed_at >= self.commit_seconds
@@ -250,31 +295,43 @@ class Optimizer(torch.optim.Optimizer):
         Between optimizer.step() and scheduler.step(), or two optimizers' steps, it is put off to
         the next step, and is None.
         """
-        if self._leader is not self:
-            return self._leader.commit(keep=keep)
-        if self._followers.are_between_steps():
-            self._is_requested = True
-            warnings.warn("a commit has to wait for the other optimizer's step", stacklevel=2)
-            return None
-        if self._ranks.any([self._loop is not None and self._loop.awaits_scheduler()])[0]:
-            self._is_requested = True
-            warnings.warn("a commit has to wait for scheduler.step()", stacklevel=2)
-            return None
-        return self._commit_with_loop(in_step=False, keep=keep)
+        return self._leader._commit_unless_awaited(_unless_interrupted("commit"), keep)
 
-    def _commit_with_loop(self, in_step: bool, keep: bool = False) -> CommitInfo | None:
+    def _commit_unless_awaited(self, moment: Moment, keep: bool = False) -> CommitInfo | None:
+        loop = self._loop
+        awaited = {
+            "the other optimizer's step": self._followers.are_between_steps()
+            and not (loop and loop.is_settled),
+            "scheduler.step()": loop is not None and loop.awaits_scheduler(),
+        }
+        for what, is_awaited in zip(awaited, self._ranks.any([*awaited.values()]), strict=True):
+            if is_awaited:
+                self._is_requested = True
+                last = f"the last is of step {self._committed_step}"
+                warnings.warn(f"a commit has to wait for {what}; {last}", stacklevel=3)
+                return None
+        return self._commit_with_loop(moment, keep)
+
+    def _commit_with_loop(self, moment: Moment, keep: bool = False) -> CommitInfo | None:
         if not self._loop:
-            return self._commit(self._resumed or {}, keep)
-        states = self._ranks.gather(None if self._is_any_cut_off() else self._loop.state(in_step))
-        if not all(states):
+            return self._commit(self._resumed or {}, keep, self._fetch_tracked())
+        state = None if self._is_any_cut_off() else self._loop.state(moment)
+        parameters = state.pop("parameters") if state else {}
+        if not all(states := self._ranks.gather(state)):
             return None
-        return self._commit({"loops": states, "followers": self._followers.commit()}, keep)
+        return self._commit(
+            {"loops": states, "followers": self._followers.commit()}, keep, parameters
+        )
 
-    def _commit(self, record: Record, keep: bool) -> CommitInfo:
+    def _commit(self, record: Record, keep: bool, parameters: Record | None = None) -> CommitInfo:
         def next_tag() -> int:
             return 1 + max(commit.tag for commit in self.component.describe().commits)
 
         def write() -> CommitInfo:
+            if parameters:
+                tensors, rest = split(parameters, list(parameters))
+                TRACKED.store(self.component, tag, tensors)
+                record["parameters"] = {"tag": tag, "rest": rest}
             info = self.component.commit(tag, metadata=encode(record), keep=keep)
             self._tidy()
             self._followers.release_unused()
@@ -284,7 +341,13 @@ class Optimizer(torch.optim.Optimizer):
         self._save(tag)
         info = self._ranks.lead(write)
         self._committed_at, self._is_requested = time.monotonic(), False
+        self._committed_step = info.version
         return info
+
+    def _tidy(self) -> None:
+        """On the leader: drops what went with commits that are gone."""
+        PREDICTED.tidy(self.component)
+        TRACKED.tidy(self.component)
 
     def _rewind(self, tag: int) -> None:
         self._ranks.lead(lambda: self.component.rewind(tag))
@@ -296,6 +359,10 @@ class Optimizer(torch.optim.Optimizer):
         """Makes state_dict() name a commit, or with None the present state until it is loaded."""
         self._reference = {"name": self.name, "tag": tag}
 
+    def _with_reference(self, state_dict: Record) -> Record:
+        """It has no "state", so that an optimizer that knows no references cannot load it."""
+        return {"param_groups": state_dict["param_groups"], "weighpoint": self._reference}
+
     def _follow_reference(self, state_dict: Record) -> bool:
         """Goes to the commit that `state_dict` names, if it has a reference and no copy."""
         if not (reference := state_dict.get("weighpoint")):
@@ -304,8 +371,15 @@ class Optimizer(torch.optim.Optimizer):
             raise Invalid(f"the state is in component {reference['name']!r}, not {self.name!r}")
         if reference["tag"] is None:
             self._reference = None
-        else:
+            return True
+        try:
             self._rewind(reference["tag"])
+        except NotFound as error:
+            raise NotFound(
+                f"the checkpoint's optimizer state is commit {reference['tag']} of {self.name!r}, "
+                "which this service lacks: give the service or folder that the run used, or, if "
+                "that is lost, start afresh from the checkpoint's weights"
+            ) from error
         return True
 
     def _change(self, work: Callable[[], object]) -> None:

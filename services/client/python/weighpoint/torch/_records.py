@@ -38,6 +38,14 @@ def snapshot(value: Any) -> Any:
     return map_leaves(value, _copy_leaf)
 
 
+def placed_like(value: Any, like: Any) -> Any:
+    """With its tensors on the device of the first that `like` has."""
+    leaves: list[Any] = []
+    map_leaves(like, leaves.append)
+    device = next((each.device for each in leaves if isinstance(each, torch.Tensor)), "cpu")
+    return map_leaves(value, lambda leaf: leaf.to(device) if torch.is_tensor(leaf) else leaf)
+
+
 def encode(record: Record) -> bytes:
     stream = io.BytesIO()
     torch.save(record, stream)

@@ -12,11 +12,12 @@ from .._calls import choice, positive
 from .._errors import Conflict, Error, Invalid, Unsupported
 from .._options import Durability, Predictor
 from .._records import StepResult
-from . import _definition, _masters, _moments, _predictions
+from . import _definition, _masters, _moments
 from ._bound import Bound
 from ._connection import Place
 from ._parameters import Named, check_shapes
 from ._roster import Roster
+from ._sides import PREDICTED
 
 _RECOVERY_SECONDS = 60
 
@@ -159,10 +160,7 @@ class Served(Bound):
         self._reconcile(with_frozen=True)
         if self._predict:
             shown = self._roster.live | (self._predicted or {})
-            self._ranks.lead(lambda: _predictions.store(self.component, tag, shown))
-
-    def _tidy(self) -> None:
-        _predictions.tidy(self.component)
+            self._ranks.lead(lambda: PREDICTED.store(self.component, tag, shown))
 
     def _let_go(self) -> None:
         if self._stepper and self._ranks.size == 1:
@@ -177,7 +175,7 @@ class Served(Bound):
             return super().state_dict()
         lent, self._lent = self._lent, defaultdict(dict)
         try:
-            return {**super().state_dict(), "weighpoint": self._reference}
+            return self._with_reference(super().state_dict())
         finally:
             self._lent = lent
 

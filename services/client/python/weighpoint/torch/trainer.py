@@ -10,9 +10,10 @@ import transformers
 from transformers import TrainerControl, TrainerState, TrainingArguments
 
 from .._errors import Conflict, Invalid
-from ._optimizer import Optimizer, requested_commits
+from ._optimizer import Optimizer
 from ._parameters import refuse_wrapper
 from ._records import decode
+from ._sides import requested_commits
 
 
 def _folder(args: TrainingArguments, step: int) -> Path:
@@ -92,10 +93,15 @@ class TrainerCallback(transformers.TrainerCallback):
         """A run that died in its first checkpoint has a commit that no folder refers to."""
         optimizer = self._optimizer
         tags = {folder: tag for tag, folder in _checkpoint_commits(optimizer, args).items()}
-        if _folder(args, 0) not in tags or last_checkpoint(_folder(args, 0).parent):
+        found = f"{optimizer.name!r} resumed at step {optimizer.steps}, and the Trainer starts at 0"
+        if last_checkpoint(_folder(args, 0).parent):
             raise Conflict(
-                f"{optimizer.name!r} resumed at step {optimizer.steps}, and the Trainer starts at "
-                "0: give train() resume_from_checkpoint=last_checkpoint(output_dir)"
+                f"{found}: give train() resume_from_checkpoint=last_checkpoint(output_dir)"
+            )
+        if _folder(args, 0) not in tags:
+            raise Conflict(
+                f"{found}, as {args.output_dir} has no checkpoint: bring one back, or start afresh "
+                "with another name or after deleting the component"
             )
         optimizer._rewind(tags[_folder(args, 0)])
 
