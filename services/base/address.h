@@ -11,4 +11,7 @@ typedef struct address_parts {
 
 bool address_split(const char *text, address_parts *parts);
 
+// True for "localhost" and for loopback addresses in numbers. Other names are not looked up.
+bool address_is_loopback(const char *host);
+
 #endif

@@ -8,6 +8,7 @@
 #include "services/base/memory.h"
 
 enum { NAME_BYTES = 128 };
+enum { MAX_JSON_BYTES = 16 << 20, MAX_JSON_VALUES = 1 << 20, MAX_JSON_DEPTH = 32 };
 
 typedef struct reader {
   const key *table;
@@ -22,7 +23,30 @@ json_t *keys_lookup(const json_t *object, const char *name) {
   return json_is_null(value) ? NULL : value;
 }
 
+// Before parsing, which takes up to a hundred times the text's size.
+static bool is_within_limits(const char *text) {
+  if (strlen(text) > MAX_JSON_BYTES) return false;
+  int depth = 0;
+  int values = 0;
+  bool in_string = false;
+  for (const char *c = text; *c; c++) {
+    if (*c == '"') in_string = !in_string;
+    if (*c == '\\' && c[1]) c++;
+    if (in_string) continue;
+    bool opens = *c == '[' || *c == '{';
+    depth += opens - (*c == ']' || *c == '}');
+    values += opens || *c == ',';
+    if (depth > MAX_JSON_DEPTH || values > MAX_JSON_VALUES) return false;
+  }
+  return true;
+}
+
 json_t *keys_parse(const char *text, const char *what, status *error) {
+  if (!is_within_limits(text)) {
+    status_set(error, STATUS_EXHAUSTED, "%s may have %d bytes and %d values, nested %d deep", what,
+               MAX_JSON_BYTES, MAX_JSON_VALUES, MAX_JSON_DEPTH);
+    return NULL;
+  }
   json_error_t cause;
   json_t *object = json_loads(*text ? text : "{}", JSON_REJECT_DUPLICATES, &cause);
   if (json_is_object(object)) return object;

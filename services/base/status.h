@@ -17,6 +17,8 @@ typedef enum status_code {
   STATUS_CANCELLED,
   STATUS_DAMAGED,  // stored bytes fail their checks
   STATUS_INTERNAL,
+  STATUS_UNAUTHENTICATED,  // one side does not accept the other's token or certificate
+  STATUS_DENIED,           // the token is read-only
 } status_code;
 
 enum { STATUS_MESSAGE_BYTES = 1024 };

@@ -40,15 +40,23 @@ static bool start_own(connection *self, bool may_create, status *error) {
   return self->own != NULL;
 }
 
-bool connection_open(connection *self, const char *where, bool may_create, status *error) {
+bool connection_open(connection *self, const char *where, const rpc_credential_files *files,
+                     bool may_create, status *error) {
   *self = (connection){.where = where ? where : CONNECTION_DEFAULT};
   address_parts parts;
   bool is_address = address_split(self->where, &parts) && !files_exist(self->where);
-  if (!is_address && !start_own(self, may_create, error)) return false;
-  // The disk sets the pace, so shared memory would only be a second copy.
-  self->client = client_create(&(client_options){
-      .address = is_address ? self->where : service_address(self->own), .no_shared_memory = true});
-  return true;
+  rpc_credentials credentials = {0};
+  bool ok = is_address ? rpc_credentials_load(&credentials, files, error)
+                       : start_own(self, may_create, error);
+  if (ok) {
+    // The disk sets the pace, so shared memory would only be a second copy.
+    self->client = client_create(
+        &(client_options){.address = is_address ? self->where : service_address(self->own),
+                          .no_shared_memory = true,
+                          .credentials = &credentials});
+  }
+  rpc_credentials_clear(&credentials);
+  return ok;
 }
 
 bool connection_close(connection *self, bool ok, status *error) {

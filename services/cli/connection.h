@@ -2,18 +2,19 @@
 #ifndef SERVICES_CLI_CONNECTION_H
 #define SERVICES_CLI_CONNECTION_H
 
-#include "services/base/keys.h"
+#include "services/cli/credentials.h"
 #include "services/client/client.h"
 #include "services/parameter/service.h"
 
 #define CONNECTION_DEFAULT "127.0.0.1:7070"
 
-// The --service option, for a table that is read into a struct with the field `service`.
-#define CONNECTION_OPTION(type)                                                  \
+// --service and the credentials, for a table whose struct has the fields `service` and `files`.
+#define CONNECTION_OPTIONS(type)                                                 \
   {"service", KEY_TEXT, offsetof(type, service),                                 \
    .help =                                                                       \
        "HOST:PORT, or the folder of a store or a run that no process holds. By " \
-       "default " CONNECTION_DEFAULT "."}
+       "default " CONNECTION_DEFAULT "."},                                       \
+      CREDENTIAL_OPTIONS(type)
 
 typedef struct connection {
   const char *where;  // as the user gave it
@@ -23,7 +24,8 @@ typedef struct connection {
 
 // `where` is NULL for the default. Only with `may_create` does a path become a new store.
 // Call connection_close after a failure too.
-bool connection_open(connection *self, const char *where, bool may_create, status *error);
+bool connection_open(connection *self, const char *where, const rpc_credential_files *files,
+                     bool may_create, status *error);
 
 // Returns whether the work, which went as `ok` says, and the closing both went well. The earlier
 // error is the one that is kept.

@@ -16,6 +16,7 @@
 
 typedef struct export_settings {
   const char *service, *shard_size;
+  rpc_credential_files files;
   dtype type;
 
   const char *out;
@@ -24,7 +25,7 @@ typedef struct export_settings {
 } export_settings;
 
 static const key export_options[] = {
-    CONNECTION_OPTION(export_settings),
+    CONNECTION_OPTIONS(export_settings),
     {"dtype", KEY_CHOICE, offsetof(export_settings, type), "fp32",
      .choices = (const char *const[]){"fp32", "bf16", "fp16", NULL},
      .help = "The type of the tensors that are written."},
@@ -94,7 +95,7 @@ static bool export_names(const export_settings *settings, char *const *names, si
   export_set set = {.source = &source, .type = settings->type};
   json_t *identity = NULL;
   model_config model;
-  bool ok = connection_open(&source, settings->service, false, error);
+  bool ok = connection_open(&source, settings->service, &settings->files, false, error);
   for (size_t i = 0; ok && i < count; i++) {
     ok = add_named(&set, names[i], count == 1 ? &identity : NULL, error);
   }

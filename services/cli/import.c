@@ -15,6 +15,7 @@
 
 typedef struct import_settings {
   const char *service;
+  rpc_credential_files files;
   bool skip_other_types;
 
   json_t *optimizer, *lr_schedule;
@@ -27,7 +28,7 @@ typedef struct import_settings {
 #define SETTING(field) offsetof(import_settings, field)
 
 static const key import_options[] = {
-    CONNECTION_OPTION(import_settings),
+    CONNECTION_OPTIONS(import_settings),
     {"skip-other-types", KEY_FLAG, SETTING(skip_other_types),
      .help = "Leaves out, and names, the tensors that are not F32, BF16 or F16."},
     {NULL},
@@ -111,7 +112,7 @@ static bool create(const import_settings *settings, const import_weights *weight
 
   connection target;
   client_request request = {&message, .send = {weights->pieces, weights->tensors.count}};
-  bool ok = connection_open(&target, settings->service, true, error) &&
+  bool ok = connection_open(&target, settings->service, &settings->files, true, error) &&
             client_call(target.client, &request, NULL, error);
   free((void *)definition.tensors);
   free(definition.optimizer);

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "services/base/address.h"
 #include "services/base/memory.h"
-#include "services/cli/exposure.h"
 
 // The names of a launcher's variables; NULL for those that it lacks.
 typedef struct launcher {
@@ -94,7 +94,7 @@ bool launcher_place(int64_t rank, worker_options *options, status *error) {
                        rank, stages);
   }
   options->rank = (int)rank;
-  if (!exposure_is_loopback(options->host)) return read_local_place(source, options, error);
+  if (!address_is_loopback(options->host)) return read_local_place(source, options, error);
   // Stages that meet over loopback are all on this machine.
   options->local_rank = (int)rank;
   options->local_ranks = (int)stages;

@@ -9,15 +9,17 @@
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/cli/arguments.h"
-#include "services/cli/exposure.h"
+#include "services/cli/credentials.h"
 #include "services/cli/report.h"
 #include "services/cli/signals.h"
 #include "services/parameter/service.h"
 
 typedef struct serve_settings {
-  const char *data, *listen, *peers, *memory;
+  const char *data, *listen, *peers, *memory, *read_token_file;
   int64_t threads;
-  bool insecure, until_stdin_closes;
+  bool is_private, until_stdin_closes;
+  rpc_credential_files files;
+  rpc_credentials credentials;
 } serve_settings;
 
 #define SETTING(field) offsetof(serve_settings, field)
@@ -33,21 +35,36 @@ static const key serve_options[] = {
      .help = "A size such as 8G. Past it, stashes move to the store. 0 sets no limit."},
     {"threads", KEY_INTEGER, SETTING(threads), "0", "[0, 1024]",
      .help = "Threads for steps. 0 is one for each processor."},
-    {"insecure", KEY_FLAG, SETTING(insecure),
-     .help = "Allows an address that is not loopback. Whoever reaches it can read and change all "
-             "weights."},
+    CREDENTIAL_OPTIONS(serve_settings),
+    {"read-token-file", KEY_TEXT, SETTING(read_token_file),
+     .help = "A file with a second token, whose holders may only read. By default "
+             "$WEIGHPOINT_READ_TOKEN_FILE."},
+    {"private", KEY_FLAG, SETTING(is_private),
+     .help = "Listens on loopback without TLS or a token, whatever the environment gives."},
     {"until-stdin-closes", KEY_FLAG, SETTING(until_stdin_closes),
      .help = "Stops when standard input ends, so that the service ends with its parent."},
     {NULL},
 };
 
-static bool check_listen(const serve_settings *settings, status *error) {
+static bool check_listen(serve_settings *settings, status *error) {
   address_parts parts;
   if (!address_split(settings->listen, &parts)) {
     return status_fail(error, STATUS_INVALID, "--listen must be HOST:PORT, not '%s'",
                        settings->listen);
   }
-  return exposure_check("--listen", parts.host, settings->insecure, error);
+  rpc_credentials *own = &settings->credentials;
+  if (settings->is_private) {
+    // They are only for calls to peers, which most private services never make.
+    if (!rpc_credentials_load(own, &settings->files, error)) {
+      log_line("peers are called without credentials: %s", error->message);
+      rpc_credentials_clear(own);
+    }
+    return address_is_loopback(parts.host) ||
+           status_fail(error, STATUS_INVALID, "--private is for loopback, not '%s'", parts.host);
+  }
+  return rpc_credentials_load(own, &settings->files, error) &&
+         rpc_credentials_load_reader(own, settings->read_token_file, error) &&
+         rpc_credentials_check_server(own, parts.host, error);
 }
 
 // The caller frees the list and its addresses, also on failure.
@@ -71,8 +88,11 @@ static bool read_options(const arguments *given, serve_settings *settings, servi
   if (!settings->data) {
     return status_fail(error, STATUS_INVALID, "serve needs --data DIR, the folder for its store");
   }
-  *options = (service_options){
-      .data = settings->data, .listen = settings->listen, .threads = (int)settings->threads};
+  *options = (service_options){.data = settings->data,
+                               .listen = settings->listen,
+                               .threads = (int)settings->threads,
+                               .credentials = settings->is_private ? NULL : &settings->credentials,
+                               .peer_credentials = &settings->credentials};
   return check_listen(settings, error) &&
          arguments_read_size("--memory", settings->memory, &options->memory_bytes, error);
 }
@@ -108,7 +128,7 @@ static outcome run(const serve_settings *settings, const service_options *option
 }
 
 static outcome serve(const arguments *given, status *error) {
-  serve_settings settings;
+  serve_settings settings = {0};
   service_options options = {0};
   char **peers = NULL;
   bool ok = read_options(given, &settings, &options, error) &&
@@ -117,6 +137,7 @@ static outcome serve(const arguments *given, status *error) {
   outcome result = ok ? run(&settings, &options, error) : OUTCOME_WRONG_USAGE;
   for (size_t i = 0; peers && i < options.peer_count; i++) free(peers[i]);
   free((void *)peers);
+  rpc_credentials_clear(&settings.credentials);
   return result;
 }
 

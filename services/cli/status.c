@@ -9,11 +9,12 @@
 
 typedef struct status_settings {
   const char *service;
+  rpc_credential_files files;
   bool json;
 } status_settings;
 
 static const key status_options[] = {
-    CONNECTION_OPTION(status_settings),
+    CONNECTION_OPTIONS(status_settings),
     {"json", KEY_FLAG, offsetof(status_settings, json),
      .help = "Prints a JSON list, with an object for each service, in place of tables."},
     {NULL},
@@ -77,11 +78,12 @@ static json_t *describe_component(const PbComponent *component) {
 }
 
 // NULL on failure.
-static json_t *list_components(const char *where, status *error) {
+static json_t *list_components(const char *where, const rpc_credential_files *files,
+                               status *error) {
   connection source;
   PbListRequest request = PB_LIST_REQUEST__INIT;
   PbListResponse *response = NULL;
-  bool ok = connection_open(&source, where, false, error) &&
+  bool ok = connection_open(&source, where, files, false, error) &&
             connection_ask(&source, &request, (void *)&response, error);
   json_t *list = connection_close(&source, ok, error) && response ? json_array() : NULL;
   for (size_t i = 0; list && i < response->n_components; i++) {
@@ -93,10 +95,10 @@ static json_t *list_components(const char *where, status *error) {
 
 // One service's failure does not hide the others. `error` keeps the last, and earlier ones are
 // logged.
-static json_t *survey_service(const char *where, status *error) {
+static json_t *survey_service(const char *where, const rpc_credential_files *files, status *error) {
   json_t *result = json_pack("{so}", "service", json_message(where));
   status failure;
-  json_t *components = list_components(where, &failure);
+  json_t *components = list_components(where, files, &failure);
   if (components) {
     json_object_set_new(result, "components", components);
   } else {
@@ -115,9 +117,10 @@ static outcome show_status(const arguments *given, status *error) {
   if (!settings.service && !given->word_count) settings.service = CONNECTION_DEFAULT;
   error->code = STATUS_OK;
   json_t *services = json_array();
-  if (settings.service) json_array_append_new(services, survey_service(settings.service, error));
+  if (settings.service)
+    json_array_append_new(services, survey_service(settings.service, &settings.files, error));
   for (size_t i = 0; i < given->word_count; i++) {
-    json_array_append_new(services, survey_service(given->words[i], error));
+    json_array_append_new(services, survey_service(given->words[i], &settings.files, error));
   }
   if (settings.json) {
     json_dumpf(services, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
@@ -132,7 +135,7 @@ static outcome show_status(const arguments *given, status *error) {
 
 const command status_command = {
     .name = "status",
-    .usage = "[HOST:PORT | DIR ...] [--json]",
+    .usage = "[HOST:PORT | DIR ...] [OPTION ...]",
     .summary = "shows the components of services, stores or runs",
     .details =
         "Shows each component of the given services: its version, its memory, and what of it is "

@@ -74,7 +74,7 @@ static outcome abort_run(status *error) {
 
 static outcome start_service(supervisor *self, const char *state, status *error) {
   char *data = memory_format("--data=%s", state);
-  char *words[] = {"serve", data, "--listen=127.0.0.1:0", NULL};
+  char *words[] = {"serve", data, "--listen=127.0.0.1:0", "--private", NULL};
   self->service = children_start(&self->family, "the parameter service", words, error);
   free(data);
   if (!self->service) return OUTCOME_FAILED;
@@ -102,6 +102,7 @@ static bool start_workers(supervisor *self, int stages, const job_words *given, 
     snprintf(services, sizeof services, "services=%s", self->service->latest.detail.message);
     memory_append(words, count) = services;
   }
+  memory_append(words, count) = "--private";
   memory_append(words, count) = "--rank";
   memory_append(words, count) = rank;
   memory_append(words, count) = NULL;

@@ -3,6 +3,7 @@
 
 #include "services/base/files.h"
 #include "services/base/log.h"
+#include "services/cli/credentials.h"
 #include "services/cli/demo.h"
 #include "services/cli/preview.h"
 #include "services/cli/run_folder.h"
@@ -16,7 +17,26 @@ typedef struct training {
   job plan;
   buffer *new_text;  // the built-in text, while it is not in `out` yet
   uint64_t text_checksum;
+  rpc_credential_files files;
 } training;
+
+static const key train_options[] = {CREDENTIAL_OPTIONS(training), {NULL}};
+
+// Through the environment. They are for the job's `services`, since its own service is private.
+static bool pass_on_credentials(const training *self, status *error) {
+  if (self->plan.service_count == 0) {
+    rpc_credentials_export(&(rpc_credential_files){"", "", "", ""});
+    return true;
+  }
+  rpc_credentials_export(&self->files);
+  rpc_credentials credentials;
+  bool ok = rpc_credentials_load(&credentials, &self->files, error);
+  for (size_t i = 0; ok && i < self->plan.service_count; i++) {
+    ok = rpc_credentials_check_channel(&credentials, self->plan.services[i], error);
+  }
+  rpc_credentials_clear(&credentials);
+  return ok;
+}
 
 // Changes nothing on the disk.
 static bool check_job(training *self, status *error) {
@@ -65,7 +85,8 @@ static outcome train(const arguments *given, status *error) {
     overrides_add(&self.settings, "%s", words.overrides[i]);
   }
   outcome result = OUTCOME_WRONG_USAGE;
-  if (check_job(&self, error)) {
+  if (keys_read(train_options, given->options, "--", &self, error) && check_job(&self, error) &&
+      pass_on_credentials(&self, error)) {
     run_folder folder;
     bool claimed = run_folder_claim(&self.plan, self.text_checksum, &folder, error);
     result = claimed ? train_in(&self, &folder, error) : OUTCOME_FAILED;
@@ -79,14 +100,15 @@ static outcome train(const arguments *given, status *error) {
 
 const command train_command = {
     .name = "train",
-    .usage = "[JOB.yaml] [key=value ...]",
+    .usage = "[JOB.yaml] [key=value ...] [OPTION ...]",
     .summary = "trains a model with a service and workers on this machine",
     .details =
         "Starts a parameter service and one worker for each stage, and trains. Ctrl-C commits and "
         "stops; the same command then resumes. Each key=value overrides a key of the job, as in "
         "pipeline.stages=4. Without JOB.yaml, a built-in job trains a small model on Weighpoint's "
-        "own "
-        "sources in runs/demo, or with data.text=NAME.txt on that file in runs/NAME.",
+        "own sources in runs/demo, or with data.text=NAME.txt on that file in runs/NAME. The "
+        "options are for a job that names its `services`.",
+    .options = train_options,
     .settings = job_keys,
     .run = train,
 };

@@ -3,7 +3,7 @@
 
 #include "services/base/log.h"
 #include "services/cli/arguments.h"
-#include "services/cli/exposure.h"
+#include "services/cli/credentials.h"
 #include "services/cli/launcher.h"
 #include "services/cli/signals.h"
 #include "services/worker/job_keys.h"
@@ -11,7 +11,10 @@
 typedef struct rank_settings {
   int64_t rank;
   const char *host;
-  bool insecure;
+  bool is_private;
+  rpc_credential_files files;
+  rpc_credentials credentials;
+  rpc_credentials for_links;  // points into the above
 } rank_settings;
 
 #define SETTING(field) offsetof(rank_settings, field)
@@ -22,9 +25,10 @@ static const key rank_options[] = {
              "(Kubernetes)."},
     {"host", KEY_TEXT, SETTING(host), "127.0.0.1",
      .help = "Where the neighbouring stages can reach this one."},
-    {"insecure", KEY_FLAG, SETTING(insecure),
-     .help = "Allows a host that is not loopback. Connections are neither encrypted nor "
-             "authenticated."},
+    CREDENTIAL_OPTIONS(rank_settings),
+    {"private", KEY_FLAG, SETTING(is_private),
+     .help =
+         "Links to the other stages are without TLS, even with a certificate for the services."},
     {NULL},
 };
 
@@ -46,7 +50,11 @@ static void catch_stop_signals(void) {
 }
 
 static outcome run_rank(const job *plan, const rank_settings *settings, status *error) {
-  worker_options options = {.job = plan, .host = settings->host, .stop = &stop_requested};
+  worker_options options = {.job = plan,
+                            .host = settings->host,
+                            .credentials = &settings->credentials,
+                            .link_credentials = &settings->for_links,
+                            .stop = &stop_requested};
   if (plan->service_count == 0) {
     status_set(error, STATUS_INVALID,
                "a worker needs the job's 'services', such as services=127.0.0.1:7070; "
@@ -69,17 +77,27 @@ static outcome run_rank(const job *plan, const rank_settings *settings, status *
   return OUTCOME_STOPPED;
 }
 
+// Without a certificate a stage cannot listen with TLS, so it does not expect that of the others.
+static bool read_credentials(rank_settings *settings, status *error) {
+  rpc_credentials *all = &settings->credentials;
+  if (!rpc_credentials_load(all, &settings->files, error)) return false;
+  rpc_credentials plain = {.token = all->token, .insecure = all->insecure};
+  settings->for_links = all->certificate && !settings->is_private ? *all : plain;
+  return rpc_credentials_check_server(&settings->for_links, settings->host, error);
+}
+
 static outcome work(const arguments *given, status *error) {
-  rank_settings settings;
+  rank_settings settings = {0};
   job_words words = arguments_job_words(given);
   job plan;
-  if (!keys_read(rank_options, given->options, "--", &settings, error) ||
-      !exposure_check("--host", settings.host, settings.insecure, error) ||
-      !job_read(words.path, words.overrides, words.override_count, &plan, error)) {
-    return OUTCOME_WRONG_USAGE;
+  outcome result = OUTCOME_WRONG_USAGE;
+  if (keys_read(rank_options, given->options, "--", &settings, error) &&
+      read_credentials(&settings, error) &&
+      job_read(words.path, words.overrides, words.override_count, &plan, error)) {
+    result = run_rank(&plan, &settings, error);
+    job_clear(&plan);
   }
-  outcome result = run_rank(&plan, &settings, error);
-  job_clear(&plan);
+  rpc_credentials_clear(&settings.credentials);
   return result;
 }
 

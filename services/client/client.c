@@ -35,7 +35,7 @@ client *client_create(const client_options *options) {
   const char *setting = getenv("WEIGHPOINT_SHARED_MEMORY");
   client *self = memory_new(client, 1);
   self->address = memory_string(options->address);
-  self->channel = rpc_channel_create(options->address);
+  self->channel = rpc_channel_create(options->address, options->credentials);
   self->threads = options->threads;
   self->is_remote = options->no_shared_memory || (setting && !strcmp(setting, "0"));
   return self;
@@ -106,7 +106,8 @@ static bool share(client *self, region *offered, const rpc_limits *limits, uint6
   PbShareResponse *response;
   if (!stream_call(self, &(client_request){&message, .limits = *limits}, (void *)&response,
                    error)) {
-    return false;
+    if (error->code == STATUS_DENIED) self->is_remote = true;  // readers use the stream
+    return error->code == STATUS_DENIED;
   }
   pthread_mutex_lock(&self->lock);
   if (!region_is_shared(offered) && !region_share(offered, response->socket))

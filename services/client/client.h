@@ -15,8 +15,9 @@ typedef struct client client;
 
 typedef struct client_options {
   const char *address;
-  bool no_shared_memory;  // as is $WEIGHPOINT_SHARED_MEMORY=0
-  pool *threads;          // for copies; may be NULL
+  bool no_shared_memory;               // as is $WEIGHPOINT_SHARED_MEMORY=0
+  pool *threads;                       // for copies; may be NULL
+  const rpc_credentials *credentials;  // copied; may be NULL
 } client_options;
 
 // It connects when it is first used.

@@ -20,7 +20,7 @@ extern "C" {
 
 // ---- Calls
 
-// A call that fails with one of the first four has changed nothing.
+// A call that fails with one of the first four, or of the last two, has changed nothing.
 typedef enum wp_code {
   WP_OK,
   WP_INVALID,      // a wrong name, shape, type or option
@@ -34,6 +34,8 @@ typedef enum wp_code {
   WP_INTERRUPTED,
   WP_DAMAGED,  // stored bytes fail their checks
   WP_INTERNAL,
+  WP_UNAUTHENTICATED,  // one side does not accept the other's token or certificate
+  WP_DENIED,           // the token is read-only
 } wp_code;
 
 // When a call gives up, and why it failed. One serves any number of calls, one at a time.
@@ -59,6 +61,10 @@ typedef struct wp_connect_options {
   // For how long a call is made again after the service has gone away; 0 is 60 seconds, and less
   // than 0 is not at all. wp_connect, wp_create, wp_delete, wp_set_state and wp_store never are.
   double reconnect_seconds;
+  // Files, as docs/security.md describes. NULL stands for $WEIGHPOINT_TLS_CERT, _TLS_KEY, _TLS_CA
+  // and _TOKEN_FILE, and "" for none. A private service asks for none of them.
+  const char *tls_cert, *tls_key, *tls_ca, *token_file;
+  bool insecure;  // allows a host that is not loopback without them, as does $WEIGHPOINT_INSECURE=1
 } wp_connect_options;
 
 // `where` is HOST:PORT, or a folder if it has a slash or no colon. For a folder it starts a private

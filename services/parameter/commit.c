@@ -10,7 +10,7 @@
 #include "services/parameter/receipt.h"
 #include "services/rpc/message.h"
 
-enum { MAX_METADATA_BYTES = 16 << 20, DEFAULT_COMMIT_SECONDS = 300 };
+enum { MAX_METADATA_BYTES = 16 << 20, MAX_RELEASED = 1 << 16, DEFAULT_COMMIT_SECONDS = 300 };
 
 bool commit_check_options(const PbCommitOptions *options, status *error) {
   if (!options || options->metadata.len <= MAX_METADATA_BYTES) return true;
@@ -263,6 +263,9 @@ static bool remove_records(component *self, claim held, bool ok, record_list *do
 
 bool commit_release(component *self, const PbReleaseRequest *request, const waiter *caller,
                     status *error) {
+  if (request->n_stashes + request->n_commits > MAX_RELEASED) {
+    return status_fail(error, STATUS_EXHAUSTED, "one call releases at most %d", MAX_RELEASED);
+  }
   claim needed = request->n_commits ? CLAIM_STORE : CLAIM_NONE;
   if (!claim_when_free(self, needed, 0, caller, error)) return false;
   record_list doomed = {0};

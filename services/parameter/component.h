@@ -6,6 +6,7 @@
 #include "services/parameter/history.h"
 #include "services/parameter/snapshot.h"
 #include "services/parameter/waiter.h"
+#include "services/rpc/credentials.h"
 
 // What all components of a service share.
 typedef struct resources {
@@ -14,6 +15,7 @@ typedef struct resources {
   size_t memory_bytes;               // 0: no limit
   _Atomic uint64_t last_generation;  // one count for all, so that a name's next owner has others
   uint64_t identity;                 // by which the service knows itself among its peers
+  rpc_credentials credentials;       // for calls to peers
 } resources;
 
 // Long work is done with the lock released and one or both of these claims held instead.

@@ -37,7 +37,7 @@ static bool handle_create(request *self, const void *message, status *error) {
   if (!commit_check_options(create->commit, error)) return false;
   PbState fresh = PB_STATE__INIT;
   fresh.definition = create->definition;
-  snapshot content = {.state = state_from_message(&fresh, self->in.threads, error)};
+  snapshot content = {.state = state_from_message(&fresh, error)};
   if (!content.state) return false;
   const definition *shape = content.state->definition;
   update_state source = state_view(content.state);
@@ -45,6 +45,7 @@ static bool handle_create(request *self, const void *message, status *error) {
   bool ok = pull_declare(shape, 0, create->stashes, create->n_stashes, &content.stashes, outputs,
                          error) &&
             receive_weights(self, create->dtype, content.state, error);
+  if (ok) state_zero_moments(content.state, self->in.threads);
   for (size_t i = 0; ok && i < create->n_stashes; i++) {
     ok = update_predict(self->in.threads, shape->plan, &source, NULL, &outputs[i], error);
   }
@@ -66,6 +67,8 @@ static bool handle_delete(request *self, const void *message, status *error) {
 
 static bool handle_pull(request *self, const void *message, status *error) {
   const PbPullRequest *pull = message;
+  if (pull->weights && pull->weights->stash && !rpc_check_writer(self->in.call, "stashes", error))
+    return false;
   PbPullResponse response = PB_PULL_RESPONSE__INIT;
   response.generation = pull->generation;
   self->definition = component_definition(self->target, &response.generation, error);
@@ -179,14 +182,26 @@ static bool handle_get_state(request *self, const void *message, status *error) 
   return ok;
 }
 
+// The moments are touched only once the weights have really come.
+static bool receive_state(const transfer *in, state *into, rpc_data all, status *error) {
+  size_t early = in->region ? 0 : 1;
+  if (!transfer_check_size(in, rpc_data_size(all), error) ||
+      !rpc_receive_data(in->call, (rpc_data){all.pieces, early}, error)) {
+    return false;
+  }
+  state_zero_moments(into, in->threads);
+  return transfer_receive(in, (rpc_data){all.pieces + early, all.count - early}, error);
+}
+
 static bool handle_set_state(request *self, const void *message, status *error) {
   const PbSetStateRequest *set = message;
   if (!commit_check_options(set->commit, error)) return false;
-  state *replacement = state_from_message(set->state, self->in.threads, error);
+  state *replacement = state_from_message(set->state, error);
   struct iovec *pieces = replacement ? state_pieces(replacement, set->state, error) : NULL;
-  bool ok = pieces &&
-            transfer_receive(&self->in, (rpc_data){pieces, 1 + set->state->n_moments}, error) &&
-            commit_replace(self->target, replacement, set, &self->caller, error);
+  bool ok =
+      pieces &&
+      receive_state(&self->in, replacement, (rpc_data){pieces, 1 + set->state->n_moments}, error) &&
+      commit_replace(self->target, replacement, set, &self->caller, error);
   free(pieces);
   state_release(replacement);
   return ok && request_reply_description(self, &briefly, error);
@@ -232,31 +247,32 @@ static bool serve_share(void *context, rpc_call *call, const void *message, stat
 }
 
 // The methods that are about one component.
-#define COMPONENT_METHODS(X) \
-  X(Create, create)          \
-  X(Describe, describe)      \
-  X(Delete, delete)          \
-  X(Pull, pull)              \
-  X(Push, push)              \
-  X(Measure, measure)        \
-  X(Step, step)              \
-  X(Withdraw, withdraw)      \
-  X(Release, release)        \
-  X(Commit, commit)          \
-  X(Rewind, rewind)          \
-  X(GetState, get_state)     \
-  X(SetState, set_state)
+#define COMPONENT_METHODS(X)          \
+  X(Create, create, RPC_WRITERS)      \
+  X(Describe, describe, RPC_READERS)  \
+  X(Delete, delete, RPC_WRITERS)      \
+  X(Pull, pull, RPC_READERS)          \
+  X(Push, push, RPC_WRITERS)          \
+  X(Measure, measure, RPC_WRITERS)    \
+  X(Step, step, RPC_WRITERS)          \
+  X(Withdraw, withdraw, RPC_WRITERS)  \
+  X(Release, release, RPC_WRITERS)    \
+  X(Commit, commit, RPC_WRITERS)      \
+  X(Rewind, rewind, RPC_WRITERS)      \
+  X(GetState, get_state, RPC_READERS) \
+  X(SetState, set_state, RPC_WRITERS)
 
-#define DEFINE(method, name)                                                                    \
+#define DEFINE(method, name, access)                                                            \
   static bool serve_##name(void *context, rpc_call *call, const void *message, status *error) { \
     request_handler *handler = handle_##name;                                                   \
     return request_run(context, call, message, handler == handle_create, handler, error);       \
   }
 COMPONENT_METHODS(DEFINE)
 
-#define ENTRY(method, name) {#method, serve_##name},
+#define ENTRY(method, name, access) {#method, serve_##name, access},
 static const rpc_method methods[] = {
-    COMPONENT_METHODS(ENTRY) ENTRY(List, list) ENTRY(LoadFromPeers, load) ENTRY(Share, share){0},
+    COMPONENT_METHODS(ENTRY) ENTRY(List, list, RPC_READERS) ENTRY(LoadFromPeers, load, RPC_WRITERS)
+        ENTRY(Share, share, RPC_WRITERS){0},
 };
 
 rpc_service handlers_service(handlers *self) {

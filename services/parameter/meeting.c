@@ -13,6 +13,9 @@
 
 enum { MAX_RANKS = 4096, MAX_NOTE_BYTES = 64 << 10, REMEMBERED_ROUNDS = 64 };
 
+// Each rank gets a copy of all ranks' notes.
+enum { MAX_ALL_NOTES_BYTES = 4 << 20 };
+
 // More than there can be calls, so some job is always idle and can be forgotten.
 enum { MAX_JOBS = 2 * RPC_MAX_CALLS };
 
@@ -146,9 +149,9 @@ static bool serve_join(void *context, rpc_call *call, const void *message, statu
     return status_fail(error, STATUS_INVALID, "there is no rank %u of %u, where the limit is %d",
                        request->rank, request->ranks, MAX_RANKS);
   }
-  if (strlen(request->address) + strlen(request->note) > MAX_NOTE_BYTES) {
-    return status_fail(error, STATUS_EXHAUSTED, "address and note may have %d bytes",
-                       MAX_NOTE_BYTES);
+  size_t room = MINIMUM(MAX_NOTE_BYTES, MAX_ALL_NOTES_BYTES / request->ranks);
+  if (strlen(request->address) + strlen(request->note) > room) {
+    return status_fail(error, STATUS_EXHAUSTED, "address and note may have %zu bytes", room);
   }
   seat own = {.request = request};
   pthread_mutex_lock(&self->lock);
@@ -213,7 +216,7 @@ static bool serve_exchange(void *context, rpc_call *call, const void *message, s
   meetings *self = context;
   const PbExchangeRequest *request = message;
   if (!layout_check_name("round", request->round, error)) return false;
-  bool fits = request->part_count <= MAX_RANKS;
+  bool fits = request->part_count <= MAX_RANKS && request->n_parts <= MAX_RANKS;
   for (size_t i = 0; i < request->n_parts; i++)
     fits &= request->parts[i]->index < request->part_count;
   if (!fits) {

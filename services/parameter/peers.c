@@ -17,7 +17,7 @@ static bool connect_to(peer *self, status *error) {
   if (!address_split(self->address, &parts) || parts.port == 0) {
     return status_fail(error, STATUS_INVALID, "a peer is HOST:PORT, not '%.200s'", self->address);
   }
-  self->channel = rpc_channel_create(self->address);
+  self->channel = rpc_channel_create(self->address, &self->group->shared->credentials);
   return true;
 }
 

@@ -14,6 +14,7 @@ waiter request_caller(rpc_call *call) { return (waiter){has_left, call}; }
 static bool open_transfer(const handlers *context, const ProtobufCMessage *message,
                           const char *name, transfer *result, status *error) {
   void **field = rpc_field(message, name);
+  if (field && *field && !rpc_check_writer(result->call, "shared memory", error)) return false;
   return transfer_open(result, context->regions, field ? *field : NULL, error);
 }
 

@@ -61,7 +61,7 @@ static void *keep_house(void *context) {
   return NULL;
 }
 
-static rpc_server *start_server(service *self, const char *address, status *error) {
+static rpc_server *start_server(service *self, const service_options *options, status *error) {
   enum { COUNT = 5 };
   rpc_service *all = self->offered = memory_new(rpc_service, COUNT + 1);
   all[0] = handlers_service(&self->handlers);
@@ -72,13 +72,15 @@ static rpc_server *start_server(service *self, const char *address, status *erro
   // What services ask of each other is not part of the API, and is not listed.
   rpc_service served[COUNT + 1] = {donor_service(&self->donor)};
   for (size_t i = 0; i < COUNT; i++) served[i + 1] = all[i];
-  return rpc_server_start(address, served, ARRAY_LENGTH(served), error);
+  return rpc_server_start(options->listen, options->credentials, served, ARRAY_LENGTH(served),
+                          error);
 }
 
 static bool open_parts(service *self, const service_options *options, status *error) {
   // Before the store is created or read, which can take long.
   if (!port_check_free(options->listen, error)) return false;
   resources *shared = &self->components.shared;
+  shared->credentials = rpc_credentials_copy(options->peer_credentials);
   shared->memory_bytes = options->memory_bytes;
   shared->threads = pool_create(options->threads);
   shared->disk = store_open(options->data, error);
@@ -95,7 +97,7 @@ static bool open_parts(service *self, const service_options *options, status *er
   self->handlers = (handlers){&self->components, region_registry_start(error)};
   if (!self->handlers.regions) return false;
   self->meetings = meetings_create();
-  self->server = start_server(self, options->listen, error);
+  self->server = start_server(self, options, error);
   self->has_housekeeper = self->server && thread_start(&self->housekeeper, keep_house, self, error);
   return self->has_housekeeper;
 }
@@ -136,6 +138,7 @@ bool service_stop(service *self, status *error) {
   region_registry_stop(self->handlers.regions);
   store_close(self->components.shared.disk);
   pool_destroy(self->components.shared.threads);
+  rpc_credentials_clear(&self->components.shared.credentials);
   free(self->offered);
   free(self);
   buffer_trim(0);

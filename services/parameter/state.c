@@ -40,11 +40,10 @@ state *state_create(definition *shape, status *error) {
   return self;
 }
 
-void state_forget_steps(state *self, pool *threads) {
+void state_zero_moments(state *self, pool *threads) {
   array_span moments = {.target = self->arrays[STATE_MOMENTS]->data,
                         .count = update_moment_elements(self->definition->plan)};
   arrays_cast(threads, &moments, 1, DTYPE_FP32, DTYPE_FP32);
-  memset(self->arrays[STATE_COUNTERS]->data, 0, self->arrays[STATE_COUNTERS]->size);
 }
 
 state *state_retain(state *self) {
@@ -162,14 +161,14 @@ static bool read_counters(const PbState *message, state *self, status *error) {
   return true;
 }
 
-state *state_from_message(const PbState *message, pool *threads, status *error) {
+state *state_from_message(const PbState *message, status *error) {
   definition *shape = definition_create(message ? message->definition : NULL, error);
   state *self = shape && message ? state_create(shape, error) : NULL;
   definition_release(shape);
   if (!self) return NULL;
   self->version = message->version;
   self->skipped_steps = message->skipped_steps;
-  state_forget_steps(self, threads);
+  memset(self->arrays[STATE_COUNTERS]->data, 0, self->arrays[STATE_COUNTERS]->size);
   if (read_counters(message, self, error)) return self;
   state_release(self);
   return NULL;

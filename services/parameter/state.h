@@ -25,8 +25,8 @@ size_t state_bytes(const definition *shape);
 // At version 0, with arrays of unspecified content.
 state *state_create(definition *shape, status *error);
 
-// Zeroes moments and counters, as before the first step.
-void state_forget_steps(state *self, pool *threads);
+// As before the first step.
+void state_zero_moments(state *self, pool *threads);
 
 state *state_retain(state *self);
 void state_release(state *self);  // accepts NULL
@@ -40,7 +40,8 @@ struct iovec *state_pieces(const state *self, const PbState *message, status *er
 // For rpc_free.
 PbState *state_describe(const state *self);
 
-// A state with the message's definition, version and counters, zero moments, and weights to fill.
-state *state_from_message(const PbState *message, pool *threads, status *error);
+// A state with the message's definition, version and counters. Weights and moments are yet to be
+// written, so a size that is only claimed takes no memory.
+state *state_from_message(const PbState *message, status *error);
 
 #endif

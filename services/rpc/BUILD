@@ -1,13 +1,17 @@
 cc_library(
     name = "rpc",
     srcs = glob(["*.c"]) + [
+        "admission.h",
         "core.h",
+        "handshake.h",
+        "pem.h",
         "wire.h",
     ],
     hdrs = [
         "call.h",
         "channel.h",
         "copy.h",
+        "credentials.h",
         "health.h",
         "message.h",
         "port.h",
@@ -25,5 +29,6 @@ cc_library(
         "//proto:api_descriptors",
         "//services/base",
         "@env//:grpc",
+        "@env//:openssl",
     ],
 )

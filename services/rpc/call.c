@@ -37,7 +37,11 @@ static bool report_break(rpc_call *call, status *error) {
 static bool send_one(rpc_call *call, grpc_byte_buffer *bytes, bool last) {
   grpc_op operations[3];
   size_t count = 0;
-  if (!call->sent_metadata) operations[count++] = (grpc_op){.op = GRPC_OP_SEND_INITIAL_METADATA};
+  if (!call->sent_metadata) {
+    operations[count++] =
+        (grpc_op){.op = GRPC_OP_SEND_INITIAL_METADATA,
+                  .data.send_initial_metadata = {call->token != NULL, call->token}};
+  }
   operations[count++] = (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message = {bytes}};
   if (last) {
     operations[count++] = (grpc_op){.op = call->is_server ? GRPC_OP_SEND_STATUS_FROM_SERVER
@@ -128,6 +132,11 @@ bool rpc_receive_end(rpc_call *call, status *error) {
 }
 
 void rpc_cancel(rpc_call *call) { grpc_call_cancel(call->core, NULL); }
+
+bool rpc_check_writer(const rpc_call *call, const char *what, status *error) {
+  return call->may_write ||
+         status_fail(error, STATUS_DENIED, "a read-only token does not allow %s", what);
+}
 
 bool rpc_is_abandoned(rpc_call *call) {
   if (!call->closed) {

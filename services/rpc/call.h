@@ -46,6 +46,9 @@ bool rpc_receive_end(rpc_call *call, status *error);
 // Makes whatever the call is doing fail. Any thread may call this.
 void rpc_cancel(rpc_call *call);
 
+// On a server: fails with STATUS_DENIED, naming `what`, if the client may only read.
+bool rpc_check_writer(const rpc_call *call, const char *what, status *error);
+
 // On a server: whether the client has cancelled, gone away or run past its deadline.
 bool rpc_is_abandoned(rpc_call *call);
 

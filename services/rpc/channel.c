@@ -1,40 +1,53 @@
 #include "services/rpc/channel.h"
 
-#include <grpc/credentials.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "services/base/clock.h"
 #include "services/base/memory.h"
 #include "services/rpc/core.h"
+#include "services/rpc/handshake.h"
 
 #define IDLE_SECONDS 0.002
 
 struct rpc_channel {
   char *address;
+  rpc_credentials credentials;
+  grpc_metadata token;
   pthread_mutex_t lock;
   grpc_channel *core;
   double used_at;
 };
 
-static grpc_channel *open_core(const char *address) {
-  const grpc_channel_args *settings = core_start();
-  grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
-  grpc_channel *core = grpc_channel_create(address, credentials, settings);
-  grpc_channel_credentials_release(credentials);
-  return core;
+static grpc_channel *open_core(const rpc_channel *self) {
+  status refusal;
+  if (rpc_credentials_check_channel(&self->credentials, self->address, &refusal)) {
+    return handshake_open(self->address, &self->credentials);
+  }
+  core_start();
+  return grpc_lame_client_channel_create(self->address, core_code_to_grpc(refusal.code),
+                                         refusal.message);
 }
 
-rpc_channel *rpc_channel_create(const char *address) {
+rpc_channel *rpc_channel_create(const char *address, const rpc_credentials *credentials) {
   rpc_channel *self = memory_new(rpc_channel, 1);
-  self->core = open_core(address);
   self->address = memory_string(address);
+  self->credentials = rpc_credentials_copy(credentials);
+  self->core = open_core(self);
+  if (self->credentials.token) {
+    char *value = memory_format(CORE_TOKEN_SCHEME "%s", self->credentials.token);
+    self->token = (grpc_metadata){grpc_slice_from_static_string(CORE_TOKEN_HEADER),
+                                  grpc_slice_from_copied_string(value)};
+    free(value);
+  }
   return self;
 }
 
 void rpc_channel_destroy(rpc_channel *self) {
   if (!self) return;
   grpc_channel_destroy(self->core);
+  grpc_slice_unref(self->token.value);
+  rpc_credentials_clear(&self->credentials);
   free(self->address);
   free(self);
 }
@@ -55,7 +68,7 @@ static void revive(rpc_channel *self, rpc_call *call) {
   self->used_at = now;
   if (grpc_channel_check_connectivity_state(self->core, false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
     grpc_channel_destroy(self->core);
-    self->core = open_core(self->address);
+    self->core = open_core(self);
   }
 }
 
@@ -66,6 +79,8 @@ rpc_call *rpc_start(rpc_channel *channel, const ProtobufCServiceDescriptor *serv
   grpc_slice path = grpc_slice_from_copied_string(text);
   rpc_call *call = core_call_create();
   call->address = channel->address;
+  call->credentials = &channel->credentials;
+  call->token = channel->credentials.token ? &channel->token : NULL;
   call->limits = *limits;
   pthread_mutex_lock(&channel->lock);
   revive(channel, call);

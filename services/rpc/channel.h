@@ -3,11 +3,13 @@
 #define SERVICES_RPC_CHANNEL_H
 
 #include "services/rpc/call.h"
+#include "services/rpc/credentials.h"
 
 typedef struct rpc_channel rpc_channel;
 
-// It connects when it is first used, and again after a break.
-rpc_channel *rpc_channel_create(const char *address);
+// It connects when it is first used, and again after a break. The credentials are copied, and may
+// be NULL. If they are not enough for the address, it never connects and every call says why.
+rpc_channel *rpc_channel_create(const char *address, const rpc_credentials *credentials);
 void rpc_channel_destroy(rpc_channel *self);  // accepts NULL
 
 // When a call gives up. {0} never does.

@@ -7,6 +7,7 @@
 
 #include "services/base/clock.h"
 #include "services/base/memory.h"
+#include "services/rpc/handshake.h"
 
 enum { INTERRUPT_CHECK_MS = 50 };
 
@@ -27,6 +28,8 @@ static const struct {
     {STATUS_CANCELLED, GRPC_STATUS_CANCELLED},
     {STATUS_DAMAGED, GRPC_STATUS_DATA_LOSS},
     {STATUS_INTERNAL, GRPC_STATUS_INTERNAL},
+    {STATUS_UNAUTHENTICATED, GRPC_STATUS_UNAUTHENTICATED},
+    {STATUS_DENIED, GRPC_STATUS_PERMISSION_DENIED},
 };
 
 grpc_status_code core_code_to_grpc(status_code code) {
@@ -58,6 +61,7 @@ static grpc_arg settings[] = {
     SETTING(GRPC_ARG_ENABLE_CHANNELZ, 0),
     SETTING(GRPC_ARG_MINIMAL_STACK, 1),
     SETTING(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1),
+    SETTING(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 20000),
     SETTING(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100),
     SETTING(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000),
     // Calls may wait for hours, so only pings can tell that the other machine has vanished.
@@ -153,7 +157,10 @@ static void await_status(rpc_call *call) {
   status_set(&call->outcome, core_code_from_grpc(code), "%.*s", (int)GRPC_SLICE_LENGTH(details),
              (const char *)GRPC_SLICE_START_PTR(details));
   if (code == GRPC_STATUS_UNAVAILABLE) {
+    handshake_explain(call->address, call->credentials, &call->outcome);
     status_add_context(&call->outcome, "cannot reach %s", call->address);
+  } else if (code == GRPC_STATUS_UNAUTHENTICATED) {
+    status_add_context(&call->outcome, "%s refuses the call", call->address);
   } else if (code == GRPC_STATUS_DEADLINE_EXCEEDED) {
     status_set(&call->outcome, STATUS_DEADLINE, "no answer from %s within %g seconds",
                call->address, call->limits.timeout_seconds);

@@ -7,6 +7,9 @@
 #include "services/rpc/channel.h"
 #include "services/rpc/wire.h"
 
+#define CORE_TOKEN_HEADER "authorization"
+#define CORE_TOKEN_SCHEME "Bearer "
+
 struct rpc_call {
   grpc_call *core;
   grpc_completion_queue *queue;  // the call's own, for plucking
@@ -19,9 +22,12 @@ struct rpc_call {
   // A server's batch that completes when the call is over.
   bool closed;
   int cancelled;
+  bool may_write;
 
   // A client's.
   const char *address;
+  const rpc_credentials *credentials;
+  grpc_metadata *token;  // or NULL
   rpc_limits limits;
   double next_check_at;  // for an interruption
   status outcome;

@@ -33,6 +33,7 @@ static bool serve_watch(void *offered, rpc_call *call, const void *message, stat
 }
 
 rpc_service health_service(rpc_service *offered) {
-  static const rpc_method methods[] = {{"Check", serve_check}, {"Watch", serve_watch}, {0}};
+  static const rpc_method methods[] = {
+      {"Check", serve_check, RPC_ANYONE}, {"Watch", serve_watch, RPC_ANYONE}, {0}};
   return (rpc_service){&pb_health__descriptor, methods, offered};
 }

@@ -179,7 +179,7 @@ static bool serve_questions(void *offered, rpc_call *call, const void *first, st
   return ok;
 }
 
-static const rpc_method methods[] = {{"ServerReflectionInfo", serve_questions}, {0}};
+static const rpc_method methods[] = {{"ServerReflectionInfo", serve_questions, RPC_READERS}, {0}};
 
 rpc_service reflection_service(rpc_service *offered) {
   return (rpc_service){&pb_server_reflection__descriptor, methods, offered};

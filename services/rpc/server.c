@@ -1,23 +1,24 @@
 #include "services/rpc/server.h"
 
-#include <grpc/credentials.h>
+#include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "services/base/address.h"
 #include "services/base/clock.h"
 #include "services/base/memory.h"
 #include "services/base/thread.h"
-#include "services/rpc/core.h"
+#include "services/rpc/admission.h"
 #include "services/rpc/message.h"
 #include "services/rpc/port.h"
 
-enum { MAX_IDLE_THREADS = 8 };
+enum { MAX_IDLE_THREADS = 8, MAX_STRANGERS = 64, STRANGER_REQUEST_SECONDS = 2 };
 
 typedef struct route {
   char *path;
   const ProtobufCMessageDescriptor *request_type;
   rpc_handler *handler;
   void *context;
+  rpc_access access;
 } route;
 
 // Idle threads wait on `queue`. The one that gets a call asks for the next, makes sure that another
@@ -28,6 +29,8 @@ struct rpc_server {
   char *address;
   route *routes;
   size_t route_count;
+  rpc_credentials credentials;
+  atomic_int strangers;
 
   pthread_mutex_t lock;
   pthread_cond_t changed;
@@ -57,22 +60,57 @@ static void discard(arrival *done) {
   free(done);
 }
 
-static bool dispatch(const rpc_server *self, const arrival *next, status *error) {
-  grpc_slice path = next->details.method;
+static const route *find_route(const rpc_server *self, grpc_slice path) {
   for (size_t i = 0; i < self->route_count; i++) {
-    const route *match = &self->routes[i];
-    if (!grpc_slice_eq(path, grpc_slice_from_static_string(match->path))) continue;
-    void *request;
-    bool ok = rpc_receive(next->call, match->request_type, (void *)&request, error) &&
-              match->handler(match->context, next->call, request, error);
-    rpc_free(request);
-    return ok;
+    if (!grpc_slice_str_cmp(path, self->routes[i].path)) return &self->routes[i];
   }
-  return status_fail(error, STATUS_UNSUPPORTED, "%s does not serve %.*s", self->address,
-                     (int)GRPC_SLICE_LENGTH(path), (const char *)GRPC_SLICE_START_PTR(path));
+  return NULL;
 }
 
-static void answer(const rpc_server *self, const arrival *next, bool has_room) {
+static bool run_handler(const route *match, rpc_call *call, status *error) {
+  void *request;
+  bool ok = rpc_receive(call, match->request_type, (void *)&request, error);
+  call->limits = (rpc_limits){0};
+  ok = ok && match->handler(match->context, call, request, error);
+  rpc_free(request);
+  return ok;
+}
+
+static bool is_past(void *deadline) { return clock_seconds() > *(double *)deadline; }
+
+// Callers who have proved nothing get few threads, and little time to fill gRPC's buffers.
+static bool run_for_stranger(rpc_server *self, const route *match, rpc_call *call, status *error) {
+  double deadline = clock_seconds() + STRANGER_REQUEST_SECONDS;
+  bool ok = ++self->strangers <= MAX_STRANGERS;
+  if (ok) {
+    call->limits = (rpc_limits){.interrupted = is_past, .context = &deadline};
+    ok = run_handler(match, call, error);
+  } else {
+    status_set(error, STATUS_EXHAUSTED, "at most %d calls at once may be without credentials",
+               MAX_STRANGERS);
+  }
+  self->strangers--;
+  return ok;
+}
+
+static bool dispatch(rpc_server *self, const arrival *next, status *error) {
+  rpc_call *call = next->call;
+  grpc_slice path = next->details.method;
+  const route *match = find_route(self, path);
+  rpc_access caller = admission_judge(call, &self->credentials, error);
+  call->may_write = caller == RPC_WRITERS;
+  if (caller == RPC_ANYONE) {
+    return match && match->access == RPC_ANYONE && run_for_stranger(self, match, call, error);
+  }
+  if (!match) {
+    return status_fail(error, STATUS_UNSUPPORTED, "%s does not serve %.*s", self->address,
+                       (int)GRPC_SLICE_LENGTH(path), (const char *)GRPC_SLICE_START_PTR(path));
+  }
+  return (match->access != RPC_WRITERS || rpc_check_writer(call, match->path, error)) &&
+         run_handler(match, call, error);
+}
+
+static void answer(rpc_server *self, const arrival *next, bool has_room) {
   rpc_call *call = next->call;
   grpc_op closing = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
                      .data.recv_close_on_server = {&call->cancelled}};
@@ -148,6 +186,7 @@ static void add_routes(rpc_server *self, const rpc_service *service) {
                 ->input,
         .handler = method->handler,
         .context = service->context,
+        .access = method->access,
     };
   }
 }
@@ -157,26 +196,31 @@ static void destroy(rpc_server *self) {
   grpc_completion_queue_destroy(self->queue);
   for (size_t i = 0; i < self->route_count; i++) free(self->routes[i].path);
   free(self->routes);
+  rpc_credentials_clear(&self->credentials);
   free(self->address);
   free(self);
 }
 
-rpc_server *rpc_server_start(const char *address, const rpc_service *services, size_t count,
-                             status *error) {
-  if (!port_check_free(address, error)) return NULL;
+rpc_server *rpc_server_start(const char *address, const rpc_credentials *credentials,
+                             const rpc_service *services, size_t count, status *error) {
+  static const rpc_credentials none;
+  address_parts parts;
+  if (!port_check_free(address, error) || !address_split(address, &parts) ||
+      !rpc_credentials_check_server(credentials ? credentials : &none, parts.host, error)) {
+    return NULL;
+  }
   rpc_server *self = memory_new(rpc_server, 1);
+  self->credentials = rpc_credentials_copy(credentials);
   self->core = grpc_server_create(core_start(), NULL);
   self->queue = grpc_completion_queue_create_for_next(NULL);
   grpc_server_register_completion_queue(self->core, self->queue, NULL);
-  grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
-  int port = grpc_server_add_http2_port(self->core, address, credentials);
-  grpc_server_credentials_release(credentials);
+  int port = admission_listen(self->core, address, &self->credentials);
   if (port == 0) {
     status_set(error, STATUS_EXISTS, "cannot listen on %s", address);
     destroy(self);
     return NULL;
   }
-  self->address = memory_format("%.*s:%d", (int)(strrchr(address, ':') - address), address, port);
+  self->address = memory_format("%s:%d", parts.host, port);
   for (size_t i = 0; i < count; i++) add_routes(self, &services[i]);
   grpc_server_start(self->core);
   request_call(self);

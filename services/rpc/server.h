@@ -3,6 +3,7 @@
 #define SERVICES_RPC_SERVER_H
 
 #include "services/rpc/call.h"
+#include "services/rpc/credentials.h"
 
 enum { RPC_MAX_CALLS = 1024 };  // at once; more are refused
 
@@ -12,9 +13,13 @@ typedef struct rpc_server rpc_server;
 // the call ends with its error.
 typedef bool rpc_handler(void *context, rpc_call *call, const void *request, status *error);
 
+// Who may call a method. Each includes those before it.
+typedef enum rpc_access { RPC_WRITERS, RPC_READERS, RPC_ANYONE } rpc_access;
+
 typedef struct rpc_method {
   const char *name;  // as the .proto gives it
   rpc_handler *handler;
+  rpc_access access;
 } rpc_method;
 
 typedef struct rpc_service {
@@ -23,9 +28,10 @@ typedef struct rpc_service {
   void *context;
 } rpc_service;
 
-// `address` is HOST:PORT, and port 0 takes a free one. The services are copied.
-rpc_server *rpc_server_start(const char *address, const rpc_service *services, size_t count,
-                             status *error);
+// `address` is HOST:PORT, and port 0 takes a free one. The services are copied, as are the
+// credentials, which may be NULL and must be enough for the host.
+rpc_server *rpc_server_start(const char *address, const rpc_credentials *credentials,
+                             const rpc_service *services, size_t count, status *error);
 
 // HOST:PORT, with the port that was taken.
 const char *rpc_server_address(const rpc_server *self);

@@ -10,6 +10,7 @@
 
 enum { VARINT = 0, FIXED64 = 1, LENGTH_DELIMITED = 2, FIXED32 = 5 };
 enum { DATA_TAG = 15 << 3 | LENGTH_DELIMITED, MAX_VARINT_BYTES = 10 };
+enum { MAX_UNPACKED_BYTES = 256 << 20, MALLOC_OVERHEAD_BYTES = 16 };
 
 // The next run of contiguous bytes, at most `limit` long. It is empty at the end.
 static struct iovec advance(wire_cursor *cursor, size_t limit) {
@@ -119,6 +120,17 @@ static ptrdiff_t split_fields(wire_message *self, wire_cursor cursor, size_t siz
   return (ptrdiff_t)gathered;
 }
 
+// Two bytes on the wire can stand for a hundred in memory, so unpacking has a budget.
+static void *allocate_within(void *spent, size_t size) {
+  *(size_t *)spent += size + MALLOC_OVERHEAD_BYTES;
+  return *(size_t *)spent <= MAX_UNPACKED_BYTES ? malloc(size) : NULL;
+}
+
+static void release(void *spent, void *memory) {
+  (void)spent;
+  free(memory);
+}
+
 bool wire_decode(wire_message *self, grpc_byte_buffer *bytes,
                  const ProtobufCMessageDescriptor *type, ProtobufCMessage **fields, status *error) {
   wire_clear(self);
@@ -136,8 +148,14 @@ bool wire_decode(wire_message *self, grpc_byte_buffer *bytes,
 
   uint8_t *others = memory_new(uint8_t, (size_t)size);
   split_fields(self, start, slices->length, others);
-  *fields = protobuf_c_message_unpack(type, NULL, (size_t)size, others);
+  size_t spent = 0;
+  ProtobufCAllocator budget = {allocate_within, release, &spent};
+  *fields = protobuf_c_message_unpack(type, &budget, (size_t)size, others);
   free(others);
+  if (!*fields && spent > MAX_UNPACKED_BYTES) {
+    return status_fail(error, STATUS_EXHAUSTED, "a message unpacks to more than %d MiB",
+                       MAX_UNPACKED_BYTES >> 20);
+  }
   return *fields || status_fail(error, STATUS_INVALID, "a message is not a valid %s", type->name);
 }
 

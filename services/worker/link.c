@@ -33,13 +33,14 @@ struct links {
   crew *crew;
   int stage;
   uint64_t generation;  // 0 until links_connect
+  const rpc_credentials *credentials;
   rpc_server *server;
   neighbour sides[LINK_SIDES];
 };
 
 static bool report_break(const neighbour *other, status *error) {
   status_add_context(error, "lost the link to stage %d", other->stage);
-  error->code = STATUS_UNAVAILABLE;
+  if (error->code != STATUS_UNAUTHENTICATED) error->code = STATUS_UNAVAILABLE;
   return crew_fail(other->owner->crew, error);
 }
 
@@ -90,17 +91,19 @@ static bool serve_send(void *context, rpc_call *call, const void *request, statu
   return ok;
 }
 
-links *links_open(crew *threads, const char *host, int stage, int stages, status *error) {
+links *links_open(crew *threads, const char *host, const rpc_credentials *credentials, int stage,
+                  int stages, status *error) {
   links *self = memory_new(links, 1);
   self->crew = threads;
   self->stage = stage;
+  self->credentials = credentials;
   lane idle = {.empty.crew = threads, .full.crew = threads};
   self->sides[LINK_PREVIOUS] = (neighbour){self, stage - 1, idle, idle};
   self->sides[LINK_NEXT] = (neighbour){self, stage + 1 < stages ? stage + 1 : -1, idle, idle};
   static const rpc_method methods[] = {{"Send", serve_send}, {0}};
   char *address = memory_format("%s:0", host);
-  self->server =
-      rpc_server_start(address, &(rpc_service){&pb_link__descriptor, methods, self}, 1, error);
+  self->server = rpc_server_start(address, credentials,
+                                  &(rpc_service){&pb_link__descriptor, methods, self}, 1, error);
   free(address);
   if (self->server) return self;
   links_destroy(self);
@@ -139,7 +142,7 @@ static bool greet(neighbour *other, const char *address, status *error) {
   PbParcel message = PB_PARCEL__INIT;
   message.hello = &hello;
   rpc_limits limits = crew_limits(self->crew);
-  other->channel = rpc_channel_create(address);
+  other->channel = rpc_channel_create(address, self->credentials);
   other->call = rpc_start(other->channel, &pb_link__descriptor, "Send", &limits);
   if (!rpc_send(other->call, &message.base, (rpc_data){0}, false, error))
     return report_break(other, error);

@@ -4,6 +4,7 @@
 #define SERVICES_WORKER_LINK_H
 
 #include "services/base/buffer.h"
+#include "services/rpc/credentials.h"
 #include "services/worker/crew.h"
 #include "services/worker/mirror.h"
 
@@ -23,8 +24,9 @@ typedef struct parcel {
   buffer *memory;
 } parcel;
 
-// Starts listening, on a free port of `host`.
-links *links_open(crew *threads, const char *host, int stage, int stages, status *error);
+// Starts listening, on a free port of `host`. The credentials must outlive the links.
+links *links_open(crew *threads, const char *host, const rpc_credentials *credentials, int stage,
+                  int stages, status *error);
 const char *links_address(const links *self);
 
 // From here on, the crew fails if a neighbour goes away. `addresses` are by stage.

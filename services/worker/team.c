@@ -25,11 +25,13 @@ static schedule schedule_of(const job *settings) {
                     .stash = settings->stash};
 }
 
-void team_init(team *self, const job *settings, int rank, crew *threads) {
+void team_init(team *self, const job *settings, int rank, const rpc_credentials *credentials,
+               crew *threads) {
   *self = (team){.job = settings, .rank = rank, .crew = threads, .schedule = schedule_of(settings)};
   self->services = memory_new(client *, settings->service_count);
   for (size_t i = 0; i < settings->service_count; i++) {
-    self->services[i] = client_create(&(client_options){.address = settings->services[i]});
+    self->services[i] = client_create(
+        &(client_options){.address = settings->services[i], .credentials = credentials});
   }
   model_partition_create(&settings->model, (int)settings->stages, &self->partition);
   self->parts = memory_new(part, self->partition.count);

@@ -36,7 +36,8 @@ static inline bool job_clips_globally(const job *settings) {
   return settings->clip == JOB_CLIP_GLOBAL && settings->clip_norm > 0;
 }
 
-void team_init(team *self, const job *settings, int rank, crew *threads);
+void team_init(team *self, const job *settings, int rank, const rpc_credentials *credentials,
+               crew *threads);
 void team_clear(team *self);  // accepts {0}
 
 // Waits for the services and the other ranks, and refuses if one has another `identity`.

@@ -50,8 +50,8 @@ static bool meet(worker *self, status *error) {
   self->data = text_open(&source, error);
   if (!self->data || !choose_device(self, error)) return false;
   self->identity = job_identity(settings, text_checksum(self->data));
-  self->links =
-      links_open(&self->crew, self->options->host, self->team.rank, (int)settings->stages, error);
+  self->links = links_open(&self->crew, self->options->host, self->options->link_credentials,
+                           self->team.rank, (int)settings->stages, error);
   if (!self->links) return false;
   PbJoinResponse *met = team_join(&self->team, links_address(self->links), self->identity,
                                   self->options->stop, error);
@@ -135,7 +135,7 @@ bool worker_run(const worker_options *options, int64_t *steps_done, status *erro
   worker self = {.options = options,
                  .job = options->job,
                  .is_last = options->rank == options->job->stages - 1};
-  team_init(&self.team, self.job, options->rank, &self.crew);
+  team_init(&self.team, self.job, options->rank, options->credentials, &self.crew);
   bool ok = meet(&self, error) && resume_run(&self.team, self.identity, &self.start, error) &&
             open_module(&self, error) && train(&self, steps_done, error) &&
             links_finish(self.links, error) &&

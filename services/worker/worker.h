@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "services/rpc/credentials.h"
 #include "services/worker/job.h"
 
 typedef struct worker_options {
@@ -11,6 +12,7 @@ typedef struct worker_options {
   int rank;                     // the stage, from 0
   int local_rank, local_ranks;  // among the job's workers on this machine, which share its devices
   const char *host;             // where the neighbouring stages can reach this one
+  const rpc_credentials *credentials, *link_credentials;  // for services, and for other stages
   // Raised, say by a signal handler, to have the whole job commit and end early. Only rank 0 can
   // choose the step to stop at, so only its flag counts once training has begun.
   const atomic_bool *stop;

@@ -33,6 +33,20 @@ static bool check_address(const char *address, status *error) {
                      address);
 }
 
+static bool create_client(wp_service *self, const char *address, const wp_connect_options *options,
+                          status *error) {
+  rpc_credential_files files = {options->tls_cert, options->tls_key, options->tls_ca,
+                                options->token_file, options->insecure};
+  rpc_credentials credentials = {0};
+  if (self->private_service || rpc_credentials_load(&credentials, &files, error)) {
+    self->threads = pool_create(MINIMUM(pool_processors(), MAX_COPY_THREADS));
+    self->client = client_create(
+        &(client_options){address, options->no_shared_memory, self->threads, &credentials});
+  }
+  rpc_credentials_clear(&credentials);
+  return self->client != NULL;
+}
+
 static bool establish(wp_service *self, const char *where, const wp_connect_options *options,
                       visit *now) {
   if (!where || !*where) {
@@ -48,11 +62,12 @@ static bool establish(wp_service *self, const char *where, const wp_connect_opti
   } else if (!check_address(where, &now->error)) {
     return false;
   }
-  self->threads = pool_create(MINIMUM(pool_processors(), MAX_COPY_THREADS));
-  self->client = client_create(&(client_options){where, options->no_shared_memory, self->threads});
+  if (!create_client(self, where, options, &now->error)) return false;
   now->service = self;
+  // To be denied it is to be known as a reader.
   PbShareRequest greeting = PB_SHARE_REQUEST__INIT;
-  if (!visit_exchange(now, (client_request){&greeting}, NULL)) return false;
+  if (!visit_exchange(now, (client_request){&greeting}, NULL) && now->error.code != STATUS_DENIED)
+    return false;
   // Nothing starts a private service again.
   if (self->private_service) return true;
   self->reconnect_seconds =

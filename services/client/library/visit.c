@@ -8,7 +8,7 @@
 #include "services/client/library/connection.h"
 #include "services/client/library/process.h"
 
-_Static_assert((int)WP_INTERNAL == STATUS_INTERNAL && (int)WP_INTERRUPTED == STATUS_CANCELLED &&
+_Static_assert((int)WP_DENIED == STATUS_DENIED && (int)WP_INTERRUPTED == STATUS_CANCELLED &&
                    sizeof(wp_call){0}.message == STATUS_MESSAGE_BYTES,
                "a wp_call holds a status");
 
@@ -68,7 +68,9 @@ rpc_limits visit_limits(visit *self) {
   return (rpc_limits){timeout_seconds, should_stop, self};
 }
 
-bool visit_was_cut_off(const visit *self) { return self->error.code > STATUS_CONFLICT; }
+bool visit_was_cut_off(const visit *self) {
+  return self->error.code > STATUS_CONFLICT && self->error.code < STATUS_UNAUTHENTICATED;
+}
 
 static bool attempt(visit *self, client_request request, void *response) {
   request.limits = visit_limits(self);

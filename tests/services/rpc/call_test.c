@@ -113,18 +113,19 @@ static void a_deadline_ends_a_send_that_is_held_up(void **state) {
 static void a_taken_port_and_a_bad_address_are_named(void **state) {
   (void)state;
   assert_refused(STATUS_EXISTS, "already in use",
-                 rpc_server_start(rpc_server_address(server), &service, 1, &error));
-  assert_refused(STATUS_INVALID, "HOST:PORT", rpc_server_start("127.0.0.1", &service, 1, &error));
+                 rpc_server_start(rpc_server_address(server), NULL, &service, 1, &error));
   assert_refused(STATUS_INVALID, "HOST:PORT",
-                 rpc_server_start("127.0.0.1:70000", &service, 1, &error));
+                 rpc_server_start("127.0.0.1", NULL, &service, 1, &error));
+  assert_refused(STATUS_INVALID, "HOST:PORT",
+                 rpc_server_start("127.0.0.1:70000", NULL, &service, 1, &error));
 }
 
 static void stopping_a_server_ends_its_calls(void **state) {
   (void)state;
   status failure;
-  rpc_server *doomed = rpc_server_start("127.0.0.1:0", &service, 1, &failure);
+  rpc_server *doomed = rpc_server_start("127.0.0.1:0", NULL, &service, 1, &failure);
   assert_non_null(doomed);
-  rpc_channel *to = rpc_channel_create(rpc_server_address(doomed));
+  rpc_channel *to = rpc_channel_create(rpc_server_address(doomed), NULL);
   rpc_call *calls[20];
   PbParcel message = PB_PARCEL__INIT;
   message.number = WAIT;
@@ -148,8 +149,8 @@ static void stopping_a_server_ends_its_calls(void **state) {
 static int set_up(void **state) {
   (void)state;
   status error;
-  server = rpc_server_start("127.0.0.1:0", &service, 1, &error);
-  if (server) channel = rpc_channel_create(rpc_server_address(server));
+  server = rpc_server_start("127.0.0.1:0", NULL, &service, 1, &error);
+  if (server) channel = rpc_channel_create(rpc_server_address(server), NULL);
   return !server;
 }
 

@@ -48,6 +48,11 @@ class ConnectOptions(ctypes.Structure):
         memory=c_char_p,
         threads=c_uint32,
         reconnect_seconds=c_double,
+        tls_cert=c_char_p,
+        tls_key=c_char_p,
+        tls_ca=c_char_p,
+        token_file=c_char_p,
+        insecure=c_bool,
     )
 
 

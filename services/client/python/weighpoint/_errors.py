@@ -1,4 +1,4 @@
-"""What a failed call raises. One that raises any of the first four has changed nothing."""
+"""What a failed call raises. With the first four and the last two, it has changed nothing."""
 
 
 class Error(Exception):
@@ -41,6 +41,14 @@ class Damaged(Error):
     """Stored bytes fail their checks."""
 
 
+class Unauthenticated(Error):
+    """One side does not accept the other's token or certificate."""
+
+
+class PermissionDenied(Error):
+    """The token is read-only."""
+
+
 BY_CODE: dict[int, type[Error]] = {
     1: Invalid,
     2: NotFound,
@@ -51,4 +59,6 @@ BY_CODE: dict[int, type[Error]] = {
     7: Unavailable,
     8: Timeout,
     10: Damaged,
+    12: Unauthenticated,
+    13: PermissionDenied,
 }

@@ -16,6 +16,7 @@ from ._records import Description, take_descriptions
 from ._tensors import to_list
 
 _NAME = "a component's name"
+_File = str | os.PathLike[str] | None
 
 
 def _to_writer(contributor: int, contributors: int | None) -> _c.Writer:
@@ -162,6 +163,12 @@ def _close_all() -> None:
         service.close()
 
 
+def _to_path(what: str, file: _File) -> bytes | None:
+    if isinstance(file, os.PathLike):
+        return os.fsencode(file)
+    return None if file is None else text(what, file)
+
+
 def connect(
     where: str | os.PathLike[str],
     *,
@@ -170,11 +177,18 @@ def connect(
     shared_memory: bool = True,
     memory: str | int | None = None,
     threads: int | None = None,
+    tls_cert: _File = None,
+    tls_key: _File = None,
+    tls_ca: _File = None,
+    token_file: _File = None,
+    insecure: bool = False,
 ) -> Service:
     """Connects to HOST:PORT, or starts a private service on a folder.
 
     `timeout` is each call's, in seconds, and `reconnect` is how long a call waits for a service
     that has gone away. `memory` and `threads` are a private service's options.
+    The four files are by default $WEIGHPOINT_TLS_CERT and so on, and "" is none. A host that is
+    not loopback needs `tls_ca` with a token or a certificate, or else `insecure`.
     """
     if isinstance(where, os.PathLike) or (isinstance(where, str) and where.startswith("~")):
         place = os.fsencode(os.path.abspath(os.path.expanduser(where)))
@@ -186,5 +200,10 @@ def connect(
         no_shared_memory=not shared_memory,
         memory=None if memory is None else str(memory).encode(),
         threads=count("threads", threads or 0, 32),
+        tls_cert=_to_path("tls_cert", tls_cert),
+        tls_key=_to_path("tls_key", tls_key),
+        tls_ca=_to_path("tls_ca", tls_ca),
+        token_file=_to_path("token_file", token_file),
+        insecure=insecure,
     )
     return Service(invoke(_c.connect, place, options))

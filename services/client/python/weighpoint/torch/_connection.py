@@ -37,4 +37,6 @@ def reach(place: Place, ranks: Ranks) -> Service:
         return started[0].address
 
     address = ranks.lead(start)
-    return started[0] if started else connect(address)
+    if started:
+        return started[0]
+    return connect(address, tls_cert="", tls_key="", tls_ca="", token_file="")
