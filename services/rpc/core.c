@@ -49,8 +49,7 @@ status_code core_code_from_grpc(grpc_status_code code) {
 #define SETTING(name, number) {.type = GRPC_ARG_INTEGER, .key = (name), .value.integer = (number)}
 
 static grpc_arg settings[] = {
-    // Descriptions of very many tensors are the only messages past gRPC's default limit.
-    SETTING(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, 128 << 20),
+    SETTING(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, WIRE_MAX_MESSAGE_BYTES),
     SETTING(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20),
     SETTING(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 8 << 20),
     // Otherwise a second server on a port would silently take a share of the first one's clients.

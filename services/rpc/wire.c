@@ -136,6 +136,11 @@ bool wire_decode(wire_message *self, grpc_byte_buffer *bytes,
   wire_clear(self);
   grpc_slice_buffer *slices = &bytes->data.raw.slice_buffer;
   self->bytes = bytes;
+  // gRPC's minimal stack lets a larger one through.
+  if (slices->length > WIRE_MAX_MESSAGE_BYTES) {
+    return status_fail(error, STATUS_EXHAUSTED, "a message has %zu bytes, where the limit is %d",
+                       slices->length, WIRE_MAX_MESSAGE_BYTES);
+  }
   self->slices = memory_new(struct iovec, slices->count);
   for (size_t i = 0; i < slices->count; i++) {
     self->slices[i] = (struct iovec){GRPC_SLICE_START_PTR(slices->slices[i]),

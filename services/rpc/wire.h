@@ -6,6 +6,9 @@
 
 #include "services/rpc/call.h"
 
+// Descriptions of very many tensors are the only messages past gRPC's default limit.
+enum { WIRE_MAX_MESSAGE_BYTES = 128 << 20 };
+
 // A place in a list of pieces. Starts as {.data = ...}.
 typedef struct wire_cursor {
   rpc_data data;

@@ -1,0 +1,192 @@
+"""TLS, tokens and limits, between real processes on loopback."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+import weighpoint as wp
+
+TOOLS = Path(os.environ.get("WEIGHPOINT_ENV", Path(__file__).resolve().parents[2] / ".env/c"))
+TOKEN = "the-writers-secret"
+IDENTITY = ["--tls-cert", "host.pem", "--tls-key", "host.key"]
+GUARDED = [*IDENTITY, "--token-file", "token", "--read-token-file", "reader"]
+MUTUAL = [*IDENTITY, "--tls-ca", "ca.pem"]
+VARIABLES = {
+    "WEIGHPOINT_TLS_CERT": "host.pem",
+    "WEIGHPOINT_TLS_KEY": "host.key",
+    "WEIGHPOINT_TLS_CA": "ca.pem",
+    "WEIGHPOINT_TOKEN_FILE": "token",
+}
+WEIGHTS = {"w": np.arange(1 << 16, dtype=np.float32)}
+
+
+def tool(name, *words, **options):
+    program = shutil.which(name, path=f"{TOOLS / 'bin'}:{os.environ['PATH']}")
+    return subprocess.run([program, *words], capture_output=True, text=True, timeout=60, **options)
+
+
+@pytest.fixture(scope="module")
+def secrets(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("secrets")
+    signed = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1"
+    for name, more in [("ca", ""), ("other", ""), ("host", signed)]:
+        line = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "
+        line += f"-subj /CN={name} -keyout {name}.key -out {name}.pem {more}"
+        tool("openssl", *line.split(), cwd=folder, check=True)
+    for name, text in {"token": f"{TOKEN}\r\n", "reader": "reads\n", "wrong": TOKEN[:-1]}.items():
+        (folder / name).write_text(text)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def beside_secrets(secrets, weighpoint, monkeypatch):
+    shutil.copytree(secrets, weighpoint.folder, dirs_exist_ok=True)
+    monkeypatch.chdir(weighpoint.folder)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("--listen 0.0.0.0:0 --token-file token", "needs --tls-cert"),
+        ("--listen 0.0.0.0:0 --tls-cert host.pem --tls-key host.key", "needs --token-file"),
+        ("--tls-cert host.pem --tls-key other.key", "does not match"),
+        ("--tls-cert host.pem", "needs its key"),
+        ("--tls-cert token --tls-key host.key", "holds no certificate"),
+        ("--tls-ca absent", "'absent': No such file"),
+        ("--token-file host.key", "one line"),
+        ("--read-token-file reader", "everyone else could write"),
+    ],
+)
+def test_wrong_credentials_name_their_cause(weighpoint, line, cause):
+    assert cause in weighpoint.run("serve", "--data", "d", *line.split(), status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({}, "needs a CA"), ({"token_file": "token", "insecure": True}, "never sent")],
+)
+def test_a_client_guards_other_hosts(weighpoint, options, cause):
+    port = weighpoint.serve()[1].split(":")[1]
+    with pytest.raises(wp.Invalid, match=cause):
+        wp.connect(f"0.0.0.0:{port}", **options)
+
+
+@pytest.mark.parametrize(
+    ("words", "options", "cause"),
+    [
+        (GUARDED, {"tls_ca": "ca.pem"}, "needs a token"),
+        (GUARDED, {"tls_ca": "ca.pem", "token_file": "wrong"}, "token is wrong"),
+        (GUARDED, {"token_file": "token"}, "it speaks TLS"),
+        (GUARDED, {"tls_ca": "other.pem"}, "not trusted"),
+        ([*GUARDED, "--listen", "127.0.0.2:0"], {"tls_ca": "ca.pem"}, "another host name"),
+        ([], {"tls_ca": "ca.pem"}, "does not speak TLS"),
+        (MUTUAL, {"tls_ca": "ca.pem"}, "needs a client certificate"),
+        (MUTUAL, {"tls_ca": "ca.pem", "tls_cert": "other.pem", "tls_key": "other.key"}, "accept"),
+    ],
+)
+def test_a_refused_client_learns_why(weighpoint, words, options, cause):
+    with pytest.raises(wp.Unauthenticated, match=cause):
+        wp.connect(weighpoint.serve(*words)[1], timeout=10, **options)
+
+
+def test_a_reader_only_reads(weighpoint):
+    address = weighpoint.serve(*GUARDED)[1]
+    with (
+        wp.connect(address, tls_ca="ca.pem", token_file="token") as writer,
+        wp.connect(address, tls_ca="ca.pem", token_file="reader") as reader,
+    ):
+        writer.create("part", WEIGHTS)
+        part = reader.open("part")
+        for write in [
+            lambda: part.pull(stash=True),
+            lambda: part.step(WEIGHTS),
+            part.commit,
+            lambda: reader.create("more", WEIGHTS),
+            lambda: reader.delete("part"),
+        ]:
+            with pytest.raises(wp.PermissionDenied):
+                write()
+        assert np.array_equal(part.pull()["w"], WEIGHTS["w"])
+        assert [each.version for each in reader.list()] == [0]
+
+
+def test_stock_clients(weighpoint):
+    address = weighpoint.serve(*GUARDED)[1]
+    call = ["-cacert", "ca.pem", address, "weighpoint.v1.Parameters/List"]
+    assert tool("grpcurl", "-H", "authorization: Bearer reads", *call).returncode == 0
+    assert "needs a token" in tool("grpcurl", *call).stderr
+    trust = grpc.ssl_channel_credentials(Path("ca.pem").read_bytes())
+    with grpc.secure_channel(address, trust) as channel:
+        answer = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+    assert answer.status == answer.SERVING
+
+
+@pytest.mark.parametrize("words", [[*MUTUAL, "--token-file", "token"], MUTUAL])
+def test_a_job_and_a_peer_under_tls(weighpoint, words):
+    server, address = weighpoint.serve(*words)
+    job = ["job.yaml", f"services={address}", *words]
+    workers = [weighpoint.start("worker", *job, "--rank", rank) for rank in range(2)]
+    logs = [weighpoint.finish(worker).stderr for worker in workers]
+    more = ["steps=7", "name=run", "out=again"]
+    assert "resuming from step 6" in weighpoint.run("train", *job, *more).stderr
+    copy = weighpoint.serve(*words, "--peers", address, data="copy")[1]
+    assert "stage1" in weighpoint.run("status", copy, *words).stdout
+    server.terminate()
+    assert TOKEN not in "".join([*logs, weighpoint.finish(server).stderr])
+
+
+def test_variables_are_defaults_but_not_for_private_services(weighpoint, monkeypatch):
+    for name, value in VARIABLES.items():
+        monkeypatch.setenv(name, value)
+    address = weighpoint.serve()[1]
+    with pytest.raises(wp.Unauthenticated):
+        wp.connect(address, token_file="")
+    for where in [address, "./private"]:
+        with wp.connect(where) as service:
+            service.create("part", WEIGHTS)
+    weighpoint.train()
+    weighpoint.run("status", "run")
+
+
+def field(number, body):
+    size, head = len(body), [number << 3 | 2]
+    while size > 127:
+        head.append(size & 127 | 128)
+        size >>= 7
+    return bytes([*head, size]) + body
+
+
+def definition(shape=b"\1", optimizer=b""):
+    return field(2, field(1, field(1, b"w") + field(2, shape)) + field(2, optimizer))
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: definition(shape=b"\x80\x80\x80\x80\x80\x20"), "memory"),  # 2^40
+        (lambda: definition(optimizer=b"[" * 33), "nested 32 deep"),
+        (lambda: definition(optimizer=b"[" + b"0," * (1 << 20)), "1048576 values"),
+        (lambda: field(2, field(1, b"") * (1 << 23)), "unpacks to more"),
+        (lambda: field(15, bytes(129 << 20)), "limit is 134217728"),
+    ],
+)
+def test_requests_past_a_limit_are_refused(weighpoint, make, cause):
+    with grpc.insecure_channel(weighpoint.serve()[1]) as channel:
+        with pytest.raises(grpc.RpcError, match=cause) as refusal:
+            channel.unary_unary("/weighpoint.v1.Parameters/Create")(field(1, b"c") + make())
+        assert refusal.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+        assert channel.unary_unary("/weighpoint.v1.Parameters/List")(b"") == b""
+
+
+def test_names_are_no_paths_and_stay_text(weighpoint):
+    address = weighpoint.serve()[1]
+    with wp.connect(address) as service:
+        service.create("../escaped\x1b[2J", WEIGHTS).commit()
+    assert not list(weighpoint.folder.rglob("escaped*"))
+    assert "../escaped\\x1b[2J" in weighpoint.run("status", address).stdout
