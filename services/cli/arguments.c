@@ -25,12 +25,14 @@ static json_t *option_value(const key *entry, const char *text) {
 // Takes --name, --name=VALUE or --name VALUE, and leaves *cursor at its last word.
 static bool parse_option(const command *chosen, char ***cursor, json_t *options, status *error) {
   const char *word = **cursor;
-  if (!chosen->options || word[1] != '-') {
+  bool is_long = word[1] == '-';
+  const char *name = word + 1 + is_long;
+  size_t length = strcspn(name, "=");
+  // The usage shows how a key is written.
+  if (!is_long || (chosen->settings && find_option(chosen->settings, name, length))) {
     return status_fail(error, STATUS_INVALID, "unknown option '%s'; usage: weighpoint %s %s", word,
                        chosen->name, chosen->usage);
   }
-  const char *name = word + 2;
-  size_t length = strcspn(name, "=");
   const key *entry = find_option(chosen->options, name, length);
   const char *text = name[length] ? name + length + 1 : NULL;
   json_t *value = json_true();  // for an unknown option too, which keys_read will refuse

@@ -22,7 +22,7 @@ typedef struct command {
   const char *usage;    // what follows the name
   const char *summary;  // one line
   const char *details;
-  const key *options;   // NULL if it has none
+  const key *options;
   const key *settings;  // the keys of its key=value words; NULL if it takes no words
   // Fills `error` for any outcome but OUTCOME_DONE.
   outcome (*run)(const arguments *given, status *error);

@@ -49,6 +49,6 @@ static void print_table(const char *title, const char *prefix, const key *table)
 void help_print(const command *chosen) {
   printf("Usage: weighpoint %s %s\n\n", chosen->name, chosen->usage);
   print_wrapped(chosen->details, 0);
-  if (chosen->options) print_table("Options", "--", chosen->options);
+  print_table("Options", "--", chosen->options);
   if (chosen->settings && chosen->settings->name) print_table("Keys", "", chosen->settings);
 }
