@@ -78,6 +78,18 @@ def capped_before_the_step(run):
         run.commit()
 
 
+def failing_while_a_batch_is_made(run):
+    def collate(rows):
+        noise = torch.rand(1)
+        run.pause()
+        return torch.stack(rows) + noise
+
+    loader = DataLoader(torch.randn(4, 6), 2, shuffle=True, collate_fn=collate)
+    for _ in range(run.track(loader=loader).epoch, EPOCHS):
+        for batch in loader:
+            run.learn(batch)
+
+
 def peeking(run):
     loop = run.track(loader=run.loader)
     next(iter(run.loader))
@@ -183,6 +195,7 @@ def a_generator_that_skips_batches(run):
 HABITS = [
     capped,
     capped_before_the_step,
+    failing_while_a_batch_is_made,
     peeking,
     evaluating_on_the_training_data,
     committing_before_the_epoch_s_scheduler,

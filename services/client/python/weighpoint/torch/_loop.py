@@ -58,6 +58,7 @@ class Loop:
         self._noted: Record = {}
         self._place_for_step: Record = {}  # as noted, should the turn have a step
         self._turn: Pass | None = None  # in which the turn under way took its first batch
+        self._fetching: Pass | None = None  # asked for a batch that it has not given
         self._is_turn_over = True  # all that follows the last step has run
         self._pass_end: Record | None = None  # the loop as the last pass ended
         self._pass_counts: tuple[Pass | None, list[int]] = None, []  # at its first step
@@ -121,11 +122,11 @@ class Loop:
             self._turn = None  # it was a peek or an evaluation
         if not self._turn:
             self._noted, self._place_for_step = self._now(), self._place.state_for_step()
-        self._is_turn_over = True
+        self._fetching, self._is_turn_over = self._place.latest, True
 
     def on_batch(self) -> None:
         assert self._place
-        self._turn = self._turn or self._place.latest
+        self._turn, self._fetching = self._turn or self._place.latest, None
 
     def on_pass_end(self) -> None:
         self._pass_end = self._now(within_pass=True) if self._awaits_epoch_scheduler() else None
@@ -135,7 +136,7 @@ class Loop:
             self._place.check_step()
 
     def on_step(self, is_leader: bool) -> None:
-        self._turn = self._pass_end = None
+        self._turn = self._fetching = self._pass_end = None
         self._is_turn_over = False
         if is_leader:
             if len(self._scheduler_counts) == 1:
@@ -186,14 +187,17 @@ class Loop:
         return not has_others and is_known and not self.awaits_scheduler()
 
     def _between_steps(self, place: Place, is_stopping: bool) -> Record:
-        if self._turn and (self._turn is place.main or not place.has_ended):
+        turn = self._turn
+        if not turn and self._fetching and not self._fetching.is_whole:
+            turn = self._fetching  # it was cut off, and may have drawn random numbers
+        if turn and (turn is place.main or not place.has_ended):
             return self._noted
         if is_stopping and place.was_stopped:
             state = self._now(within_pass=True)
             return {**state, "place": {**state["place"], "is_open": True}}
         if place.has_ended and self._awaits_epoch_scheduler():
             return self._pass_end or self._now(within_pass=True)
-        is_under_way = self._turn and (self._turn.is_open or is_stopping)
+        is_under_way = turn and (turn.is_open or is_stopping)
         return self._noted if is_under_way else self._now()
 
     def state(self, moment: Moment) -> Record | None:

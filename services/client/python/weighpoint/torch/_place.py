@@ -180,13 +180,15 @@ class Place:
         return batches
 
     def _take_up(self, resumed: Record) -> Iterator[Any]:
-        batches: Iterator[Any] = iter(())
-        if resumed["batch"] and resumed["is_open"]:
-            batches = self._open(resumed["start"])
-            _skip(self._loader, batches, resumed["batch"])
         _random.restore(resumed["random"], self._generators)
         self._listener.on_fetch()
-        return batches if resumed["batch"] else self._open(resumed["start"])
+        if not resumed["is_open"] and resumed["batch"]:
+            return iter(())
+        batches = self._open(resumed["start"])
+        if resumed["batch"]:
+            _skip(self._loader, batches, resumed["batch"])
+            _random.restore(resumed["random"], self._generators)
+        return batches
 
     def _goes_on(self, resumed: Record) -> bool:
         """Whether a pass that begins now gets the rest of the commit's. A peek needs a batch."""
