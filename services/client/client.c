@@ -27,6 +27,7 @@ struct client {
   atomic_bool is_remote;
 
   pthread_mutex_t lock;
+  bool has_shared;
   block **blocks;
   size_t block_count;
 };
@@ -94,7 +95,7 @@ static bool stream_call(const client *self, const client_request *request, void 
 }
 
 // Makes sure that the service has the region, which it loses when it restarts, and gives its
-// number. That is 0, for good, if the service cannot have it.
+// number. That is 0 if the service cannot have it.
 static bool share(client *self, region *offered, const rpc_limits *limits, uint64_t *id,
                   status *error) {
   pthread_mutex_lock(&self->lock);
@@ -110,8 +111,9 @@ static bool share(client *self, region *offered, const rpc_limits *limits, uint6
     return error->code == STATUS_DENIED;
   }
   pthread_mutex_lock(&self->lock);
-  if (!region_is_shared(offered) && !region_share(offered, response->socket))
-    self->is_remote = true;
+  // A service that has shared memory before and does not now has just ended.
+  self->has_shared |= region_is_shared(offered) || region_share(offered, response->socket);
+  self->is_remote = !self->has_shared;
   *id = offered->id;
   pthread_mutex_unlock(&self->lock);
   rpc_free(response);
@@ -141,13 +143,9 @@ static block *find_callers_block(const client *self, struct iovec piece) {
   return NULL;
 }
 
-void *client_allocate(client *self, size_t size, const rpc_limits *limits, status *error) {
-  block *made = add_block(self, size, BLOCK_CALLERS, error);
-  if (!made) return NULL;
-  uint64_t id;
-  if (share(self, &made->region, limits, &id, error)) return made->region.memory->data;
-  client_free(self, made->region.memory->data);
-  return NULL;
+void *client_allocate(client *self, size_t size, status *error) {
+  const block *made = add_block(self, size, BLOCK_CALLERS, error);
+  return made ? made->region.memory->data : NULL;
 }
 
 void client_free(client *self, void *memory) {
@@ -179,6 +177,7 @@ static block *take_scratch(client *self, size_t size) {
 
 // How one direction of a call's data travels.
 typedef struct route {
+  const region *region;
   block *scratch;
   void *run;  // in shared memory; NULL for the stream
   PbSharedBytes place;
@@ -198,6 +197,7 @@ static bool choose_route(client *self, rpc_data data, const client_request *requ
   if (!chosen) return true;
   if (!is_direct) result->scratch = chosen;
 
+  result->region = &chosen->region;
   pb_shared_bytes__init(&result->place);
   if (!share(self, &chosen->region, &request->limits, &result->place.region, error)) return false;
   char *start = chosen->region.memory->data;
@@ -223,6 +223,14 @@ static void set_place(const client_request *request, const char *field, route *u
   if (used->run) *rpc_field(request->message, field) = is_set ? &used->place : NULL;
 }
 
+static bool was_lost(client *self, const route *used) {
+  pthread_mutex_lock(&self->lock);
+  bool lost =
+      used->run && (used->region->id != used->place.region || !region_is_shared(used->region));
+  pthread_mutex_unlock(&self->lock);
+  return lost;
+}
+
 bool client_call(client *self, const client_request *request, void *response, status *error) {
   if (response) *(void **)response = NULL;
   route in = {0};
@@ -239,6 +247,9 @@ bool client_call(client *self, const client_request *request, void *response, st
     ok = stream_call(self, &rest, response, error);
     set_place(request, "shared_data", &in, false);
     set_place(request, "shared_reply", &out, false);
+  }
+  if (!ok && error->code == STATUS_INVALID && (was_lost(self, &in) || was_lost(self, &out))) {
+    status_set(error, STATUS_UNAVAILABLE, "%s restarted as the call began", self->address);
   }
   if (ok && out.run) rpc_scatter(self->threads, request->receive, out.run);
   end_route(self, &in, ok);

@@ -41,7 +41,7 @@ bool client_would_share(const client *self, size_t size);
 // Memory that the service reads or writes directly, where it can, when a call's data is one piece
 // within it. After a call that was cancelled or timed out, the service may still be at it.
 // It belongs to the client, and lasts until client_free or client_destroy.
-void *client_allocate(client *self, size_t size, const rpc_limits *limits, status *error);
+void *client_allocate(client *self, size_t size, status *error);
 void client_free(client *self, void *memory);  // accepts NULL
 
 #endif

@@ -62,9 +62,8 @@ static bool create(const team *self, const part *target, PbDefinition *definitio
   message.n_stashes = stashes.count;
   message.commit = &commit;
 
-  rpc_limits limits = crew_limits(self->crew);
   struct iovec values = {.iov_len = (size_t)tensors->elements * sizeof(float)};
-  values.iov_base = client_allocate(target->service, values.iov_len, &limits, error);
+  values.iov_base = client_allocate(target->service, values.iov_len, error);
   bool ok = values.iov_base && first_weights(self->job, tensors, values.iov_base, error) &&
             team_call(self, target->service, (client_request){&message, .send = {&values, 1}}, NULL,
                       error);

@@ -46,8 +46,7 @@ static bool renew_place(const fetcher *self, place *target, status *error) {
   free_place(self, target);
   target->is_abandoned = false;
   size_t size = (size_t)self->source->model->tensors.elements * dtype_size(self->team->precision);
-  rpc_limits limits = crew_limits(self->team->crew);
-  void *host = client_allocate(self->source->service, size, &limits, error);
+  void *host = client_allocate(self->source->service, size, error);
   return host && mirror_create(&target->weights, self->device, host, size, NULL, error);
 }
 

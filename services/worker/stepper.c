@@ -203,12 +203,11 @@ static bool start_thread(stepper *self, void *(*run)(void *), status *error) {
 
 static bool allocate(stepper *self, device *source, status *error) {
   const team *owner = self->team;
-  rpc_limits limits = crew_limits(owner->crew);
   for (size_t i = 0; i < owner->used_count; i++) {
     const part *each = owner->used[i];
     size_t size = (size_t)each->model->tensors.elements * sizeof(float);
     for (gradient_set *set = self->sets; set < self->sets + SETS; set++) {
-      void *host = client_allocate(each->service, size, &limits, error);
+      void *host = client_allocate(each->service, size, error);
       const mirror *twin = set > self->sets ? &self->sets[0].arrays[i] : NULL;
       if (!host || !mirror_create(&set->arrays[i], source, host, size, twin, error)) return false;
     }

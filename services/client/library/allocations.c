@@ -60,8 +60,7 @@ static allocation *make(visit *now, size_t bytes) {
   buffer *plain = NULL;
   allocation *block;
   if (client_would_share(owner->client, bytes) && owner->memory.shared_count < MAX_SHARED_BLOCKS) {
-    rpc_limits limits = visit_limits(now);
-    block = client_allocate(owner->client, total, &limits, &now->error);
+    block = client_allocate(owner->client, total, &now->error);
     owner->memory.shared_count += block != NULL;
   } else {
     plain = buffer_create(total, &now->error);

@@ -157,6 +157,17 @@ def test_a_call_gives_up_on_a_service_that_stays_away(server):
         assert level(part.step(filled(2), pull=True).weights) == -2
 
 
+def test_memory_can_be_had_while_the_service_is_away(server):
+    with weighpoint.connect(server.address) as service:
+        part = counter(service, durability="step")
+        server.kill()
+        gradient = part.buffer()
+        gradient.flat[:] = 1
+        server.start()
+        assert level(part.step(gradient, pull=True).weights) == -1
+        assert server.shared_regions() > 0
+
+
 def reachable(service):
     with contextlib.suppress(weighpoint.Unavailable):
         return service.list()
