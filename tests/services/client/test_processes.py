@@ -131,11 +131,13 @@ def test_shared_memory_is_gone_after_a_crash(server):
 
 
 @pytest.mark.parametrize("order", ["weighpoint, torch, grpc", "torch, grpc, weighpoint"])
-def test_it_works_beside_torch_and_grpcio(tmp_path, order):
+def test_it_works_beside_torch_and_grpcio(server, tmp_path, order):
+    """grpcio logs it when a service ends before its connection does, so it calls one that stays."""
     code = f"""
 import ctypes, {order}
-service = weighpoint.connect({str(tmp_path)!r})
-service.create("part", {{"w": torch.ones(3) @ torch.ones(3, 3)}})
+for where in {str(tmp_path)!r}, {server.address!r}:
+    service = weighpoint.connect(where)
+    service.create("part", {{"w": torch.ones(3) @ torch.ones(3, 3)}})
 with grpc.insecure_channel(service.address) as channel:
     print(b"part" in channel.unary_unary("/weighpoint.v1.Parameters/List")(b""))
 print(ctypes.CDLL(None).getenv(b"GRPC_EXPERIMENTS"))
