@@ -6,8 +6,6 @@
 
 _Static_assert(sizeof(report) <= PIPE_BUF, "reports from several processes must not interleave");
 
-bool report_is_expected(void) { return getenv(REPORT_VARIABLE) != NULL; }
-
 bool report_send(outcome result, const status *detail) {
   const char *descriptor = getenv(REPORT_VARIABLE);
   report message = {.pid = getpid(), .result = result, .detail = *detail};

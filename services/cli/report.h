@@ -19,6 +19,4 @@ typedef struct report {
 
 // False if `train` did not start this process.
 bool report_send(outcome result, const status *detail);
-bool report_is_expected(void);
-
 #endif

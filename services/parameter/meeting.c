@@ -90,10 +90,8 @@ static job *add_job(meetings *self, const char *name) {
   return *place;
 }
 
-static bool has_left(void *call) { return rpc_is_abandoned(call); }
-
 static bool await_change(meetings *self, rpc_call *call, status *error) {
-  return waiter_wait(&(waiter){has_left, call}, &self->changed, &self->lock, error);
+  return waiter_wait(&(waiter){waiter_call_has_left, call}, &self->changed, &self->lock, error);
 }
 
 static void start_generation(job *meeting) {

@@ -7,9 +7,7 @@
 #include "services/parameter/logbook.h"
 #include "services/rpc/message.h"
 
-static bool has_left(void *call) { return rpc_is_abandoned(call); }
-
-waiter request_caller(rpc_call *call) { return (waiter){has_left, call}; }
+waiter request_caller(rpc_call *call) { return (waiter){waiter_call_has_left, call}; }
 
 static bool open_transfer(const handlers *context, const ProtobufCMessage *message,
                           const char *name, transfer *result, status *error) {

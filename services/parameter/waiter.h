@@ -4,11 +4,15 @@
 
 #include "services/base/clock.h"
 #include "services/base/status.h"
+#include "services/rpc/call.h"
 
 typedef struct waiter {
   bool (*has_left)(void *context);
   void *context;
 } waiter;
+
+// `has_left` for a caller whose context is its rpc_call.
+static inline bool waiter_call_has_left(void *call) { return rpc_is_abandoned(call); }
 
 // Waits for the condition or for a moment, and fails if the caller has left. A NULL caller stays.
 static inline bool waiter_wait(const waiter *caller, pthread_cond_t *condition,
