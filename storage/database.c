@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "services/base/fault.h"
 #include "services/base/memory.h"
 
 // Tables have XXH3 checksums, as CRC32C is slow in builds of RocksDB without SSE 4.2. Nothing is
@@ -180,6 +181,7 @@ bool database_ingest(database *self, char *const *paths, size_t count, status *e
   rocksdb_ingestexternalfileoptions_set_snapshot_consistency(options, false);
   rocksdb_ingest_external_file_cf(self->handle, self->families[FAMILY_BULK],
                                   (const char *const *)paths, count, options, &message);
+  fault_point("store.ingested");
   rocksdb_ingestexternalfileoptions_destroy(options);
   return leave(self, message, error);
 }

@@ -5,6 +5,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "services/base/fault.h"
 #include "services/base/files.h"
 #include "services/base/memory.h"
 
@@ -44,6 +45,7 @@ static bool open_file(file_cutter *self, status *error) {
 
 static bool finish_file(file_cutter *self, status *error) {
   char *message = NULL;
+  fault_point("store.staging");
   rocksdb_sstfilewriter_finish(self->writer, &message);
   self->file_bytes = 0;
   return database_check(message, error);

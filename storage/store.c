@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "services/base/fault.h"
 #include "services/base/memory.h"
 #include "storage/claim.h"
 #include "storage/hold.h"
@@ -78,7 +79,9 @@ static bool write_edit(store *self, edit *next, status *error) {
   if (rocksdb_writebatch_count(next->batch) == 0) return true;
   next->head.writes++;
   records_put_head(next->batch, &next->head);
+  fault_point("store.before_batch");
   if (!database_write(self->database, next->batch, next->sync, error)) return false;
+  fault_point("store.after_batch");
   self->head = next->head;
   if (next->sync) claim_advance(&self->claim, self->head.writes);
   return true;
@@ -136,6 +139,7 @@ static bool sweep_to(void *context, record_id id, const record_header *header, s
 // Opens it for writing, and deletes the bulk files between those of the records that stay.
 static bool recover(store *self, database_mode mode, bool drop_temporaries, status *error) {
   if (!database_open(self->database, mode, error) || !load_head(self, error)) return false;
+  fault_point("start.opened");
   edit next = {.batch = rocksdb_writebatch_create(), .head = self->head};
   sweep progress = {.database = self->database, .temporaries = drop_temporaries ? &next : NULL};
   self->writable = records_visit(self->database, sweep_to, &progress, error) &&
@@ -198,6 +202,7 @@ static bool commit(store *self, change *wanted, status *error) {
   pthread_mutex_unlock(&self->commit_lock);
   // Unlinking is slow, so it holds up no other write.
   for (size_t i = 0; ok && i < wanted->unlink_count; i++) {
+    fault_point("commit.unlinking");
     hold_list_unlink(&self->holds, wanted->unlink[i]);
   }
   return ok;

@@ -18,6 +18,7 @@ cc_library(
         "buffer.h",
         "clock.h",
         "dtype.h",
+        "fault.h",
         "files.h",
         "keys.h",
         "layout.h",

@@ -28,6 +28,7 @@ static void prepare_process(void) {
   if (!getenv("MALLOC_MMAP_THRESHOLD_")) mallopt(M_MMAP_THRESHOLD, 32 << 20);
   if (!getenv("MALLOC_TRIM_THRESHOLD_")) mallopt(M_TRIM_THRESHOLD, 128 << 20);
   signal(SIGPIPE, SIG_IGN);
+  signal(SIGXFSZ, SIG_IGN);  // a limit on the size of files is then an error like a full disk
   prctl(PR_SET_NAME, "weighpoint");  // a child of `train` would be called "exe"
 }
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "services/base/fault.h"
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/parameter/logbook.h"
@@ -37,6 +38,7 @@ bool arrival_add_commit(arrival *self, const snapshot *content, const PbCommitIn
   PbRecord *record = record_of(self, content, info, self->generation);
   record_id id;
   bool ok = snapshot_write(content, record, self->components->shared.disk, NULL, 0, &id, error);
+  fault_point("load.earlier_commit");
   if (ok) {
     history_add(&self->earlier, id, record);
   } else {
@@ -156,6 +158,7 @@ bool arrival_complete(arrival *self, const cargo *present, const PbCommitInfo *i
   bool ok = (is_new ? add_new : replace_old)(self, target, present, record, error);
   pthread_mutex_unlock(&target->lock);
   rpc_free(record);
+  fault_point("load.stored");
   if (ok) self->marker = 0;
   if (ok) log_leased(target, present);
   if (!ok && is_new) catalog_remove(self->components, target);

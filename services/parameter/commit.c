@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "services/base/fault.h"
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/base/thread.h"
@@ -136,6 +137,7 @@ static commit_job prepare_job(component *self, const PbCommitOptions *options) {
 static bool run_job(commit_job *job, status *error) {
   component *self = job->owner;
   bool ok = write_record(self, &job->content, job->record, error);
+  fault_point("commit.written");
   snapshot_clear(&job->content);
   component_end(self, CLAIM_STORE);
   if (ok) self->stored_changes = job->changes;
@@ -234,6 +236,7 @@ bool commit_rewind(component *self, const PbRewindRequest *request, const waiter
       commit
           ? recall(self, commit, &content, error) && write_head(self, commit->id, generation, error)
           : status_fail(error, STATUS_NOT_FOUND, "there is no commit %" PRIu64, request->tag);
+  fault_point("commit.rewound");
   return finish_generation(self, ok, &content, generation, true);
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "services/base/fault.h"
 #include "services/base/memory.h"
 #include "services/parameter/request.h"
 #include "services/rpc/message.h"
@@ -40,6 +41,7 @@ static bool send_block(const offer *source, rpc_call *call, cargo_place place, s
   PbDonateResponse response = PB_DONATE_RESPONSE__INIT;
   response.checksum = cargo_checksum(place, bytes);
   bool ok = rpc_send(call, &response.base, (rpc_data){&bytes, 1}, false, error);
+  fault_point("donor.sent");
   buffer_release(memory);
   return ok;
 }

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "services/base/fault.h"
 #include "services/base/memory.h"
 #include "services/rpc/message.h"
 
@@ -97,6 +98,7 @@ static bool receive_block(peer *from, const cargo *target, cargo_place place, st
             rpc_receive_data(from->call, (rpc_data){&bytes, 1}, error) &&
             (response->checksum == cargo_checksum(place, bytes) || refuse_damage(error));
   rpc_free(response);
+  fault_point("load.received");
   if (ok) from->bytes += bytes.iov_len;
   return ok;
 }

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "services/base/fault.h"
 #include "services/base/memory.h"
 #include "services/parameter/receipt.h"
 #include "services/rpc/copy.h"
@@ -213,6 +214,7 @@ bool logbook_write_push(component *self, const push_id *id, const gradient *push
   record.push = &logged;
   bool ok = pack(pushed, self->shared->threads, &packed, error) &&
             update_store(self, &record, &packed.bytes, 1, error);
+  fault_point("push.logged");
   clear_packed(&packed);
   return ok;
 }

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "services/base/fault.h"
 #include "services/base/memory.h"
 #include "services/base/random.h"
 #include "services/parameter/logbook.h"
@@ -65,6 +66,7 @@ static bool replay_step(component *self, record_id id, const PbLoggedStep *logge
   gather_round *round = gather_find(receipt_restore(self, logged->receipt), call.from.id.step);
   if (round && round->count) round->contributions[0].carried = sum;
   bool ok = step_run(self, &call, error);
+  fault_point("start.replayed");
   gradient_destroy(sum);
   return ok;
 }

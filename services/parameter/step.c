@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "services/base/fault.h"
 #include "services/base/memory.h"
 #include "services/parameter/commit.h"
 #include "services/parameter/logbook.h"
@@ -154,6 +155,7 @@ static bool compute(work *step, pool *threads, status *error) {
       .outputs = step->outputs,
       .output_count = request->n_stashes + (step->reply.data != NULL),
   };
+  fault_point("step.logged");
   answer->version = step->from->version + 1;
   answer->skipped_steps = step->from->skipped_steps + answer->skipped;
   answer->rate = args.rates ? args.rates[0] : update_rate(plan, 0, from.version);
@@ -220,6 +222,7 @@ static bool apply(component *self, gather *pushes, step_call *call, status *erro
        compute(&step, threads, error);
   component_end(self, claims);
   if (ok) publish(self, pushes, &step);
+  fault_point("step.published");
   clear_work(&step);
   return ok;
 }

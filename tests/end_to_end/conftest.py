@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+BINARIES = Path(os.environ.get("WEIGHPOINT_BIN", ROOT / ".env/bin"))
 TIMEOUT_SECONDS = 60
 MARK = "WEIGHPOINT_TEST_FOLDER"  # in the environment of every process that a test starts
 
@@ -33,8 +34,7 @@ class Weighpoint:
 
     def __init__(self, folder):
         self.folder = folder
-        binaries = Path(os.environ.get("WEIGHPOINT_BIN", ROOT / ".env/bin"))
-        self.program = binaries / "services/cli/weighpoint"
+        self.program = BINARIES / "services/cli/weighpoint"
         self.started = []
 
     def start(self, *words, env=None, **options):
@@ -110,8 +110,8 @@ class Weighpoint:
             time.sleep(0.01)
 
     def close(self):
-        for process in self.started:
-            with process:
+        while self.started:
+            with self.started.pop() as process:
                 process.send_signal(signal.SIGKILL)
 
 

@@ -327,7 +327,7 @@ def test_status_shows_the_services_that_answer(weighpoint, address):
 
 
 def test_status_shows_a_failed_commit(weighpoint):
-    server, address = weighpoint.serve(restore_signals=False)  # SIGXFSZ stays ignored
+    server, address = weighpoint.serve()
     import_tensors(weighpoint, address, "part", {"w": torch.ones(300_000)}, "durability=commit")
     step(address, "part", torch.ones(300_000))
     resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (1 << 20, resource.RLIM_INFINITY))

@@ -15,14 +15,17 @@ from tests.services.relay import Relay
 class Server:
     """A `weighpoint serve` that can be stopped, and started again on its folder and port."""
 
-    def __init__(self, folder, *options):
+    def __init__(self, folder, *options, env=None):
         self.runner = Weighpoint(folder)
         self.options = options
+        self.env = env
         self.address = "127.0.0.1:0"
         self.start()
 
     def start(self):
-        self.process, self.address = self.runner.serve(*self.options, listen=self.address)
+        self.process, self.address = self.runner.serve(
+            *self.options, listen=self.address, env=self.env
+        )
 
     def kill(self):
         self.process.kill()

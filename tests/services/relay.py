@@ -25,8 +25,6 @@ class Relay:
         self.listener.shutdown(socket.SHUT_RDWR)
         self.listener.close()
         self.cut()
-        for link in self.links:
-            link.close()
 
     def mend(self):
         self.request_bytes = math.inf  # it breaks once so many more have passed
@@ -37,7 +35,7 @@ class Relay:
 
     def cut(self):
         self.is_down = True
-        for link in self.links:
+        for link in self.links[:]:
             with contextlib.suppress(OSError):
                 link.shutdown(socket.SHUT_RDWR)
 
@@ -52,8 +50,18 @@ class Relay:
                 self.links += [client, server]
                 for link in client, server:
                     link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                for run in self._pass_requests, self._pass_answers:
-                    threading.Thread(target=run, args=(client, server), daemon=True).start()
+                threading.Thread(target=self._pass, args=(client, server), daemon=True).start()
+
+    def _pass(self, client, server):
+        requests = threading.Thread(target=self._pass_requests, args=(client, server), daemon=True)
+        requests.start()
+        self._pass_answers(client, server)
+        with contextlib.suppress(OSError):
+            client.shutdown(socket.SHUT_RDWR)
+        requests.join()
+        for link in client, server:
+            self.links.remove(link)
+            link.close()
 
     def _pass_requests(self, client, server):
         with contextlib.suppress(OSError):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import resource
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -165,9 +164,7 @@ def test_eight_read_the_state_while_steps_go_on(service):
 
 @pytest.mark.parametrize("durability", ["step", "commit"])
 def test_a_disk_that_takes_no_more_is_an_error_until_there_is_room(serve, durability):
-    previous = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     server = serve()
-    signal.signal(signal.SIGXFSZ, previous)
     with weighpoint.connect(server.address) as service:
         part = counter(service, durability=durability)
         limits = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)

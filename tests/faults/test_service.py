@@ -1,0 +1,31 @@
+"""No acknowledged step is lost or applied twice, and damage is reported, never served."""
+
+import contextlib
+from functools import partial
+
+from tests.faults.campaign import Campaign
+from tests.faults.traps import points
+
+
+def list_faults(campaign):
+    loader_points = points("load", "store")
+    return [
+        *(partial(campaign.kill_at, each) for each in points("store", "step", "push", "commit")),
+        *(partial(campaign.kill_while_starting, each) for each in [None, *points("start")]),
+        *(partial(campaign.interrupt_load, "donor", each) for each in [None, *points("donor")]),
+        *(partial(campaign.interrupt_load, "loader", each) for each in [None, *loader_points]),
+        *[campaign.kill_at_random, campaign.cut_stream, campaign.flip_byte] * 4,
+        *[campaign.fill_disk] * 2,
+    ]
+
+
+def test_a_service_under_faults_equals_its_model(tmp_path, pytestconfig):
+    with contextlib.ExitStack() as stack:
+        campaign = Campaign(tmp_path, pytestconfig.getoption("fault_seed"), stack)
+        faults = list_faults(campaign)
+        while campaign.counts["kills"] <= pytestconfig.getoption("kills"):
+            campaign.random.shuffle(faults)
+            for fault in faults:
+                campaign.work(campaign.random.randrange(6))
+                fault()
+    print(dict(campaign.counts))

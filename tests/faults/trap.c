@@ -1,0 +1,23 @@
+// Preloaded into the program. A fault point kills its process if it can remove the file of its name
+// from the folder $WEIGHPOINT_TRAPS, so a trap springs once, whichever process comes first.
+// The file NAME.stall stops the process there instead.
+#include <limits.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "services/base/fault.h"
+
+static bool take_trap(const char *name, const char *ending) {
+  const char *folder = getenv("WEIGHPOINT_TRAPS");
+  char path[PATH_MAX];
+  return folder && snprintf(path, sizeof path, "%s/%s%s", folder, name, ending) > 0 &&
+         unlink(path) == 0;
+}
+
+void weighpoint_fault(const char *name) {
+  if (take_trap(name, "")) raise(SIGKILL);
+  if (take_trap(name, ".stall")) raise(SIGSTOP);
+}
