@@ -4,7 +4,8 @@
 // (fp32 or bf16); statistics, losses and weight gradients are fp32. Weights and their gradients are
 // aligned only to their element, other arrays to 64 bytes. Operations are queued in order, from one
 // thread; the first failure is kept for `finish`, and later operations may then do nothing.
-// Results repeat to the bit on one kind of hardware.
+// Results repeat to the bit on one kind of hardware. Any weight's gradient may be NULL, and so may
+// the d_input of a norm or a linear layer: it then costs nothing.
 #ifndef KERNELS_DEVICE_H
 #define KERNELS_DEVICE_H
 
@@ -14,19 +15,22 @@
 #include "services/base/dtype.h"
 #include "services/base/status.h"
 
-// output[s, t] = token_table[tokens[s, t]] + position_table[t]
+// output[s, t] = token_table[tokens[s, t]] + position_table[position of s, t]
+// Without a position table it picks rows of any array.
 typedef struct embedding_args {
   int64_t sequences, length, width, vocabulary;
   const int32_t *tokens;       // [sequences, length]
+  const int32_t *positions;    // [sequences, length], or NULL for t
   const void *token_table;     // [vocabulary, width]
-  const void *position_table;  // [at least length, width]
+  const void *position_table;  // [more than any position, width], or NULL
   void *output;                // [sequences, length, width]
-  // Backward adds to both tables' gradients.
+  // Backward adds to the tables' gradients.
   const void *d_output;
   float *d_token_table, *d_position_table;
 } embedding_args;
 
 // output = (input - mean) * inverse_deviation * gain + bias, along each row
+// Without `mean` and `bias` it is RMSNorm, which takes the deviation around 0.
 typedef struct layer_norm_args {
   int64_t rows, width;
   float epsilon;
@@ -41,20 +45,34 @@ typedef struct layer_norm_args {
   float *d_gain, *d_bias;
 } layer_norm_args;
 
-// output = input x weight + bias + residual
+// output = scale * input x weight + bias + residual
+// With a stride, the arrays of that side are columns of wider ones, aligned only to their element.
 typedef struct linear_args {
   int64_t rows, inputs, outputs;
-  const void *input;   // [rows, inputs]
-  const void *weight;  // [inputs, outputs], or [outputs, inputs] if `transposed`
+  int64_t input_stride;   // between rows of input, d_residual and d_input; 0 for `inputs`
+  int64_t output_stride;  // between rows of output, residual and d_output; 0 for `outputs`
+  float scale;            // 0 for none; never together with a bias
+  const void *input;      // [rows, inputs]
+  const void *weight;     // [inputs, outputs], or [outputs, inputs] if `transposed`
   bool transposed;
   const void *bias;      // [outputs], or NULL
-  const void *residual;  // [rows, outputs], or NULL; never the same array as output
+  const void *residual;  // [rows, outputs]; may be NULL, or the same array as output
   void *output;          // [rows, outputs]
-  // Backward writes d_input, and adds to d_weight and, unless it is NULL, d_bias.
+  // Backward: d_input = d_residual + what d_output gives. It adds to d_weight and d_bias, and reads
+  // `input` only for d_weight.
   const void *d_output;
+  const void *d_residual;  // may be NULL, or the same array as d_input
   void *d_input;
   float *d_weight, *d_bias;
 } linear_args;
+
+static inline int64_t linear_input_stride(const linear_args *args) {
+  return args->input_stride ? args->input_stride : args->inputs;
+}
+
+static inline int64_t linear_output_stride(const linear_args *args) {
+  return args->output_stride ? args->output_stride : args->outputs;
+}
 
 // GELU in its tanh form.
 typedef struct gelu_args {
@@ -66,18 +84,53 @@ typedef struct gelu_args {
   void *d_input;
 } gelu_args;
 
-// Causal softmax(q k' / sqrt(head_width)) v for each sequence and head.
+// output = gate * sigmoid(gate) * up
+typedef struct swiglu_args {
+  int64_t rows, width;
+  const void *input;  // [rows, 2, width]: gate, then up
+  void *output;       // [rows, width]
+  // Backward reads `input`. d_input may be the same array as input.
+  const void *d_output;
+  void *d_input;
+} swiglu_args;
+
+// Turns each head of q and k, in place: element i with element i + head_width / 2, by the angle
+// that the table gives for i and the token's position. Backward turns d_qkv the other way.
+typedef struct rotary_args {
+  int64_t sequences, length, heads, key_heads, head_width;
+  const int32_t *positions;  // [sequences, length], or NULL for t
+  const float *table;        // [more than any position, 2, head_width / 2]: cosines, then sines
+  void *qkv;                 // as attention takes it
+  void *d_qkv;
+} rotary_args;
+
+// Causal softmax(q k' / sqrt(head_width)) v for each sequence and head. Each key head serves
+// heads / key_heads neighbouring heads. Token t sees the tokens from t - positions[t] to t, or the
+// last `window` of them.
 typedef struct attention_args {
   int64_t sequences, length, heads, head_width;
-  const void *qkv;     // [sequences, length, 3, heads, head_width]
-  void *output;        // [sequences, length, heads, head_width]
-  float *log_sum_exp;  // [sequences, heads, length], natural log, of the scaled scores
+  int64_t key_heads;         // 0 for `heads`
+  int64_t window;            // 0 for none
+  const int32_t *positions;  // [sequences, length], each 0 or one more than the last; NULL for t
+  const void *qkv;           // [sequences, length, heads + 2 key_heads, head_width]: q, k, v
+  void *output;              // [sequences, length, heads, head_width]
+  float *log_sum_exp;        // [sequences, heads, length], natural log, of the scaled scores
+  // Forward only, and without `positions`: the tokens follow `cached` earlier ones, whose keys and
+  // values are in the cache, and their own are added to it.
+  void *cache;  // [sequences, capacity, 2 key_heads, head_width], or NULL
+  int64_t cached, capacity;
   // Backward reads qkv, output and log_sum_exp, and writes d_qkv.
   const void *d_output;
   void *d_qkv;
 } attention_args;
 
+static inline int64_t attention_key_heads(const attention_args *args) {
+  return args->key_heads ? args->key_heads : args->heads;
+}
+
 // losses[r] = -log softmax(logits[r])[targets[r]]
+// Rows without a target need no logits: embedding_forward can pick the others before the product
+// (pad their number to a multiple of 16), and put their gradients back among rows of zeros.
 typedef struct cross_entropy_args {
   int64_t rows, vocabulary;
   const void *logits;      // [rows, vocabulary]
@@ -116,6 +169,10 @@ typedef struct device_table {
   void (*linear_backward)(device *self, const linear_args *args);
   void (*gelu_forward)(device *self, const gelu_args *args);
   void (*gelu_backward)(device *self, const gelu_args *args);
+  void (*swiglu_forward)(device *self, const swiglu_args *args);
+  void (*swiglu_backward)(device *self, const swiglu_args *args);
+  void (*rotary_forward)(device *self, const rotary_args *args);
+  void (*rotary_backward)(device *self, const rotary_args *args);
   void (*attention_forward)(device *self, const attention_args *args);
   void (*attention_backward)(device *self, const attention_args *args);
   void (*cross_entropy)(device *self, const cross_entropy_args *args);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "kernels/cpu/operations.h"
+#include "kernels/cpu/scratch.h"
 
 // An array's buffer is noted this far in front of it, which keeps the array aligned.
 enum { HEADER_BYTES = 64 };
@@ -16,6 +17,7 @@ typedef struct cpu {
   const cpu_operations *operations;
   cpu_thread *threads;
   int thread_count;
+  buffer *head_sums;
 } cpu;
 
 static void *allocate(device *self, size_t size, status *error) {
@@ -58,6 +60,7 @@ static void destroy(device *public) {
     buffer_release(self->threads[i].product_scratch);
     buffer_release(self->threads[i].attention_scratch);
   }
+  buffer_release(self->head_sums);
   free(self->threads);
   free(self);
 }
@@ -90,6 +93,40 @@ static void run_team(const cpu *self, share_task *task, const void *args) {
   }
 CPU_OPERATIONS(DEFINE)
 
+static bool add_to_cache(cpu *self, const attention_args *args) {
+  if (args->cached + args->length > args->capacity) {
+    return status_fail(&self->threads[0].error, STATUS_INVALID,
+                       "%ld tokens do not fit a cache of %ld", args->cached + args->length,
+                       args->capacity);
+  }
+  int64_t head_bytes = args->head_width * (int64_t)dtype_size(self->public.precision);
+  int64_t query_bytes = args->heads * head_bytes, size = 2 * attention_key_heads(args) * head_bytes;
+  for (int64_t row = 0; row < args->sequences * args->length; row++) {
+    int64_t place = row / args->length * args->capacity + args->cached + row % args->length;
+    memcpy((char *)args->cache + place * size,
+           (const char *)args->qkv + row * (query_bytes + size) + query_bytes, (size_t)size);
+  }
+  return true;
+}
+
+static void cache_and_attend(device *self, const attention_args *args) {
+  if (!args->cache || add_to_cache((cpu *)self, args)) attention_forward(self, args);
+}
+
+// Threads take single heads, since key heads are often too few to go round.
+static void attend_backward_and_sum(device *public, const attention_args *args) {
+  cpu *self = (cpu *)public;
+  float *sums = NULL;
+  if (attention_key_heads(args) < args->heads) {
+    int64_t count = args->sequences * args->heads * 2 * args->length * args->head_width;
+    sums = scratch_reserve(&self->head_sums, (size_t)count * sizeof *sums, &self->threads[0].error);
+    if (!sums) return;
+  }
+  for (int i = 0; i < self->thread_count; i++) self->threads[i].head_sums = sums;
+  attention_backward(public, args);
+  if (sums) attention_sum_heads(public, args);
+}
+
 #define ENTRY(name, arguments) .name = (name),
 static const device_table table = {.allocate = allocate,
                                    .release = release,
@@ -98,7 +135,9 @@ static const device_table table = {.allocate = allocate,
                                    .zero = zero,
                                    .finish = finish,
                                    .destroy = destroy,
-                                   CPU_OPERATIONS(ENTRY)};
+                                   .attention_forward = cache_and_attend,
+                                   .attention_backward = attend_backward_and_sum,
+                                   CPU_WHOLE_OPERATIONS(ENTRY)};
 
 #define VARIANT(suffix) &cpu_operations_##suffix,
 static const cpu_operations *const variants[ISA_COUNT] = {ISA_LIST(VARIANT)};

@@ -3,20 +3,21 @@
 VECTOR_INLINE floats normalized(dtype type, const layer_norm_args *args, int64_t row,
                                 int64_t column, int count) {
   floats x = vector_load(args->input, type, row * args->width + column, count);
-  return (x - args->mean[row]) * args->inverse_deviation[row];
+  return (args->mean ? x - args->mean[row] : x) * args->inverse_deviation[row];
 }
 
 // The variance is taken around the mean, so that a large mean costs no accuracy.
 VECTOR_INLINE void measure_row(dtype type, const layer_norm_args *args, int64_t row) {
   int64_t at = row * args->width;
   floats sum = {0}, squares = {0};
-  VECTOR_LOOP(i, count, args->width, sum += vector_load(args->input, type, at + i, count));
+  if (args->mean)
+    VECTOR_LOOP(i, count, args->width, sum += vector_load(args->input, type, at + i, count));
   float mean = vector_sum(sum) / (float)args->width;
   VECTOR_LOOP(i, count, args->width, {
     floats centered = vector_first(vector_load(args->input, type, at + i, count) - mean, count, 0);
     squares += centered * centered;
   });
-  args->mean[row] = mean;
+  if (args->mean) args->mean[row] = mean;
   args->inverse_deviation[row] =
       1 / sqrtf(vector_sum(squares) / (float)args->width + args->epsilon);
 }
@@ -24,11 +25,12 @@ VECTOR_INLINE void measure_row(dtype type, const layer_norm_args *args, int64_t 
 VECTOR_INLINE void forward(dtype type, layer_norm_args args, span rows) {
   for (int64_t row = rows.start; row < rows.end; row++) {
     measure_row(type, &args, row);
-    VECTOR_LOOP(i, count, args.width,
-                vector_store(args.output, type, row * args.width + i, count,
-                             vector_fma(normalized(type, &args, row, i, count),
-                                        vector_load(args.gain, type, i, count),
-                                        vector_load(args.bias, type, i, count))));
+    VECTOR_LOOP(i, count, args.width, {
+      floats bias = args.bias ? vector_load(args.bias, type, i, count) : vector_fill(0);
+      vector_store(args.output, type, row * args.width + i, count,
+                   vector_fma(normalized(type, &args, row, i, count),
+                              vector_load(args.gain, type, i, count), bias));
+    });
   }
 }
 
@@ -39,6 +41,7 @@ VECTOR_INLINE floats d_normalized(dtype type, const layer_norm_args *args, int64
 }
 
 // With n the normalized row and d its gradient: (d - mean(d) - n mean(d n)) / deviation.
+// RMSNorm has no mean(d).
 VECTOR_INLINE void backward_row(dtype type, const layer_norm_args *args, int64_t row) {
   floats sum = {0}, weighted = {0};
   VECTOR_LOOP(i, count, args->width, {
@@ -46,7 +49,7 @@ VECTOR_INLINE void backward_row(dtype type, const layer_norm_args *args, int64_t
     sum += d;
     weighted += d * normalized(type, args, row, i, count);
   });
-  float shift = vector_sum(sum) / (float)args->width;
+  float shift = args->mean ? vector_sum(sum) / (float)args->width : 0;
   float tilt = vector_sum(weighted) / (float)args->width;
   int64_t at = row * args->width;
   VECTOR_LOOP(i, count, args->width, {
@@ -64,8 +67,9 @@ VECTOR_INLINE void backward(dtype type, layer_norm_args args, span rows, span co
     VECTOR_LOOP(i, count, columns.end - columns.start, {
       int64_t column = columns.start + i;
       floats d = vector_load(args.d_output, type, row * args.width + column, count);
-      vector_add_to(args.d_bias, column, count, d);
-      vector_add_to(args.d_gain, column, count, d * normalized(type, &args, row, column, count));
+      if (args.d_bias) vector_add_to(args.d_bias, column, count, d);
+      if (args.d_gain)
+        vector_add_to(args.d_gain, column, count, d * normalized(type, &args, row, column, count));
     });
     if (row >= rows.start && row < rows.end) backward_row(type, &args, row);
   }
@@ -76,6 +80,7 @@ void OPERATION(layer_norm_forward)(cpu_thread *thread, const layer_norm_args *ar
 }
 
 void OPERATION(layer_norm_backward)(cpu_thread *thread, const layer_norm_args *args) {
-  SPECIALIZE(backward, thread->precision, *args, thread_rows(thread, args->rows),
-             thread_columns(thread, args->width));
+  span rows = thread_rows(thread, args->d_input ? args->rows : 0);
+  span columns = thread_columns(thread, args->d_gain || args->d_bias ? args->width : 0);
+  SPECIALIZE(backward, thread->precision, *args, rows, columns);
 }

@@ -1,7 +1,7 @@
 #include "kernels/cpu/variant.h"
 
-// Below this, preparing the operands for pairing takes longer than it saves.
-enum { MIN_PAIRED_SIDE = 128 };
+// Below these, preparing the operands for pairing takes longer than it saves.
+enum { MIN_PAIRED_SIDE = 128, MIN_PAIRED_DEPTH = 32 };
 
 // Threads take the cells of a grid over the output, the grid in which each reads the least.
 static void multiply_share(cpu_thread *thread, const product *work) {
@@ -19,8 +19,13 @@ static void multiply_share(cpu_thread *thread, const product *work) {
   if (rows.start == rows.end || columns.start == columns.end) return;
   product cell = product_block(work, rows.start, rows.end - rows.start, columns.start,
                                columns.end - columns.start);
-  cell.paired = thread->paired && MINIMUM(work->rows, work->columns) >= MIN_PAIRED_SIDE;
-  multiply(thread, &cell);
+  cell.paired = thread->paired && MINIMUM(work->rows, work->columns) >= MIN_PAIRED_SIDE &&
+                work->depth >= MIN_PAIRED_DEPTH;
+  if (work->rows == 1 && work->left.column_stride == 1) {
+    multiply_row(&cell);
+  } else {
+    multiply(thread, &cell);
+  }
 }
 
 // [inputs, outputs], however it is stored
@@ -29,46 +34,61 @@ static matrix weight_view(const linear_args *args, dtype type) {
                           : matrix_of(args->weight, type, args->outputs);
 }
 
+static matrix input_view(const linear_args *args, const void *array, dtype type) {
+  return matrix_of(array, type, linear_input_stride(args));
+}
+
+static matrix output_view(const linear_args *args, const void *array, dtype type) {
+  return matrix_of(array, type, linear_output_stride(args));
+}
+
 void OPERATION(linear_forward)(cpu_thread *thread, const linear_args *args) {
   dtype type = thread->precision;
   multiply_share(thread, &(product){.rows = args->rows,
                                     .columns = args->outputs,
                                     .depth = args->inputs,
-                                    .left = matrix_of(args->input, type, args->inputs),
+                                    .left = input_view(args, args->input, type),
                                     .right = weight_view(args, type),
-                                    .output = matrix_of(args->output, type, args->outputs),
+                                    .output = output_view(args, args->output, type),
                                     .bias = matrix_of(args->bias, type, args->outputs),
-                                    .addend = matrix_of(args->residual, type, args->outputs)});
+                                    .addend = output_view(args, args->residual, type),
+                                    .scale = args->scale});
 }
 
 VECTOR_INLINE void add_bias_gradient(dtype type, linear_args args, span columns) {
   for (int64_t row = 0; row < args.rows; row++) {
-    int64_t at = row * args.outputs + columns.start;
+    int64_t at = row * linear_output_stride(&args) + columns.start;
     VECTOR_LOOP(i, count, columns.end - columns.start,
                 vector_add_to(args.d_bias, columns.start + i, count,
                               vector_load(args.d_output, type, at + i, count)));
   }
 }
 
-void OPERATION(linear_backward)(cpu_thread *thread, const linear_args *args) {
-  dtype type = thread->precision;
-  matrix input = matrix_of(args->input, type, args->inputs);
-  matrix d_output = matrix_of(args->d_output, type, args->outputs);
-  if (args->d_bias)
-    SPECIALIZE(add_bias_gradient, type, *args, thread_columns(thread, args->outputs));
-
+static void add_weight_gradient(cpu_thread *thread, const linear_args *args) {
+  matrix input = input_view(args, args->input, thread->precision);
+  matrix d_output = output_view(args, args->d_output, thread->precision);
   product d_weight = {.rows = args->transposed ? args->outputs : args->inputs,
                       .columns = args->transposed ? args->inputs : args->outputs,
                       .depth = args->rows,
                       .left = matrix_transposed(args->transposed ? d_output : input),
-                      .right = args->transposed ? input : d_output};
+                      .right = args->transposed ? input : d_output,
+                      .scale = args->scale};
   d_weight.output = d_weight.addend = matrix_of(args->d_weight, DTYPE_FP32, d_weight.columns);
   multiply_share(thread, &d_weight);
+}
 
+void OPERATION(linear_backward)(cpu_thread *thread, const linear_args *args) {
+  dtype type = thread->precision;
+  if (args->d_bias)
+    SPECIALIZE(add_bias_gradient, type, *args, thread_columns(thread, args->outputs));
+  if (args->d_weight) add_weight_gradient(thread, args);
+  if (!args->d_input) return;
   multiply_share(thread, &(product){.rows = args->rows,
                                     .columns = args->inputs,
                                     .depth = args->outputs,
-                                    .left = d_output,
+                                    .left = output_view(args, args->d_output, type),
                                     .right = matrix_transposed(weight_view(args, type)),
-                                    .output = matrix_of(args->d_input, type, args->inputs)});
+                                    .output = input_view(args, args->d_input, type),
+                                    .addend = input_view(args, args->d_residual, type),
+                                    .scale = args->scale});
 }

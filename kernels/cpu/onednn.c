@@ -20,8 +20,14 @@ typedef struct signature {
     int64_t sizes[2], strides[2];
     int64_t type;  // dnnl_data_type_undef for one that is absent
   } operands[OPERANDS];
-  int64_t accumulates;
+  int32_t accumulates;
+  uint32_t scale_bits;
 } signature;
+
+typedef union float_bits {
+  float value;
+  uint32_t bits;
+} float_bits;
 
 typedef struct plan {
   signature signature;
@@ -64,7 +70,8 @@ static signature describe(const product *work) {
                    [RIGHT] = describe_operand(work->right, work->depth, work->columns),
                    [OUTPUT] = describe_operand(work->output, work->rows, work->columns),
                    [BIAS] = describe_operand(bias, 1, work->columns)},
-      .accumulates = work->addend.data != NULL};
+      .accumulates = work->addend.data != NULL,
+      .scale_bits = (float_bits){.value = work->scale}.bits};
 }
 
 static void destroy_plan(plan *doomed) {
@@ -82,11 +89,16 @@ static void forget_plans(onednn *self) {
   self->plan_count = 0;
 }
 
-static bool set_attributes(dnnl_primitive_attr_t attributes, bool accumulates, status *error) {
+static bool set_attributes(dnnl_primitive_attr_t attributes, const signature *wanted,
+                           status *error) {
+  float scale = (float_bits){.bits = wanted->scale_bits}.value;
   dnnl_post_ops_t after = NULL;
   bool ok =
       check(dnnl_post_ops_create(&after), error) &&
-      (!accumulates || check(dnnl_post_ops_append_sum(after, 1, 0, dnnl_data_type_undef), error)) &&
+      (scale == 0 ||
+       check(dnnl_post_ops_append_eltwise(after, dnnl_eltwise_linear, scale, 0), error)) &&
+      (!wanted->accumulates ||
+       check(dnnl_post_ops_append_sum(after, 1, 0, dnnl_data_type_undef), error)) &&
       check(dnnl_primitive_attr_set_post_ops(attributes, after), error) &&
       check(dnnl_primitive_attr_set_deterministic(attributes, 1), error) &&
       check(dnnl_primitive_attr_set_scratchpad_mode(attributes, dnnl_scratchpad_mode_user), error);
@@ -105,7 +117,7 @@ static bool create_primitive(const onednn *self, plan *made, const dnnl_memory_d
   dnnl_primitive_desc_t choice = NULL;
   bool ok =
       check(dnnl_primitive_attr_create(&attributes), error) &&
-      set_attributes(attributes, made->signature.accumulates, error) &&
+      set_attributes(attributes, &made->signature, error) &&
       check(dnnl_matmul_primitive_desc_create(&choice, self->engine, layouts[LEFT], layouts[RIGHT],
                                               layouts[BIAS], layouts[OUTPUT], attributes),
             error) &&

@@ -15,12 +15,17 @@ typedef struct cpu_thread {
   onednn *onednn;  // NULL where products are computed in tiles
   bool paired;     // large products in tiles pair their terms
   buffer *product_scratch, *attention_scratch;
+  // The team's, while heads share keys: [sequences, heads, 2, length, head_width], what each adds
+  // to the gradients of its keys and values. Else NULL.
+  float *head_sums;
   status error;  // an operation that fails leaves the cause here
 } cpu_thread;
 
 typedef struct span {
   int64_t start, end;
 } span;
+
+static inline int64_t span_length(span range) { return range.end - range.start; }
 
 // Part `index` of `count` even parts of [0, length), cut at multiples of `unit`. It may be empty.
 static inline span span_part(int64_t length, int64_t unit, int index, int count) {
@@ -38,7 +43,13 @@ static inline span thread_columns(const cpu_thread *thread, int64_t columns) {
   return span_part(columns, 32, thread->index, thread->count);
 }
 
-#define CPU_OPERATIONS(X)                 \
+// `positions` may be NULL.
+static inline int64_t row_position(const int32_t *positions, int64_t length, int64_t row) {
+  return positions ? positions[row] : row % length;
+}
+
+// Those that are entries of the device's table as they are.
+#define CPU_WHOLE_OPERATIONS(X)           \
   X(embedding_forward, embedding_args)    \
   X(embedding_backward, embedding_args)   \
   X(layer_norm_forward, layer_norm_args)  \
@@ -47,9 +58,17 @@ static inline span thread_columns(const cpu_thread *thread, int64_t columns) {
   X(linear_backward, linear_args)         \
   X(gelu_forward, gelu_args)              \
   X(gelu_backward, gelu_args)             \
-  X(attention_forward, attention_args)    \
-  X(attention_backward, attention_args)   \
+  X(swiglu_forward, swiglu_args)          \
+  X(swiglu_backward, swiglu_args)         \
+  X(rotary_forward, rotary_args)          \
+  X(rotary_backward, rotary_args)         \
   X(cross_entropy, cross_entropy_args)
+
+#define CPU_OPERATIONS(X)               \
+  CPU_WHOLE_OPERATIONS(X)               \
+  X(attention_forward, attention_args)  \
+  X(attention_backward, attention_args) \
+  X(attention_sum_heads, attention_args)
 
 typedef struct cpu_operations {
 #define MEMBER(name, arguments) void (*(name))(cpu_thread * thread, const arguments *args);

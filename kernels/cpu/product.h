@@ -14,7 +14,7 @@ typedef struct matrix {
   int64_t row_stride, column_stride;
 } matrix;
 
-// output = left x right + bias + addend, summed in fp32
+// output = scale * left x right + bias + addend, summed in fp32
 typedef struct product {
   int64_t rows, columns, depth;
   matrix left;    // [rows, depth]
@@ -22,6 +22,7 @@ typedef struct product {
   matrix output;  // [rows, columns], row-major
   matrix bias;    // [1, columns], or no data
   matrix addend;  // laid out as the output, which it may be; or no data
+  float scale;    // 0 for none
   bool paired;    // computed as slab_paired.c describes
 } product;
 
@@ -52,6 +53,7 @@ static inline product product_block(const product *whole, int64_t row, int64_t r
       .output = matrix_from(whole->output, row, column),
       .bias = whole->bias.data ? matrix_from(whole->bias, 0, column) : whole->bias,
       .addend = whole->addend.data ? matrix_from(whole->addend, row, column) : whole->addend,
+      .scale = whole->scale,
       .paired = whole->paired};
 }
 

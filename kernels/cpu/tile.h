@@ -46,35 +46,37 @@ VECTOR_INLINE void tile_store(dtype type, int rows, tile sums, void *array, int6
             vector_store(array, type, corner + r * stride + v * LANES, LANES, sums[r][v]));
 }
 
-// The part of a tile that lies inside the output.
-__attribute__((noinline, unused)) static void tile_finish_edge(int rows, tile sums,
-                                                               const product *work, int64_t row,
-                                                               int64_t column) {
-  int64_t columns = MINIMUM(TILE_COLUMNS, work->columns - column);
-  for (int r = 0; r < rows && row + r < work->rows; r++) {
-    int64_t at = (row + r) * work->output.row_stride + column;
-    VECTOR_LOOP(i, count, columns, {
-      floats x = sums[r][i / LANES];
-      if (work->bias.data) x += vector_load(work->bias.data, work->bias.type, column + i, count);
-      if (work->addend.data) {
-        int64_t from = (row + r) * work->addend.row_stride + column;
-        x += vector_load(work->addend.data, work->addend.type, from + i, count);
-      }
-      vector_store(work->output.data, work->output.type, at + i, count, x);
-    });
-  }
+// Completes and stores `columns` sums of one row of the output, from this column on.
+__attribute__((noinline, unused)) static void finish_row(const float *sums, const product *work,
+                                                         int64_t row, int64_t column,
+                                                         int64_t columns) {
+  int64_t at = row * work->output.row_stride + column;
+  VECTOR_LOOP(i, count, columns, {
+    floats x = vector_load(sums, DTYPE_FP32, i, LANES);
+    if (work->scale != 0) x *= work->scale;
+    if (work->bias.data) x += vector_load(work->bias.data, work->bias.type, column + i, count);
+    if (work->addend.data) {
+      int64_t from = row * work->addend.row_stride + column;
+      x += vector_load(work->addend.data, work->addend.type, from + i, count);
+    }
+    vector_store(work->output.data, work->output.type, at + i, count, x);
+  });
 }
 
-// Adds the bias and the addend to the tile whose corner is at this row and column, and stores it.
+// The same for the tile whose corner is at this row and column.
 VECTOR_INLINE void tile_finish(int rows, tile sums, const product *work, int64_t row,
                                int64_t column) {
   if (row + rows > work->rows || column + TILE_COLUMNS > work->columns) {
     tile spilled;  // so that `sums` never needs an address
     TILE_LOOP(r, v, rows, spilled[r][v] = sums[r][v]);
-    tile_finish_edge(rows, spilled, work, row, column);
+    for (int r = 0; r < rows && row + r < work->rows; r++) {
+      finish_row((const float *)spilled[r], work, row + r, column,
+                 MINIMUM(TILE_COLUMNS, work->columns - column));
+    }
     return;
   }
   const matrix *bias = &work->bias, *addend = &work->addend, *output = &work->output;
+  if (work->scale != 0) TILE_LOOP(r, v, rows, sums[r][v] *= work->scale);
   if (bias->data) SPECIALIZE(tile_add, bias->type, rows, sums, bias->data, column, 0);
   if (addend->data) {
     SPECIALIZE(tile_add, addend->type, rows, sums, addend->data, row * addend->row_stride + column,

@@ -15,4 +15,9 @@ CPU_OPERATIONS(DECLARE)
 #define multiply ISA_NAME(cpu_multiply)
 void multiply(cpu_thread *thread, const product *work);
 
+// A product of one row, whose operands have one type. Where the output is a column of an fp32
+// matrix instead, nothing is added to the product.
+#define multiply_row ISA_NAME(cpu_multiply_row)
+void multiply_row(const product *work);
+
 #endif

@@ -37,13 +37,25 @@ static void finish_reports_a_token_outside_the_vocabulary(void **state) {
   const int32_t token = 2;
   float table[2] = {0}, result;
   device *cpu = open_fp32();
-  cpu->table->embedding_forward(cpu, &(embedding_args){1, 1, 1, 2, &token, table, table, &result});
+  cpu->table->embedding_forward(
+      cpu, &(embedding_args){1, 1, 1, 2, &token, .token_table = table, .output = &result});
   assert_refused(STATUS_INVALID, "token 2", cpu->table->finish(cpu, &error));
   cpu->table->destroy(cpu);
 
   cpu = open_fp32();
   cpu->table->cross_entropy(cpu, &(cross_entropy_args){1, 2, table, &token, &result});
   assert_refused(STATUS_INVALID, "target 2", cpu->table->finish(cpu, &error));
+  cpu->table->destroy(cpu);
+}
+
+static void finish_reports_a_full_cache(void **state) {
+  (void)state;
+  float qkv[3] = {0}, cache[4] = {0}, results[2];
+  device *cpu = open_fp32();
+  cpu->table->attention_forward(
+      cpu, &(attention_args){1, 1, 1, 1, .qkv = qkv, .output = results, .log_sum_exp = results + 1,
+                             .cache = cache, .cached = 2, .capacity = 2});
+  assert_refused(STATUS_INVALID, "3 tokens do not fit", cpu->table->finish(cpu, &error));
   cpu->table->destroy(cpu);
 }
 
@@ -54,7 +66,8 @@ static void check_nan(device *cpu, const void *sizes) {
   array statistics = array_random(DTYPE_FP32, 3, 1);
   array_set(input, 4, NAN);  // of attention, the second key
   cpu->table->attention_forward(
-      cpu, &(attention_args){1, 3, 1, 1, input.data, output.data, statistics.data});
+      cpu, &(attention_args){1, 3, 1, 1, .qkv = input.data, .output = output.data,
+                             .log_sum_exp = statistics.data});
   assert_false(isnan(array_get(output, 0)));
   assert_true(isnan(array_get(output, 1)));
   cpu->table->gelu_forward(cpu, &(gelu_args){9, input.data, output.data});
@@ -89,8 +102,8 @@ static void many_shapes_on_one_device(void **state) {
   assert_ok((cpu = cpu_open_engine(DTYPE_FP32, 1, CPU_ENGINE_ONEDNN, &error)) != NULL);
   for (int rows = 1; rows <= MAX_ROWS; rows++) {
     input[rows - 1] = (float)rows;
-    cpu->table->linear_forward(cpu,
-                               &(linear_args){rows, 1, 1, input, &(float){2}, .output = output});
+    cpu->table->linear_forward(
+        cpu, &(linear_args){rows, 1, 1, .input = input, .weight = &(float){2}, .output = output});
     assert_true(output[rows - 1] == 2 * input[rows - 1]);
   }
   assert_ok(cpu->table->finish(cpu, &error));
@@ -102,6 +115,7 @@ int main(void) {
       cmocka_unit_test(refuses_what_it_cannot_do),
       cmocka_unit_test(arrays_are_aligned_and_hold_their_bytes),
       cmocka_unit_test(finish_reports_a_token_outside_the_vocabulary),
+      cmocka_unit_test(finish_reports_a_full_cache),
       cmocka_unit_test(nan_stays_nan),
       cmocka_unit_test(the_caller_keeps_its_denormals),
       cmocka_unit_test(many_shapes_on_one_device)};

@@ -77,6 +77,65 @@ static void sizes_past_a_block(void **state) {
   check_both_layouts(131, 288, 133, 0);
 }
 
+static void one_row(void **state) {
+  (void)state;
+  check_both_layouts(1, 67, 2051, 3);
+  check_both_layouts(1, 130, 33, 0);
+}
+
+// As LoRA's: scaled, on some columns of wider arrays, and adding to what they hold. Each gradient
+// is asked for alone.
+static void check_adapter(device *cpu, const void *sizes) {
+  shape s = *(const shape *)sizes;
+  dtype type = cpu->precision;
+  const int64_t skipped = 3, input_stride = s.inputs + 5, output_stride = s.outputs + 7;
+  const size_t offset = (size_t)skipped * dtype_size(type);
+  array input = array_random(type, s.rows * input_stride, 1);
+  array weight = array_random_weights(type, s.inputs * s.outputs, 1);
+  array output = array_random(type, s.rows * output_stride, 1);
+  array d_output = array_random(type, output.count, 1);
+  array d_input = array_random(type, input.count, 1);
+  array d_weight = array_random_weights(DTYPE_FP32, weight.count, 1);
+  linear_args args = {s.rows,
+                      s.inputs,
+                      s.outputs,
+                      input_stride,
+                      output_stride,
+                      .scale = -1.5F,
+                      .input = (char *)input.data + offset,
+                      .weight = weight.data,
+                      .transposed = s.transposed,
+                      .residual = (char *)output.data + offset,
+                      .output = (char *)output.data + offset,
+                      .d_output = (char *)d_output.data + offset,
+                      .d_weight = d_weight.data};
+  cpu->table->linear_forward(cpu, &args);
+  cpu->table->linear_backward(cpu, &args);
+  args.input = args.d_weight = NULL;
+  args.d_residual = args.d_input = (char *)d_input.data + offset;
+  cpu->table->linear_backward(cpu, &args);
+
+  for (int64_t w = 0; w < weight.count; w++) {
+    int64_t i = skipped + (s.transposed ? w % s.inputs : w / s.outputs);
+    int64_t o = skipped + (s.transposed ? w / s.inputs : w % s.outputs);
+    for (int64_t row = 0; row < s.rows; row++, i += input_stride, o += output_stride) {
+      output.values[o] += args.scale * input.values[i] * weight.values[w];
+      d_input.values[i] += args.scale * d_output.values[o] * weight.values[w];
+      d_weight.values[w] += args.scale * d_output.values[o] * input.values[i];
+    }
+  }
+  assert_matches(output);
+  assert_matches(d_input);
+  assert_matches(d_weight);
+}
+
+static void adapters_on_slices(void **state) {
+  (void)state;
+  static const shape shapes[] = {{1, 9, 70, true},    {1, 70, 9, false}, {35, 300, 8, true},
+                                 {270, 16, 67, true}, {7, 1, 1, false},  {130, 128, 132, true}};
+  for (size_t i = 0; i < ARRAY_LENGTH(shapes); i++) harness_run(check_adapter, &shapes[i]);
+}
+
 // Gradients and weights differ by many orders of magnitude, and so do rare and common tokens.
 static void check_scales(device *cpu, const void *sizes) {
   (void)sizes;
@@ -91,7 +150,8 @@ static void check_scales(device *cpu, const void *sizes) {
     array_set(weight, i, weight.values[i] * scales[i / depth]);
   }
   cpu->table->linear_forward(
-      cpu, &(linear_args){side, depth, side, input.data, weight.data, true, .output = output.data});
+      cpu, &(linear_args){side, depth, side, .input = input.data, .weight = weight.data,
+                          .transposed = true, .output = output.data});
 
   for (int64_t at = 0; at < output.count; at++) {
     int64_t row = at / side, column = at % side;
@@ -120,8 +180,8 @@ static void threads_change_no_bit_of_tiles(void **state) {
     for (int i = 0; i < THREADS; i++) {
       device *cpu = NULL;
       assert_ok((cpu = cpu_open_engine(DTYPE_FP32, i + 1, engine, &error)) != NULL);
-      cpu->table->linear_forward(
-          cpu, &(linear_args){SIDE, SIDE, SIDE, values, values, .output = outputs[i]});
+      cpu->table->linear_forward(cpu, &(linear_args){SIDE, SIDE, SIDE, .input = values,
+                                                     .weight = values, .output = outputs[i]});
       cpu->table->destroy(cpu);
       assert_memory_equal(outputs[i], outputs[0], sizeof values);
     }
@@ -131,6 +191,8 @@ static void threads_change_no_bit_of_tiles(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(sizes_around_a_tile),
                                      cmocka_unit_test(sizes_past_a_block),
+                                     cmocka_unit_test(one_row),
+                                     cmocka_unit_test(adapters_on_slices),
                                      cmocka_unit_test(each_output_is_accurate_at_its_own_scale),
                                      cmocka_unit_test(threads_change_no_bit_of_tiles)};
   return cmocka_run_group_tests(tests, NULL, NULL);

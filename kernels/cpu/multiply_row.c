@@ -1,0 +1,74 @@
+// A product of one row uses each element of `right` once, so it reads them where they lie.
+#include "kernels/cpu/tile.h"
+#include "kernels/cpu/variant.h"
+
+// Rows or columns of `right` that are read side by side, and the sums that are held at a time.
+enum { STREAMS = 4, PIECE = 2048 };
+
+// For a column-major `right`. Streams past the last column repeat it.
+VECTOR_INLINE void sum_by_columns(dtype type, const product *work, float *sums) {
+  for (int64_t column = 0; column < work->columns; column += STREAMS) {
+    floats dots[STREAMS] = {0};
+    int64_t starts[STREAMS];
+    UNROLLED for (int s = 0; s < STREAMS; s++) {
+      starts[s] = MINIMUM(column + s, work->columns - 1) * work->right.column_stride;
+    }
+    const char *ahead = matrix_from(work->right, 0, column).data;
+    ahead += STREAMS * work->right.column_stride * (int64_t)dtype_size(type);
+    VECTOR_LOOP(k, count, work->depth, {
+      floats x = vector_load(work->left.data, type, k, count);
+      for (size_t line = 0; line < dtype_size(type) * STREAMS * LANES; line += 64, ahead += 64) {
+        __builtin_prefetch(ahead);
+      }
+      UNROLLED for (int s = 0; s < STREAMS; s++) {
+        dots[s] = vector_fma(x, vector_load(work->right.data, type, starts[s] + k, count), dots[s]);
+      }
+    });
+    UNROLLED for (int s = 0; s < STREAMS; s++) sums[column + s] = vector_sum(dots[s]);
+  }
+}
+
+VECTOR_INLINE void add_rows(dtype type, const product *work, int64_t k, int rows, float *sums) {
+  floats factors[STREAMS];
+  UNROLLED for (int s = 0; s < rows; s++) {
+    factors[s] =
+        vector_fill(vector_load(work->left.data, type, (k + s) * work->left.column_stride, 1)[0]);
+  }
+  const matrix right = matrix_from(work->right, k, 0);
+  const int64_t columns = work->columns;
+  VECTOR_LOOP(i, count, columns, {
+    floats sum = vector_load(sums, DTYPE_FP32, i, LANES);
+    UNROLLED for (int s = 0; s < rows; s++) {
+      sum = vector_fma(factors[s], vector_load(right.data, type, s * right.row_stride + i, count),
+                       sum);
+    }
+    vector_store(sums, DTYPE_FP32, i, LANES, sum);
+  });
+}
+
+VECTOR_INLINE void sum_by_rows(dtype type, const product *work, float *sums) {
+  for (int64_t i = 0; i < work->columns; i += LANES) {
+    vector_store(sums, DTYPE_FP32, i, LANES, vector_fill(0));
+  }
+  int64_t k = 0;
+  for (; k + STREAMS <= work->depth; k += STREAMS) add_rows(type, work, k, STREAMS, sums);
+  for (; k < work->depth; k++) add_rows(type, work, k, 1, sums);
+}
+
+void multiply_row(const product *work) {
+  _Alignas(64) float sums[PIECE];
+  for (int64_t column = 0; column < work->columns; column += PIECE) {
+    product part = product_block(work, 0, 1, column, MINIMUM(PIECE, work->columns - column));
+    if (part.right.column_stride == 1) {
+      SPECIALIZE(sum_by_rows, part.right.type, &part, sums);
+    } else {
+      SPECIALIZE(sum_by_columns, part.right.type, &part, sums);
+    }
+    if (part.output.column_stride == 1) {
+      finish_row(sums, &part, 0, 0, part.columns);
+    } else {
+      float *output = part.output.data;
+      for (int64_t i = 0; i < part.columns; i++) output[i * part.output.column_stride] = sums[i];
+    }
+  }
+}
