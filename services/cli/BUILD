@@ -17,6 +17,7 @@ cc_binary(
         "//services/worker",
         "//services/worker:job",
         "//services/worker:metrics",
+        "//services/worker:native",
         "//services/worker/data",
         "//services/worker/models",
     ],

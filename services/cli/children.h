@@ -7,7 +7,7 @@
 #include "services/worker/job.h"
 
 typedef struct child {
-  char name[32];  // "stage 1"
+  char name[48];  // "stage 1"
   pid_t pid;
   bool ended;
   int wait_status;
@@ -16,7 +16,7 @@ typedef struct child {
 } child;
 
 typedef struct children {
-  child members[JOB_MAX_STAGES + 1];
+  child members[JOB_MAX_RANKS + 1];
   int count;
   int interrupts;  // SIGINTs and SIGTERMs to this process
 

@@ -57,24 +57,26 @@ static bool read_local_place(const launcher *source, worker_options *options, st
     return false;
   }
   int64_t local_ranks = count_on_node(variable(source->local_ranks), node);
-  options->local_rank = (int)MINIMUM(local_rank, JOB_MAX_STAGES - 1);
-  options->local_ranks =
-      (int)MINIMUM(MAXIMUM(local_ranks, options->local_rank + 1), JOB_MAX_STAGES);
+  options->local_rank = (int)MINIMUM(local_rank, JOB_MAX_RANKS - 1);
+  options->local_ranks = (int)MINIMUM(MAXIMUM(local_ranks, options->local_rank + 1), JOB_MAX_RANKS);
   return true;
 }
 
-static bool read_rank(const launcher *source, int64_t stages, int64_t *rank, status *error) {
-  int64_t ranks = stages;
+static const char *size_keys(const job *plan) {
+  return plan->replicas > 1 ? "pipeline.stages times pipeline.replicas" : "pipeline.stages";
+}
+
+static bool read_rank(const launcher *source, const job *plan, int64_t *rank, status *error) {
+  int64_t ranks = job_ranks(plan);
   if (!read_count(source->rank, rank, error) || !read_count(source->ranks, &ranks, error)) {
     return false;
   }
-  if (ranks != stages) {
+  if (ranks != job_ranks(plan)) {
     return status_fail(error, STATUS_INVALID,
-                       "$%s is %" PRId64 ", but pipeline.stages is %" PRId64
-                       ": start one worker for each stage",
-                       source->ranks, ranks, stages);
+                       "$%s is %" PRId64 ", but %s is %" PRId64 ": start one worker for each stage",
+                       source->ranks, ranks, size_keys(plan), job_ranks(plan));
   }
-  if (*rank < 0 && stages == 1) *rank = 0;
+  if (*rank < 0 && ranks == 1) *rank = 0;
   return *rank >= 0 || status_fail(error, STATUS_INVALID,
                                    "worker needs --rank N, or one of $RANK, $SLURM_PROCID and "
                                    "$JOB_COMPLETION_INDEX");
@@ -85,18 +87,17 @@ bool launcher_place(int64_t rank, worker_options *options, status *error) {
   for (size_t i = 0; i < ARRAY_LENGTH(launchers) && !source->rank; i++) {
     if (variable(launchers[i].rank)) source = &launchers[i];
   }
-  int64_t stages = options->job->stages;
-  if (rank < 0 && !read_rank(source, stages, &rank, error)) return false;
-  if (rank >= stages) {
+  int64_t ranks = job_ranks(options->job);
+  if (rank < 0 && !read_rank(source, options->job, &rank, error)) return false;
+  if (rank >= ranks) {
     return status_fail(error, STATUS_INVALID,
-                       "there is no rank %" PRId64 ": pipeline.stages is %" PRId64
-                       ", and ranks count from 0",
-                       rank, stages);
+                       "there is no rank %" PRId64 ": %s is %" PRId64 ", and ranks count from 0",
+                       rank, size_keys(options->job), ranks);
   }
   options->rank = (int)rank;
   if (!address_is_loopback(options->host)) return read_local_place(source, options, error);
   // Stages that meet over loopback are all on this machine.
   options->local_rank = (int)rank;
-  options->local_ranks = (int)stages;
+  options->local_ranks = (int)ranks;
   return true;
 }

@@ -126,11 +126,11 @@ static bool check_state_remains(const run_folder *self, const job *plan, status 
                      self->out, self->state, self->model);
 }
 
-bool run_folder_claim(const job *plan, uint64_t text_checksum, run_folder *self, status *error) {
+bool run_folder_claim(const job *plan, json_t *facts, run_folder *self, status *error) {
   *self = (run_folder){.out = plan->out,
                        .state = memory_format("%s/" RUN_FOLDER_STATE, plan->out),
                        .model = memory_format("%s/model", plan->out),
-                       .identity = job_identity(plan, text_checksum),
+                       .identity = job_identity(plan, facts),
                        .lock = -1,
                        .metrics = -1};
   if (!take_lock(self, error)) return false;

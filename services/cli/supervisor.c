@@ -88,7 +88,8 @@ static outcome start_service(supervisor *self, const char *state, status *error)
   return fail_with_cause(self, error);
 }
 
-static bool start_workers(supervisor *self, int stages, const job_words *given, status *error) {
+static bool start_workers(supervisor *self, const job *plan, const job_words *given,
+                          status *error) {
   char services[STATUS_MESSAGE_BYTES + 16];
   char rank[16];
   char **words = NULL;
@@ -108,14 +109,13 @@ static bool start_workers(supervisor *self, int stages, const job_words *given, 
   memory_append(words, count) = NULL;
 
   self->workers = &self->family.members[self->family.count];
-  for (; self->worker_count < stages; self->worker_count++) {
-    char name[32];
+  for (; self->worker_count < job_ranks(plan); self->worker_count++) {
     snprintf(rank, sizeof rank, "%d", self->worker_count);
-    snprintf(name, sizeof name, "stage %s", rank);
-    if (!children_start(&self->family, name, words, error)) break;
+    rank_name name = job_rank_name(plan, self->worker_count);
+    if (!children_start(&self->family, name.text, words, error)) break;
   }
   free((void *)words);
-  return self->worker_count == stages;
+  return self->worker_count == job_ranks(plan);
 }
 
 static void signal_workers(const supervisor *self, int number) {
@@ -177,7 +177,7 @@ outcome supervisor_run(const job *plan, const job_words *words, const char *stat
   if (!children_open(&self.family, error)) return OUTCOME_FAILED;
   outcome result = plan->service_count ? OUTCOME_DONE : start_service(&self, state, error);
   if (result == OUTCOME_DONE) {
-    bool started = start_workers(&self, (int)plan->stages, words, error);
+    bool started = start_workers(&self, plan, words, error);
     result = started ? await_workers(&self, error) : OUTCOME_FAILED;
     signal_workers(&self, SIGKILL);
     result = stop_service(&self, result, error);

@@ -8,15 +8,15 @@
 #include "services/cli/preview.h"
 #include "services/cli/run_folder.h"
 #include "services/cli/supervisor.h"
-#include "services/worker/data/text.h"
 #include "services/worker/job_keys.h"
+#include "services/worker/native.h"
 
 typedef struct training {
   const char *path;    // of the job's file; NULL for the built-in job
   overrides settings;  // the user's, then those that `train` adds
   job plan;
   buffer *new_text;  // the built-in text, while it is not in `out` yet
-  uint64_t text_checksum;
+  json_t *facts;     // the workload's identity
   rpc_credential_files files;
 } training;
 
@@ -44,14 +44,10 @@ static bool check_job(training *self, status *error) {
   if (!job_read(self->path, self->settings.words, self->settings.count, &self->plan, error)) {
     return false;
   }
-  text_options options = {.path = self->plan.text,
-                          .sequences = self->plan.micro_batch,
-                          .length = self->plan.length,
-                          .content = self->new_text};
-  text *opened = text_open(&options, error);
-  if (!opened) return false;
-  self->text_checksum = text_checksum(opened);
-  text_close(opened);
+  workload *native = native_open(&self->plan, self->new_text, error);
+  if (!native) return false;
+  self->facts = json_incref(native->identity);
+  native->table->destroy(native);
   return true;
 }
 
@@ -88,11 +84,12 @@ static outcome train(const arguments *given, status *error) {
   if (keys_read(train_options, given->options, "--", &self, error) && check_job(&self, error) &&
       pass_on_credentials(&self, error)) {
     run_folder folder;
-    bool claimed = run_folder_claim(&self.plan, self.text_checksum, &folder, error);
+    bool claimed = run_folder_claim(&self.plan, self.facts, &folder, error);
     result = claimed ? train_in(&self, &folder, error) : OUTCOME_FAILED;
     run_folder_release(&folder);
   }
   buffer_release(self.new_text);
+  json_decref(self.facts);
   job_clear(&self.plan);
   overrides_clear(&self.settings);
   return result;

@@ -7,6 +7,7 @@
 #include "services/cli/launcher.h"
 #include "services/cli/signals.h"
 #include "services/worker/job_keys.h"
+#include "services/worker/native.h"
 
 typedef struct rank_settings {
   int64_t rank;
@@ -21,7 +22,8 @@ typedef struct rank_settings {
 
 static const key rank_options[] = {
     {"rank", KEY_INTEGER, SETTING(rank), .range = "[0, inf)",
-     .help = "The stage. By default $RANK (torchrun), $SLURM_PROCID or $JOB_COMPLETION_INDEX "
+     .help = "The stage, plus pipeline.stages for each earlier replica. By default $RANK "
+             "(torchrun), $SLURM_PROCID or $JOB_COMPLETION_INDEX "
              "(Kubernetes)."},
     {"host", KEY_TEXT, SETTING(host), "127.0.0.1",
      .help = "Where the neighbouring stages can reach this one."},
@@ -49,8 +51,10 @@ static void catch_stop_signals(void) {
   signals_unblock((const int[]){SIGINT, SIGTERM, 0});
 }
 
-static outcome run_rank(const job *plan, const rank_settings *settings, status *error) {
+static outcome run_rank(const job *plan, workload *work, const rank_settings *settings,
+                        status *error) {
   worker_options options = {.job = plan,
+                            .work = work,
                             .host = settings->host,
                             .credentials = &settings->credentials,
                             .link_credentials = &settings->for_links,
@@ -62,7 +66,7 @@ static outcome run_rank(const job *plan, const rank_settings *settings, status *
     return OUTCOME_WRONG_USAGE;
   }
   if (!launcher_place(settings->rank, &options, error)) return OUTCOME_WRONG_USAGE;
-  log_set_source("stage %d", options.rank);
+  log_set_source("%s", job_rank_name(plan, options.rank).text);
   catch_stop_signals();
   int64_t steps_done = 0;
   if (!worker_run(&options, &steps_done, error)) {
@@ -94,7 +98,11 @@ static outcome work(const arguments *given, status *error) {
   if (keys_read(rank_options, given->options, "--", &settings, error) &&
       read_credentials(&settings, error) &&
       job_read(words.path, words.overrides, words.override_count, &plan, error)) {
-    result = run_rank(&plan, &settings, error);
+    workload *native = native_open(&plan, NULL, error);
+    if (native) {
+      result = run_rank(&plan, native, &settings, error);
+      native->table->destroy(native);
+    }
     job_clear(&plan);
   }
   rpc_credentials_clear(&settings.credentials);

@@ -12,7 +12,8 @@
 enum { MAX_WINDOW = 1024, MAX_METADATA_BYTES = 1 << 20 };
 
 static bool check_settings(const PbDefinition *message, status *error) {
-  if (!message || message->n_tensors == 0) {
+  // A job's stage may have nothing to train, and still has its place in each commit.
+  if (!message || (message->n_tensors == 0 && !message->manual_commits)) {
     return status_fail(error, STATUS_INVALID, "a component needs at least one tensor");
   }
   if (!(message->clip_norm >= 0)) {

@@ -1,6 +1,7 @@
 #include "services/parameter/meeting.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,7 +12,8 @@
 #include "services/parameter/waiter.h"
 #include "services/rpc/message.h"
 
-enum { MAX_RANKS = 4096, MAX_NOTE_BYTES = 64 << 10, REMEMBERED_ROUNDS = 64 };
+enum { MAX_RANKS = 4096, MAX_NOTE_BYTES = 64 << 10, REMEMBERED_ROUNDS = 256 };
+enum { MAX_ATTACHMENT_BYTES = 2 << 20, MAX_ALL_ATTACHED_BYTES = 1 << 30 };
 
 // Each rank gets a copy of all ranks' notes.
 enum { MAX_ALL_NOTES_BYTES = 4 << 20 };
@@ -26,10 +28,16 @@ typedef struct seat {
   bool is_displaced;
 } seat;
 
+typedef struct share {
+  bool is_present;
+  double value;
+  ProtobufCBinaryData attachment;
+  uint32_t fetches;
+} share;
+
 typedef struct exchange {
   char *name;
-  double *values;
-  bool *present;
+  share *shares;
   uint32_t count, missing;
 } exchange;
 
@@ -50,10 +58,18 @@ struct meetings {
   size_t next_job;
 };
 
+static atomic_size_t attached_bytes;
+
+static void drop_attachment(share *part) {
+  attached_bytes -= part->attachment.len;
+  free(part->attachment.data);
+  part->attachment = (ProtobufCBinaryData){0};
+}
+
 static void forget_round(exchange *round) {
+  for (uint32_t i = 0; i < round->count; i++) drop_attachment(&round->shares[i]);
   free(round->name);
-  free(round->values);
-  free(round->present);
+  free(round->shares);
   *round = (exchange){0};
 }
 
@@ -164,6 +180,24 @@ static bool serve_join(void *context, rpc_call *call, const void *message, statu
   return ok || status_wrap(error, "job '%s'", request->job);
 }
 
+static bool is_open(const exchange *round) {
+  for (uint32_t i = 0; i < round->count; i++) {
+    if (!round->shares[i].is_present || round->shares[i].attachment.len) return true;
+  }
+  return false;
+}
+
+// The oldest that nobody waits for, or NULL.
+static exchange *recycle_round(job *meeting) {
+  for (size_t i = 0; i < REMEMBERED_ROUNDS; i++) {
+    exchange *round = &meeting->rounds[meeting->next_round++ % REMEMBERED_ROUNDS];
+    if (is_open(round)) continue;
+    forget_round(round);
+    return round;
+  }
+  return NULL;
+}
+
 static exchange *find_round(job *meeting, const PbExchangeRequest *request, bool may_add,
                             status *error) {
   if (!meeting || !meeting->generation || meeting->generation != request->generation) {
@@ -178,60 +212,84 @@ static exchange *find_round(job *meeting, const PbExchangeRequest *request, bool
                request->part_count);
     return NULL;
   }
-  exchange *round = &meeting->rounds[meeting->next_round % REMEMBERED_ROUNDS];
-  if (!may_add || round->missing) {
+  exchange *round = may_add ? recycle_round(meeting) : NULL;
+  if (!round) {
     status_set(error, STATUS_EXHAUSTED, "round '%s' is %d rounds apart from another",
                request->round, REMEMBERED_ROUNDS);
     return NULL;
   }
-  meeting->next_round++;
-  forget_round(round);
-  *round =
-      (exchange){memory_string(request->round), memory_new(double, request->part_count),
-                 memory_new(bool, request->part_count), request->part_count, request->part_count};
+  *round = (exchange){memory_string(request->round), memory_new(share, request->part_count),
+                      request->part_count, request->part_count};
   return round;
 }
 
+static void add_share(exchange *round, const PbExchangeRequest__Part *part) {
+  share *place = &round->shares[part->index];
+  if (place->is_present) return;
+  *place = (share){.is_present = true, .value = part->value};
+  round->missing--;
+  size_t size = round->count > 1 ? part->attachment.len : 0;
+  if (size)
+    place->attachment = (ProtobufCBinaryData){size, memory_copy(part->attachment.data, size)};
+  attached_bytes += size;
+}
+
+// The answer's attachment is for free().
 static bool sum_parts(meetings *self, job *meeting, rpc_call *call,
-                      const PbExchangeRequest *request, double *sum, status *error) {
+                      const PbExchangeRequest *request, PbExchangeResponse *answer, status *error) {
   exchange *round = find_round(meeting, request, true, error);
-  for (size_t i = 0; round && i < request->n_parts; i++) {
-    const PbExchangeRequest__Part *part = request->parts[i];
-    if (round->present[part->index]) continue;
-    round->present[part->index] = true;
-    round->values[part->index] = part->value;
-    round->missing--;
-  }
+  for (size_t i = 0; round && i < request->n_parts; i++) add_share(round, request->parts[i]);
   pthread_cond_broadcast(&self->changed);
   while (round && round->missing) {
     round = await_change(self, call, error) ? find_round(meeting, request, false, error) : NULL;
   }
-  for (uint32_t i = 0; round && i < round->count; i++) *sum += round->values[i];
-  return round != NULL;
+  if (!round) return false;
+  for (uint32_t i = 0; i < round->count; i++) answer->sum += round->shares[i].value;
+  share *wanted = request->fetching_case ? &round->shares[request->fetch] : NULL;
+  if (wanted && wanted->attachment.len) {
+    answer->attachment.len = wanted->attachment.len;
+    answer->attachment.data = memory_copy(wanted->attachment.data, wanted->attachment.len);
+    if (++wanted->fetches == round->count - 1) drop_attachment(wanted);
+  }
+  return true;
+}
+
+static bool check_exchange(const PbExchangeRequest *request, status *error) {
+  bool fits = request->part_count <= MAX_RANKS && request->n_parts <= MAX_RANKS &&
+              (!request->fetching_case || request->fetch < request->part_count);
+  size_t attached = 0;
+  for (size_t i = 0; i < request->n_parts; i++) {
+    fits &= request->parts[i]->index < request->part_count;
+    attached += request->parts[i]->attachment.len;
+  }
+  if (!fits) {
+    return status_fail(error, STATUS_INVALID,
+                       "parts are numbered from 0 to below part_count, which is at most %d",
+                       MAX_RANKS);
+  }
+  if (attached > MAX_ATTACHMENT_BYTES || attached_bytes + attached > MAX_ALL_ATTACHED_BYTES) {
+    return status_fail(error, STATUS_EXHAUSTED,
+                       "attachments may have %d bytes in a call, and %d in the service",
+                       MAX_ATTACHMENT_BYTES, MAX_ALL_ATTACHED_BYTES);
+  }
+  return layout_check_name("round", request->round, error);
 }
 
 static bool serve_exchange(void *context, rpc_call *call, const void *message, status *error) {
   meetings *self = context;
   const PbExchangeRequest *request = message;
-  if (!layout_check_name("round", request->round, error)) return false;
-  bool fits = request->part_count <= MAX_RANKS && request->n_parts <= MAX_RANKS;
-  for (size_t i = 0; i < request->n_parts; i++)
-    fits &= request->parts[i]->index < request->part_count;
-  if (!fits) {
-    return status_fail(error, STATUS_INVALID,
-                       "parts are numbered from 0 to below part_count, "
-                       "which is at most %d",
-                       MAX_RANKS);
-  }
+  if (!check_exchange(request, error)) return false;
   PbExchangeResponse response = PB_EXCHANGE_RESPONSE__INIT;
   pthread_mutex_lock(&self->lock);
   job *meeting = find_job(self, request->job);
   if (meeting) meeting->calls++;
-  bool ok = sum_parts(self, meeting, call, request, &response.sum, error);
+  bool ok = sum_parts(self, meeting, call, request, &response, error);
   if (meeting) meeting->calls--;
   pthread_mutex_unlock(&self->lock);
   if (!ok) return status_wrap(error, "job '%.200s'", request->job);
-  return rpc_send(call, &response.base, (rpc_data){0}, true, error);
+  ok = rpc_send(call, &response.base, (rpc_data){0}, true, error);
+  free(response.attachment.data);
+  return ok;
 }
 
 rpc_service meetings_service(meetings *self) {

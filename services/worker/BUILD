@@ -6,8 +6,16 @@ package(default_visibility = [
 
 cc_library(
     name = "module",
-    hdrs = ["module.h"],
-    deps = ["//services/base"],
+    srcs = ["partition.c"],
+    hdrs = [
+        "module.h",
+        "partition.h",
+        "workload.h",
+    ],
+    deps = [
+        "//kernels:device",
+        "//services/base",
+    ],
 )
 
 cc_library(
@@ -64,10 +72,14 @@ cc_library(
         "link.h",
         "mirror.c",
         "mirror.h",
+        "passage.c",
+        "passage.h",
         "resume.c",
         "resume.h",
         "stage.c",
         "stage.h",
+        "states.c",
+        "states.h",
         "stepper.c",
         "stepper.h",
         "team.c",
@@ -87,10 +99,25 @@ cc_library(
         "//kernels:device",
         "//kernels/cpu",
         "//kernels/cuda",
+        "//kernels/update",
         "//proto",
         "//services/base",
         "//services/client",
         "//services/rpc",
+        "@env//:openssl",
+    ],
+)
+
+cc_library(
+    name = "native",
+    srcs = ["native.c"],
+    hdrs = ["native.h"],
+    deps = [
+        ":job",
+        ":module",
+        "//kernels/cpu",
+        "//kernels/cuda",
+        "//services/base",
         "//services/worker/data",
         "//services/worker/models",
     ],

@@ -4,15 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "services/base/memory.h"
 #include "services/rpc/tensors.h"
-#include "services/worker/models/folder.h"
 
 // In a job Muon takes the hidden matrices and AdamW the rest, both at the given rate.
-static void split_for_muon(json_t *optimizer, const layout *tensors) {
+static void split_for_muon(json_t *optimizer, const workload *work, const layout *tensors) {
   json_t *others = json_array();
   for (size_t i = 0; i < tensors->count; i++) {
     const layout_tensor *tensor = &tensors->tensors[i];
-    if (!model_is_hidden_matrix(tensor)) json_array_append_new(others, json_string(tensor->name));
+    if (!work->table->is_hidden_matrix(work, tensor))
+      json_array_append_new(others, json_string(tensor->name));
   }
   json_object_set_new(optimizer, "groups",
                       json_pack("[{ssso}]", "type", "adamw", "tensors", others));
@@ -21,10 +22,10 @@ static void split_for_muon(json_t *optimizer, const layout *tensors) {
   }
 }
 
-static char *optimizer_text(const job *settings, const layout *tensors) {
-  json_t *optimizer = json_deep_copy(settings->optimizer);
+static char *optimizer_text(const team *self, const layout *tensors) {
+  json_t *optimizer = json_deep_copy(self->job->optimizer);
   const char *type = json_string_value(json_object_get(optimizer, "type"));
-  if (type && !strcmp(type, "muon")) split_for_muon(optimizer, tensors);
+  if (type && !strcmp(type, "muon")) split_for_muon(optimizer, self->work, tensors);
   char *text = json_dumps(optimizer, JSON_COMPACT);
   json_decref(optimizer);
   return text;
@@ -32,21 +33,8 @@ static char *optimizer_text(const job *settings, const layout *tensors) {
 
 static double clip_norm_of(const team *self, const part *target) {
   if (self->job->clip != JOB_CLIP_PROPORTIONAL) return self->job->clip_norm;
-  int64_t total = 0;
-  for (size_t i = 0; i < self->partition.count; i++)
-    total += self->parts[i].model->tensors.elements;
+  int64_t total = MAXIMUM(model_partition_elements(&self->partition), 1);
   return self->job->clip_norm * sqrt((double)target->model->tensors.elements / (double)total);
-}
-
-static bool first_weights(const job *settings, const layout *tensors, float *values,
-                          status *error) {
-  if (settings->model_path)
-    return folder_read_weights(settings->model_path, tensors, values, error);
-  for (size_t i = 0; i < tensors->count; i++) {
-    const layout_tensor *tensor = &tensors->tensors[i];
-    model_initialize(&settings->model, (uint64_t)settings->seed, tensor, values + tensor->offset);
-  }
-  return true;
 }
 
 static bool create(const team *self, const part *target, PbDefinition *definition, status *error) {
@@ -64,7 +52,8 @@ static bool create(const team *self, const part *target, PbDefinition *definitio
 
   struct iovec values = {.iov_len = (size_t)tensors->elements * sizeof(float)};
   values.iov_base = client_allocate(target->service, values.iov_len, error);
-  bool ok = values.iov_base && first_weights(self->job, tensors, values.iov_base, error) &&
+  bool ok = values.iov_base &&
+            self->work->table->initialize(self->work, target->index, values.iov_base, error) &&
             team_call(self, target->service, (client_request){&message, .send = {&values, 1}}, NULL,
                       error);
   client_free(target->service, values.iov_base);
@@ -77,7 +66,7 @@ bool creation_run(const team *self, const part *target, const json_t *origin, st
   PbDefinition definition = PB_DEFINITION__INIT;
   definition.tensors = tensors_from_layout(tensors);
   definition.n_tensors = tensors->count;
-  definition.optimizer = optimizer_text(self->job, tensors);
+  definition.optimizer = optimizer_text(self, tensors);
   definition.lr_schedule = json_dumps(self->job->lr_schedule, JSON_COMPACT);
   definition.clip_norm = clip_norm_of(self, target);
   definition.gap_aware = self->job->gap_aware;

@@ -118,7 +118,7 @@ static place *fill(fetcher *self, weights_key wanted, status *error) {
 }
 
 static weights_key key_for(const fetcher *self, schedule_action next) {
-  return schedule_weights(&self->plan, self->team->rank, self->source->delay, next);
+  return schedule_weights(&self->plan, self->team->stage, self->source->delay, next);
 }
 
 static void *run(void *context) {
@@ -128,7 +128,7 @@ static void *run(void *context) {
   status error;
   pthread_mutex_lock(&threads->lock);
   for (;;) {
-    schedule_action next = schedule_advance(&self->plan, self->team->rank, &position);
+    schedule_action next = schedule_advance(&self->plan, self->team->stage, &position);
     if (next.kind == ACTION_END) break;
     place *holder = find(self, key_for(self, next));
     if (!holder) holder = fill(self, key_for(self, next), &error);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <libgen.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,6 +17,7 @@ enum {
   BYTE_VOCABULARY = 256,
   DEFAULT_LAG = 1,
   MAX_LAG = 65536,
+  MAX_STEPS = 1000000000,
   MAX_NAME_BYTES = 256,
   MAX_MICRO_BATCH_TOKENS = 1 << 24,
 };
@@ -126,6 +128,17 @@ static bool check_schedule_length(const job *self, status *error) {
                      self->steps, total);
 }
 
+static bool fit_schedule(job *self, status *error) {
+  if (self->schedule_fits_steps)
+    json_object_set_new(self->lr_schedule, "total_steps", json_integer(self->steps));
+  update_settings settings = {self->optimizer, self->lr_schedule, self->gap_aware};
+  layout no_tensors = {0};
+  update_plan *plan = update_plan_create(&no_tensors, &settings, error);
+  bool valid = plan != NULL;
+  update_plan_destroy(plan);
+  return valid;
+}
+
 static bool settle_optimizer(job *self, status *error) {
   if (!settle_tree(self, "optimizer", "adamw", &self->optimizer, error) ||
       !settle_tree(self, "lr_schedule", "constant", &self->lr_schedule, error)) {
@@ -135,15 +148,29 @@ static bool settle_optimizer(job *self, status *error) {
     return status_fail(error, STATUS_INVALID,
                        "a job cannot have optimizer.groups: its stages choose their own");
   }
-  if (update_schedule_has_end(self->lr_schedule) && !is_given(self, "lr_schedule.total_steps")) {
-    json_object_set_new(self->lr_schedule, "total_steps", json_integer(self->steps));
+  self->schedule_fits_steps =
+      update_schedule_has_end(self->lr_schedule) && !is_given(self, "lr_schedule.total_steps");
+  return fit_schedule(self, error) && (self->epochs || check_schedule_length(self, error));
+}
+
+bool job_fit_epochs(job *self, int64_t epoch_batches, status *error) {
+  int64_t step_batches = self->step_every * self->replicas;
+  self->steps_per_epoch = (epoch_batches + step_batches - 1) / step_batches;
+  if (!self->epochs) return true;
+  if (!epoch_batches) {
+    return status_fail(error, STATUS_INVALID,
+                       "this data is sampled without end, so it has no epochs: give `steps`");
   }
-  update_settings settings = {self->optimizer, self->lr_schedule, self->gap_aware};
-  layout no_tensors = {0};
-  update_plan *plan = update_plan_create(&no_tensors, &settings, error);
-  bool valid = plan != NULL;
-  update_plan_destroy(plan);
-  return valid && check_schedule_length(self, error);
+  if (self->steps_per_epoch <= self->steps / self->epochs)
+    self->steps = self->epochs * self->steps_per_epoch;
+  return fit_schedule(self, error) && check_schedule_length(self, error);
+}
+
+static bool settle_size(job *self, status *error) {
+  if (self->epochs && !is_given(self, "steps")) self->steps = MAX_STEPS;
+  return job_ranks(self) <= JOB_MAX_RANKS ||
+         status_fail(error, STATUS_INVALID,
+                     "pipeline.stages times pipeline.replicas may be at most %d", JOB_MAX_RANKS);
 }
 
 static bool add_service(job *self, const json_t *value, status *error) {
@@ -174,7 +201,7 @@ static bool settle(job_settings *settings, status *error) {
   }
   return require(self->out, "out", "the folder for its results", error) &&
          require(self->text, "data.text", "the file to learn from", error) &&
-         settle_name(self, error) && settle_model(self, error) &&
+         settle_name(self, error) && settle_model(self, error) && settle_size(self, error) &&
          settle_lag(self, settings->lag, error) && settle_optimizer(self, error) &&
          settle_services(self, settings->services, error);
 }
@@ -187,6 +214,16 @@ bool job_read(const char *path, char *const *overrides, size_t override_count, j
   *result = settings.job;
   if (!ok) job_clear(result);
   return ok;
+}
+
+rank_name job_rank_name(const job *self, int rank) {
+  rank_name name;
+  int length = snprintf(name.text, sizeof name.text, "stage %d", rank % (int)self->stages);
+  if (self->replicas > 1) {
+    snprintf(name.text + length, sizeof name.text - (size_t)length, " of replica %d",
+             rank / (int)self->stages);
+  }
+  return name;
 }
 
 void job_clear(job *self) {

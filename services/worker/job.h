@@ -8,7 +8,11 @@
 #include "services/worker/models/model.h"
 #include "services/worker/schedule.h"
 
-enum { JOB_MAX_STAGES = 64, JOB_LAG_STEP = SCHEDULE_LAG_STEP };
+enum {
+  JOB_MAX_STAGES = PARTITION_MAX_STAGES,
+  JOB_MAX_RANKS = 1024,
+  JOB_LAG_STEP = SCHEDULE_LAG_STEP
+};
 
 typedef enum job_device { JOB_DEVICE_AUTO, JOB_DEVICE_CPU, JOB_DEVICE_CUDA } job_device;
 typedef enum job_precision { JOB_PRECISION_AUTO, JOB_FP32, JOB_BF16 } job_precision;
@@ -31,18 +35,22 @@ typedef struct job {
   const char *text;
 
   int64_t steps, micro_batch, step_every, seed;
+  int64_t epochs;           // or 0
+  int64_t steps_per_epoch;  // 0 if the data has no end; see job_fit_epochs
+  double loss_multiplier;
   job_device device;
   job_precision precision;
   int64_t threads;  // of each worker; 0 shares this machine's processors among its workers
 
-  int64_t stages;
+  int64_t stages, replicas;
   schedule_kind schedule;
   int64_t lag;  // or JOB_LAG_STEP
   job_predict predict;
-  bool stash;
+  bool stash, recompute;
 
-  json_t *optimizer;    // as kernels/update takes it
-  json_t *lr_schedule;  // likewise, with total_steps filled in where the schedule has an end
+  json_t *optimizer;         // as kernels/update takes it
+  json_t *lr_schedule;       // likewise, with total_steps filled in where the schedule has an end
+  bool schedule_fits_steps;  // total_steps was not given
   bool gap_aware;
   double clip_norm;  // 0: no clipping
   job_clip clip;     // never JOB_CLIP_AUTO once the job is read
@@ -63,9 +71,21 @@ bool job_read(const char *path, char *const *overrides, size_t override_count, j
               status *error);
 void job_clear(job *self);
 
-// The settings that decide what the job computes, the text's checksum among them, by dotted name.
+static inline int64_t job_ranks(const job *self) { return self->stages * self->replicas; }
+
+// For messages: "stage 1", or "stage 1 of replica 2".
+typedef struct rank_name {
+  char text[48];
+} rank_name;
+rank_name job_rank_name(const job *self, int rank);
+
+// Settles `steps` and what follows from it, once an epoch's micro-batches are known: 0 for data
+// that has no end.
+bool job_fit_epochs(job *self, int64_t epoch_batches, status *error);
+
+// The settings that decide what the job computes, by dotted name, and a workload's `facts`.
 // A run can be resumed only by a job with the same. The caller owns the result.
-json_t *job_identity(const job *self, uint64_t text_checksum);
+json_t *job_identity(const job *self, json_t *facts);
 
 // Refuses with STATUS_CONFLICT, naming the first key that differs and both values. `whose` says
 // where `earlier` is from: "the run in 'runs/demo'".

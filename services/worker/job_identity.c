@@ -1,5 +1,4 @@
 // What makes two jobs the same computation. Every key counts unless it is listed here.
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,8 +8,9 @@
 static const char total_steps[] = "lr_schedule.total_steps";
 
 static bool may_change(const char *name) {
-  static const char *const names[] = {"out",     "data.text",    "steps",          "device",
-                                      "threads", "commit_every", "commit_seconds", "services"};
+  static const char *const names[] = {"out",     "data.text",         "steps",          "device",
+                                      "threads", "commit_every",      "commit_seconds", "services",
+                                      "epochs",  "pipeline.recompute"};
   for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
     if (!strcmp(names[i], name)) return true;
   }
@@ -49,7 +49,7 @@ static void add_flattened(json_t *identity, const char *name, json_t *value) {
   }
 }
 
-json_t *job_identity(const job *self, uint64_t text_checksum) {
+json_t *job_identity(const job *self, json_t *facts) {
   job_settings settings = {.job = *self};
   settings.lag = self->lag == JOB_LAG_STEP ? json_string("step") : json_integer(self->lag);
   json_t *identity = json_object();
@@ -63,7 +63,7 @@ json_t *job_identity(const job *self, uint64_t text_checksum) {
   json_object_set_new(identity, "model.vocabulary", json_integer(self->model.vocabulary));
   json_object_set_new(identity, "model.hidden", json_integer(self->model.hidden));
   json_object_set_new(identity, "model.norm_epsilon", json_real(self->model.norm_epsilon));
-  json_object_set_new(identity, "data.text", json_sprintf("checksum %016" PRIx64, text_checksum));
+  json_object_update(identity, facts);
   return identity;
 }
 

@@ -30,10 +30,14 @@ const key job_keys[] = {
      .help = "A file whose bytes are the tokens. Its last tenth is held out. Required."},
 
     {"steps", KEY_INTEGER, JOB(steps), "1000", "[1, 1e9]", .help = "Optimizer steps."},
+    {"epochs", KEY_INTEGER, JOB(epochs), "0", "[0, 1e9]",
+     .help = "Passes over the data. If `steps` is given too, the job ends at the earlier."},
     {"micro_batch", KEY_INTEGER, JOB(micro_batch), "4", "[1, 65536]",
      .help = "Sequences in a micro-batch."},
     {"step_every", KEY_INTEGER, JOB(step_every), "4", "[1, 65536]",
      .help = "Micro-batches in a step."},
+    {"loss_multiplier", KEY_NUMBER, JOB(loss_multiplier), "1", "(0, 1e9]",
+     .help = "The gradients are those of the loss times this."},
     {"seed", KEY_INTEGER, JOB(seed), "0", "[0, inf)",
      .help = "Decides the first weights and the order of the data."},
     {"device", KEY_CHOICE, JOB(device), "auto", .choices = CHOICES("auto", "cpu", "cuda"),
@@ -44,7 +48,10 @@ const key job_keys[] = {
      .help = "Of each worker. 0 shares a machine's processors among its workers."},
 
     {"pipeline.stages", KEY_INTEGER, JOB(stages), "2", "[1, 64]",
-     .help = "Workers, at most one for each layer. A model of one layer gets 1 by default."},
+     .help = "Parts of the model, at most one a layer, each with a worker. A model of one layer "
+             "gets 1 by default."},
+    {"pipeline.replicas", KEY_INTEGER, JOB(replicas), "1", "[1, 1024]",
+     .help = "Copies of the pipeline. Each adds `step_every` micro-batches of its own to a step."},
     {"pipeline.schedule", KEY_CHOICE, JOB(schedule), "async",
      .choices = CHOICES("async", "sync", "gpipe", "seq"),
      .help = "All but `async` drain the pipeline at each step."},
@@ -56,6 +63,8 @@ const key job_keys[] = {
      .help = "How `async` predicts the weights on which a gradient will land."},
     {"pipeline.stash", KEY_FLAG, JOB(stash), "true",
      .help = "Whether backward uses the weights of its forward, or the stage's latest."},
+    {"pipeline.recompute", KEY_FLAG, JOB(recompute), "false",
+     .help = "Keeps only a stage's inputs, and repeats each forward before its backward."},
     {"pipeline.gap_aware", KEY_FLAG, JOB(gap_aware), "false",
      .help = "Damps each gradient by how far its weight has moved since the forward."},
 

@@ -13,7 +13,8 @@ bool journal_open(journal *self, const job *settings, const json_t *progress, st
   metrics_options options = {
       .out = settings->out,
       .steps = settings->steps,
-      .tokens_per_step = settings->step_every * settings->micro_batch * settings->length,
+      .tokens_per_step =
+          settings->replicas * settings->step_every * settings->micro_batch * settings->length,
       .checkpoint = json_object_get(progress, "metrics"),
   };
   *self = (journal){.metrics = metrics_open(&options, error),
@@ -34,30 +35,31 @@ bool journal_end_step(journal *self, const schedule *plan, int64_t step, status 
                        .loss = self->loss,
                        .seconds = now - self->step_began,
                        .awaits_validation = schedule_evaluates(plan, step)};
-  self->loss = 0;
   self->step_began = now;
   return metrics_record(self->metrics, &line, error);
 }
 
-bool journal_end_evaluation(journal *self, int64_t step, double val_loss, double began,
+bool journal_end_evaluation(journal *self, int64_t step, const json_t *figures, double began,
                             status *error) {
   if (!self->metrics) return true;
   self->evaluated = step;
   self->step_began += clock_seconds() - began;
   if (metrics_awaited_step(self->metrics) == step)
-    return metrics_validate(self->metrics, val_loss, error);
+    return metrics_validate(self->metrics, figures, error);
   // The job was cut short to end at a step whose line had been written.
-  log_line("val_loss %.4f at step %" PRId64, val_loss, step);
+  const json_t *loss = json_object_get(figures, "loss");
+  if (loss) log_line("val_loss %.4f at step %" PRId64, json_number_value(loss), step);
   return true;
 }
 
-bool journal_checkpoint(journal *self, char **metadata, status *error) {
+bool journal_checkpoint(journal *self, json_t *states, char **metadata, status *error) {
   *metadata = NULL;
-  if (!self->metrics) return true;
-  json_t *lines = metrics_checkpoint(self->metrics, error);
-  if (!lines) return false;
+  json_t *lines = self->metrics ? metrics_checkpoint(self->metrics, error) : NULL;
+  if (self->metrics && !lines) return false;
   json_t *progress =
-      json_pack("{sIso}", "evaluated", (json_int_t)self->evaluated, "metrics", lines);
+      lines ? json_pack("{sIso}", "evaluated", (json_int_t)self->evaluated, "metrics", lines)
+            : json_object();
+  if (states) json_object_set(progress, "states", states);
   *metadata = json_dumps(progress, JSON_COMPACT);
   json_decref(progress);
   return true;

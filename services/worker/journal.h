@@ -9,7 +9,7 @@
 typedef struct journal {
   metrics *metrics;
   int64_t evaluated;  // the last step that was
-  double loss;        // of the step so far
+  double loss;        // of the step that is ending
   double step_began;
 } journal;
 
@@ -20,11 +20,12 @@ void journal_close(journal *self);
 
 bool journal_end_step(journal *self, const schedule *plan, int64_t step, status *error);
 
-// The time since `began` counts towards no step.
-bool journal_end_evaluation(journal *self, int64_t step, double val_loss, double began,
+// `figures` has "loss" and the task's own, or nothing if there is no held-out data. The time since
+// `began` counts towards no step.
+bool journal_end_evaluation(journal *self, int64_t step, const json_t *figures, double began,
                             status *error);
 
-// Sets *metadata to JSON for a commit, for free(); or to NULL if nothing is recorded.
-bool journal_checkpoint(journal *self, char **metadata, status *error);
+// Sets *metadata to JSON for a commit, for free(), with the module's `states` unless they are NULL.
+bool journal_checkpoint(journal *self, json_t *states, char **metadata, status *error);
 
 #endif

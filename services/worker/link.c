@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "proto/link.pb-c.h"
+#include "services/base/layout.h"
 #include "services/base/memory.h"
 #include "services/base/thread.h"
 #include "services/rpc/message.h"
@@ -38,6 +39,29 @@ struct links {
   neighbour sides[LINK_SIDES];
 };
 
+static bool allocate_parcel(parcel *self, device *owner, size_t size, status *error) {
+  self->memory = buffer_create(size, error);
+  return self->memory && mirror_create(&self->tensor, owner, self->memory->data, size, NULL, error);
+}
+
+static void clear_parcel(parcel *self) {
+  mirror_destroy(&self->tensor);
+  buffer_release(self->memory);
+  self->memory = NULL;
+}
+
+bool parcel_resize(parcel *self, size_t size, status *error) {
+  if (!self->memory || size > self->memory->size) {
+    if (self->tensor.device || size > LAYOUT_MAX_ELEMENTS)
+      return status_fail(error, STATUS_CONFLICT, "a stage's result of %zu bytes is too large",
+                         size);
+    clear_parcel(self);
+    if (!allocate_parcel(self, NULL, size + size / 4, error)) return false;
+  }
+  self->tensor.size = size;
+  return true;
+}
+
 static bool report_break(const neighbour *other, status *error) {
   status_add_context(error, "lost the link to stage %d", other->stage);
   if (error->code != STATUS_UNAUTHENTICATED) error->code = STATUS_UNAVAILABLE;
@@ -51,7 +75,7 @@ static neighbour *identify(links *self, const PbParcel__Hello *hello, status *er
   while (ok && !self->generation) ok = crew_wait(self->crew, error);
   for (link_side side = 0; ok && hello && side < LINK_SIDES; side++) {
     neighbour *other = &self->sides[side];
-    if (hello->generation != self->generation || (int64_t)hello->rank != other->stage) continue;
+    if (hello->generation != self->generation || (int64_t)hello->stage != other->stage) continue;
     if (!other->has_greeted) found = other;
     other->has_greeted = true;
   }
@@ -66,10 +90,12 @@ static bool receive_parcels(neighbour *other, rpc_call *call, status *error) {
     PbParcel *message;
     if (!rpc_receive_next(call, &pb_parcel__descriptor, (void *)&message, error)) return false;
     if (!message) return true;
-    parcel_label label = {message->number, message->commit_step, message->stop};
+    parcel_label label = {message->number, message->commit_step, message->stop, message->count};
+    size_t size = message->size;
     rpc_free(message);
     parcel *next;
     if (!queue_take(&other->in.empty, (void *)&next, error)) return false;
+    if (!parcel_resize(next, size, error)) return crew_fail(other->owner->crew, error);
     next->label = label;
     struct iovec place = {next->tensor.host, next->tensor.size};
     if (!rpc_receive_data(call, (rpc_data){&place, 1}, error)) return false;
@@ -122,6 +148,8 @@ static bool send_parcels(neighbour *other, status *error) {
     message.number = next->label.number;
     message.commit_step = next->label.commit_step;
     message.stop = next->label.stop;
+    message.count = next->label.count;
+    message.size = next->tensor.size;
     struct iovec tensor = {next->tensor.host, next->tensor.size};
     if (!rpc_send(other->call, &message.base, (rpc_data){&tensor, 1}, false, error)) return false;
     queue_put(&other->out.empty, next);
@@ -138,7 +166,7 @@ static bool greet(neighbour *other, const char *address, status *error) {
   const links *self = other->owner;
   PbParcel__Hello hello = PB_PARCEL__HELLO__INIT;
   hello.generation = self->generation;
-  hello.rank = (uint32_t)self->stage;
+  hello.stage = (uint32_t)self->stage;
   PbParcel message = PB_PARCEL__INIT;
   message.hello = &hello;
   rpc_limits limits = crew_limits(self->crew);
@@ -166,11 +194,7 @@ static bool fill_lane(lane *self, size_t count, device *owner, size_t tensor_byt
   self->parcels = memory_new(parcel, count);
   self->count = count;
   for (parcel *each = self->parcels; each < self->parcels + count; each++) {
-    each->memory = buffer_create(tensor_bytes, error);
-    if (!each->memory ||
-        !mirror_create(&each->tensor, owner, each->memory->data, tensor_bytes, NULL, error)) {
-      return false;
-    }
+    if (!allocate_parcel(each, owner, tensor_bytes, error)) return false;
     queue_put(&self->empty, each);
   }
   return true;
@@ -228,10 +252,7 @@ bool links_finish(links *self, status *error) {
 }
 
 static void clear_lane(lane *self) {
-  for (size_t i = 0; i < self->count; i++) {
-    mirror_destroy(&self->parcels[i].tensor);
-    buffer_release(self->parcels[i].memory);
-  }
+  for (size_t i = 0; i < self->count; i++) clear_parcel(&self->parcels[i]);
   free(self->parcels);
   queue_clear(&self->empty);
   queue_clear(&self->full);

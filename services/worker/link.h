@@ -16,6 +16,7 @@ typedef struct parcel_label {
   int64_t number;
   int64_t commit_step;  // or 0
   bool stop;
+  double count;
 } parcel_label;
 
 typedef struct parcel {
@@ -23,6 +24,9 @@ typedef struct parcel {
   mirror tensor;  // the stage uses the device's side
   buffer *memory;
 } parcel;
+
+// Sets the tensor's size. A parcel in the host's memory grows as needed, and loses its content.
+bool parcel_resize(parcel *self, size_t size, status *error);
 
 // Starts listening, on a free port of `host`. The credentials must outlive the links.
 links *links_open(crew *threads, const char *host, const rpc_credentials *credentials, int stage,
@@ -32,8 +36,8 @@ const char *links_address(const links *self);
 // From here on, the crew fails if a neighbour goes away. `addresses` are by stage.
 bool links_connect(links *self, uint64_t generation, char *const *addresses, status *error);
 
-// Allocates for tensors of this size, of which the stage may hold `held` that it has received.
-// The device must outlive the links.
+// Allocates for tensors of up to this size, of which the stage may hold `held` that it has
+// received. The device must outlive the links, and is NULL for the host.
 bool links_provide(links *self, link_side side, device *owner, size_t tensor_bytes, int held,
                    status *error);
 

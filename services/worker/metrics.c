@@ -27,9 +27,7 @@ static int64_t step_of(const json_t *line) {
   return json_integer_value(json_object_get(line, "step"));
 }
 
-static json_t *number_or_null(double value) {
-  return isfinite(value) ? json_real(value) : json_null();
-}
+json_t *metrics_number(double value) { return isfinite(value) ? json_real(value) : json_null(); }
 
 // Where the last whole line of a step up to `last_step` ends. It goes by steps and not by a stored
 // size, because the user may have cut or removed the file.
@@ -90,11 +88,12 @@ void metrics_close(metrics *self) {
 // One write a line, so that a reader who follows the file sees whole lines.
 static bool write_ready_lines(metrics *self, status *error) {
   for (json_t *line; (line = json_array_get(self->waiting, 0)) && !json_object_get(line, AWAITS);) {
-    char text[512];
-    size_t size = json_dumpb(line, text, sizeof text - 1, 0);
-    if (size >= sizeof text) return status_fail(error, STATUS_DAMAGED, "a step's line is too long");
+    char *text = json_dumps(line, 0);
+    size_t size = strlen(text);
     text[size++] = '\n';
-    if (!files_write_all(self->descriptor, text, size, self->path, error)) return false;
+    bool written = files_write_all(self->descriptor, text, size, self->path, error);
+    free(text);
+    if (!written) return false;
     self->written_step = step_of(line);
     json_array_remove(self->waiting, 0);
   }
@@ -104,20 +103,27 @@ static bool write_ready_lines(metrics *self, status *error) {
 bool metrics_record(metrics *self, const metrics_step *step, status *error) {
   double speed = (double)self->progress.tokens_per_step / step->seconds;
   json_t *line = json_pack("{sI so so so}", "step", (json_int_t)step->step, "loss",
-                           number_or_null(step->loss), "seconds", number_or_null(step->seconds),
-                           "tokens_per_second", number_or_null(speed));
+                           metrics_number(step->loss), "seconds", metrics_number(step->seconds),
+                           "tokens_per_second", metrics_number(speed));
   if (step->awaits_validation) json_object_set_new(line, AWAITS, json_true());
   json_array_append_new(self->waiting, line);
   progress_step(&self->progress, step->step, step->loss, step->seconds);
   return write_ready_lines(self, error);
 }
 
-bool metrics_validate(metrics *self, double val_loss, status *error) {
+bool metrics_validate(metrics *self, const json_t *figures, status *error) {
   json_t *line = json_array_get(self->waiting, 0);
   if (!line) return status_fail(error, STATUS_INTERNAL, "no step awaits a validation loss");
   json_object_del(line, AWAITS);
-  json_object_set_new(line, "val_loss", number_or_null(val_loss));
-  progress_validation(&self->progress, step_of(line), val_loss);
+  const char *name;
+  json_t *value;
+  json_object_foreach((json_t *)figures, name, value) {
+    char *prefixed = memory_format("val_%s", name);
+    json_object_set(line, prefixed, value);
+    progress_validation(&self->progress, step_of(line), prefixed,
+                        json_is_number(value) ? json_number_value(value) : NAN);
+    free(prefixed);
+  }
   return write_ready_lines(self, error);
 }
 

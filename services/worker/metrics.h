@@ -31,8 +31,11 @@ typedef struct metrics_step {
 
 bool metrics_record(metrics *self, const metrics_step *step, status *error);
 
-// Gives the oldest waiting line its val_loss.
-bool metrics_validate(metrics *self, double val_loss, status *error);
+// JSON has no numbers that are not finite, so those are null.
+json_t *metrics_number(double value);
+
+// Gives the oldest waiting line an evaluation's figures: "loss" becomes val_loss, and so on.
+bool metrics_validate(metrics *self, const json_t *figures, status *error);
 
 // The step of the oldest waiting line, or 0.
 int64_t metrics_awaited_step(const metrics *self);

@@ -1,9 +1,11 @@
 #include "services/worker/mirror.h"
 
+#include <string.h>
+
 bool mirror_create(mirror *self, device *owner, void *host, size_t size, const mirror *twin,
                    status *error) {
   *self = (mirror){.device = owner, .host = host, .array = host, .size = size};
-  if (owner->uses_host_memory) return true;
+  if (!owner || owner->uses_host_memory || !size) return true;
   owner->table->pin(owner, host, size);
   self->owns_array = !twin;
   self->array = twin ? twin->array : owner->table->allocate(owner, size, error);
@@ -16,8 +18,17 @@ void mirror_destroy(mirror *self) {
   *self = (mirror){0};
 }
 
+void mirror_zero(const mirror *self) {
+  if (self->device && self->size) {
+    self->device->table->zero(self->device, self->array, self->size);
+  } else {
+    memset(self->array, 0, self->size);
+  }
+}
+
 static bool move(const mirror *self, void *to, const void *from, status *error) {
-  return to == from || self->device->table->transfer(self->device, to, from, self->size, error);
+  return to == from || !self->size ||
+         self->device->table->transfer(self->device, to, from, self->size, error);
 }
 
 bool mirror_upload(const mirror *self, status *error) {

@@ -15,9 +15,13 @@ typedef struct mirror {
 } mirror;
 
 // `host` stays the caller's. With a `twin`, the two take turns with one array on the device.
+// An `owner` that is NULL stands for the host.
 bool mirror_create(mirror *self, device *owner, void *host, size_t size, const mirror *twin,
                    status *error);
 void mirror_destroy(mirror *self);
+
+// Queued on the device.
+void mirror_zero(const mirror *self);
 
 // Any thread may call these, while the device computes on other arrays.
 bool mirror_upload(const mirror *self, status *error);

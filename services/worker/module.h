@@ -7,47 +7,98 @@
 
 #include "services/base/status.h"
 
-enum { MODULE_MAX_COMPONENTS = 2 };
+enum { MODULE_MAX_COMPONENTS = 16, MODULE_MAX_STATE_BYTES = 2 << 20 };
 
 typedef enum module_mode {
   MODULE_TRAIN,     // keeps what backward needs in the slot
   MODULE_EVALUATE,  // uses the slot only while it runs
 } module_mode;
 
+// Which examples a pass is about. They, and its random numbers, follow from this and the seed
+// alone.
+typedef struct module_batch {
+  int64_t epoch;  // 0 for held-out data, and for data that has no end
+  int64_t index;  // of the micro-batch, in the epoch or in the held-out data
+} module_batch;
+
+// Where a module puts a result whose size it learns only while it runs.
+typedef struct module_outlet {
+  // Room that is aligned to 64 bytes, or NULL with a message. At most once in a forward or
+  // backward; one that does not call it sends no bytes.
+  void *(*claim)(void *context, size_t size, status *error);
+  void *context;
+} module_outlet;
+
 // One micro-batch on one stage. Arrays are in the device's memory unless they are marked.
 // Backward gets the same weights' values as forward did, though maybe at another address, and the
 // same `input`, unchanged.
 typedef struct module_pass {
   module_mode mode;
+  module_batch batch;
   int slot;  // below the module's number of slots; a training pass holds it until its backward
-  // For each component that the stage uses, in the model's order: all its tensors end to end.
+  // With recomputation, the first forward need keep nothing. The repeat comes just before backward,
+  // draws the same random numbers, and leaves the module's state alone; its output is dropped.
+  bool will_repeat, is_repeat;
+
+  // For each component that the stage uses, in the partition's order: all its tensors end to end.
   const void *weights[MODULE_MAX_COMPONENTS];
-  float *gradients[MODULE_MAX_COMPONENTS];  // backward adds to them
+  int64_t weights_id[MODULE_MAX_COMPONENTS];  // equal ids, in one module's life, have equal values
+  float *gradients[MODULE_MAX_COMPONENTS];    // backward adds to them
+  // With `reports_gradients`: a flag for each tensor, in host memory, which backward raises for
+  // those that it has added to. The others sit the step out.
+  bool *has_gradient[MODULE_MAX_COMPONENTS];
 
-  const int32_t *tokens;  // first stage: [sequences, length], in host memory
-  const void *input;      // the others: input_bytes
-  void *output;           // all but the last: output_bytes
+  const int32_t *tokens;   // native models, first stage: [sequences, length], in host memory
+  const int32_t *targets;  // native models, last stage: likewise
 
-  const int32_t *targets;  // last stage: [sequences, length], in host memory
-  float loss_scale;        // the gradients are those of loss_scale * loss
-  double loss;             // set by the last stage's forward: the sum over the targets
+  const void *input;  // all stages but the first: what the one before it sent
+  size_t input_size;
+  void *output;  // all but the last: output_bytes
 
-  const void *d_output;  // backward, all but the last
-  void *d_input;         // backward, all but the first
+  float loss_scale;  // the gradients are those of loss_scale * loss
+  // Set by the last stage's forward: the loss summed over the real tokens or examples, and their
+  // number. A step's gradient is the sum of the one over the sum of the other.
+  double loss, count;
+
+  const void *d_output;  // backward, all but the last: what the stage after it sent
+  size_t d_output_size;
+  void *d_input;  // backward, all but the first: input_bytes
+
+  module_outlet outlet;  // with `sizes_vary`, in place of `output` and `d_input`
 } module_pass;
 
-typedef struct module module;
+typedef struct module_bytes {
+  void *data;  // in host memory
+  size_t size;
+} module_bytes;
 
-// Forward and backward return when their results are complete.
+typedef struct module module;
+struct json_t;
+
+// All are called from one thread. Forward and backward return when their results are complete.
 typedef struct module_table {
   bool (*forward)(module *self, module_pass *pass, status *error);
   bool (*backward)(module *self, const module_pass *pass, status *error);
   void (*destroy)(module *self);
+
+  // NULL, or all three: state that training forwards change, such as batch statistics.
+  // Saving gives up to MODULE_MAX_STATE_BYTES, for free(). Restoring gets what every stage saved,
+  // maybe with other cuts, and takes its own from that. Averaging gets what each replica of this
+  // stage saved, in the same order on all of them.
+  bool (*save_state)(module *self, module_bytes *saved, status *error);
+  bool (*restore_state)(module *self, const module_bytes *stages, size_t count, status *error);
+  bool (*average_state)(module *self, const module_bytes *replicas, size_t count, status *error);
+
+  // May be NULL. On the last stage, after an evaluation's last forward: adds the task's own
+  // figures, such as "accuracy", to a JSON object.
+  bool (*end_evaluation)(module *self, struct json_t *figures, status *error);
 } module_table;
 
 struct module {
   const module_table *table;
-  size_t input_bytes, output_bytes;  // 0 at the pipeline's ends
+  size_t input_bytes, output_bytes;  // 0 at the pipeline's ends, and if sizes vary
+  bool sizes_vary;
+  bool reports_gradients;  // otherwise every tensor gets one
 };
 
 #endif

@@ -79,9 +79,9 @@ void progress_step(progress *self, int64_t step, double loss, double seconds) {
   if (last || clock_seconds() - self->shown_at >= interval) show(self, last);
 }
 
-void progress_validation(progress *self, int64_t step, double val_loss) {
-  fprintf(self->stream, "%sstep %" PRId64 "/%" PRId64 "  val_loss %.4f\n",
-          self->has_bar ? CLEAR_LINE : "", step, self->steps, val_loss);
+void progress_validation(progress *self, int64_t step, const char *name, double value) {
+  fprintf(self->stream, "%sstep %" PRId64 "/%" PRId64 "  %s %.4f\n",
+          self->has_bar ? CLEAR_LINE : "", step, self->steps, name, value);
   if (self->has_bar && is_under_way(self)) show(self, false);
 }
 

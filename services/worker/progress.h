@@ -19,7 +19,7 @@ typedef struct progress {
 
 progress progress_start(FILE *stream, int64_t steps, int64_t tokens_per_step);
 void progress_step(progress *self, int64_t step, double loss, double seconds);
-void progress_validation(progress *self, int64_t step, double val_loss);
+void progress_validation(progress *self, int64_t step, const char *name, double value);
 
 // Leaves the latest step on a line of its own.
 void progress_end(progress *self);

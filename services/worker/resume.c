@@ -137,7 +137,8 @@ static bool prepare_parts(const team *self, const json_t *identity, int64_t step
   return ok && team_barrier(self, "rewound", error) && commits_prune(self, true, error);
 }
 
-static bool read_start(team *self, resume_point *result, status *error) {
+bool resume_read(team *self, resume_point *result, status *error) {
+  result->states = json_array();
   survey all;
   bool ok = survey_take(self, true, &all, error);
   for (size_t i = 0; ok && i < all.count; i++) {
@@ -145,7 +146,11 @@ static bool read_start(team *self, resume_point *result, status *error) {
     ok = commit != NULL || refuse_incomplete(self, &all, error);
     if (!commit) break;
     self->parts[i].generation = all.found[i]->generation;
-    if (!result->progress) result->progress = parse_metadata(commit->metadata);
+    if (i >= (size_t)self->job->stages) continue;
+    json_decref(result->progress);
+    result->progress = parse_metadata(commit->metadata);
+    json_t *states = json_object_get(result->progress, "states");
+    json_array_append(result->states, states ? states : json_null());
   }
   survey_clear(&all);
   return ok;
@@ -156,5 +161,11 @@ bool resume_run(team *self, const json_t *identity, resume_point *result, status
   if (!agree(self, identity, &step, error) || !prepare_parts(self, identity, step, error))
     return false;
   *result = (resume_point){.step = MAXIMUM(step, 0)};
-  return read_start(self, result, error) && team_barrier(self, "ready", error);
+  return resume_read(self, result, error) && team_barrier(self, "ready", error);
+}
+
+void resume_point_clear(resume_point *self) {
+  json_decref(self->progress);
+  json_decref(self->states);
+  *self = (resume_point){0};
 }

@@ -7,11 +7,16 @@
 typedef struct resume_point {
   int64_t step;
   json_t *progress;  // the last stage's metadata in that commit, or NULL; the caller owns it
+  json_t *states;    // likewise: by stage, as states.h has them
 } resume_point;
 
 // Takes the components back to the newest complete commit, or creates them. It sets the parts'
 // services and generations, and the team's precision: that of the run so far, or else the one that
 // rank 0 came with.
 bool resume_run(team *self, const json_t *identity, resume_point *result, status *error);
+
+// Reads the rest of a point whose step is set, from that commit.
+bool resume_read(team *self, resume_point *result, status *error);
+void resume_point_clear(resume_point *self);
 
 #endif

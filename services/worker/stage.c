@@ -2,221 +2,236 @@
 
 #include <stdlib.h>
 
+#include "kernels/update/update.h"
 #include "services/base/clock.h"
 #include "services/base/memory.h"
 #include "services/worker/fetcher.h"
+#include "services/worker/passage.h"
+#include "services/worker/states.h"
 #include "services/worker/stepper.h"
-
-// A micro-batch between its forward and its backward.
-typedef struct flight {
-  module_pass pass;
-  parcel_label label;
-  parcel *input;
-  int32_t *tokens, *targets;
-} flight;
 
 typedef struct stage {
   stage_options with;
+  const team *team;
   const job *job;
-  int rank;
-  bool is_first, is_last;
+  passage way;
   schedule plan;
   schedule_position position;
   double committed_at;
 
   fetcher *fetchers[MODULE_MAX_COMPONENTS];
   stepper *stepper;
-  float *gradients[MODULE_MAX_COMPONENTS];
+  step_gradients gradients;
+  double loss, count;  // the last stage's sums over the step so far
+
   flight *flights;  // by slot
+  json_t **states;  // by slot: the module's as it was after a forward that announced a commit
   int slots;
-  buffer *batches;  // behind the flights' tokens and targets
 } stage;
 
+static bool recomputes(const team *owner) {
+  return schedule_recomputes(&owner->schedule, owner->stage) ||
+         (owner->job->recompute && schedule_slots(&owner->schedule, owner->stage) > 1);
+}
+
+int stage_module_slots(const team *owner) {
+  return recomputes(owner) ? 1 : schedule_slots(&owner->schedule, owner->stage);
+}
+
 static bool follow_plan(stage *self, status *error) {
-  for (size_t i = 0; i < self->with.team->used_count; i++) {
+  for (size_t i = 0; i < self->team->used_count; i++) {
     if (!fetcher_follow(self->fetchers[i], &self->plan, self->position, error)) return false;
   }
   return true;
 }
 
 static bool fetch_weights(stage *self, schedule_action next, module_pass *pass, status *error) {
-  for (size_t i = 0; i < self->with.team->used_count; i++) {
+  for (size_t i = 0; i < self->team->used_count; i++) {
+    weights_key used =
+        schedule_weights(&self->plan, self->team->stage, self->team->used[i]->delay, next);
+    pass->weights_id[i] = used.version * (UPDATE_MAX_AHEAD + 1) + used.ahead;
     pass->weights[i] = fetcher_next(self->fetchers[i], next, error);
     if (!pass->weights[i]) return false;
   }
   return true;
 }
 
-// The first stage's decision, announced with a step's last micro-batch, which no stage has seen.
-static parcel_label choose_label(stage *self, int64_t number) {
-  parcel_label label = {.number = number};
-  int64_t step = number / self->plan.step_every + 1;
-  if (number < 0 || (number + 1) % self->plan.step_every || step == self->plan.steps) return label;
-  label.stop = *self->with.stop;
+static int64_t step_of(const stage *self, int64_t number) {
+  return number / self->plan.step_every + 1;
+}
+
+static bool ends_step(const stage *self, int64_t number) {
+  return (number + 1) % self->plan.step_every == 0;
+}
+
+// The first stages' decision, announced with a step's last micro-batch, which no stage has seen.
+static bool choose_label(stage *self, int64_t number, parcel_label *label, status *error) {
+  *label = (parcel_label){.number = number};
+  int64_t step = step_of(self, number);
+  if (number < 0 || !ends_step(self, number) || step == self->plan.steps) return true;
   bool is_due = self->job->commit_every
                     ? step % self->job->commit_every == 0
                     : clock_seconds() - self->committed_at >= self->job->commit_seconds;
-  if (is_due || label.stop) label.commit_step = step;
-  if (is_due) self->committed_at = clock_seconds();
-  return label;
-}
-
-// Runs the module's forward on the flight's input, and sends the output on unless it is a repeat.
-static bool compute_forward(stage *self, flight *current, bool is_repeat, status *error) {
-  module *computer = self->with.module;
-  if (self->is_last) return computer->table->forward(computer, &current->pass, error);
-  parcel *output = links_begin_send(self->with.links, LINK_NEXT, error);
-  if (!output) return false;
-  current->pass.output = output->tensor.array;
-  if (!computer->table->forward(computer, &current->pass, error)) return false;
-  if (is_repeat) {
-    links_cancel_send(self->with.links, LINK_NEXT, output);
-    return true;
-  }
-  output->label = current->label;
-  links_send(self->with.links, LINK_NEXT, output);
+  // One replica's wish is enough, and a wish to stop outweighs all those for a commit.
+  double wishes = *self->with.stop ? JOB_MAX_RANKS + 1 : is_due;
+  if (!team_sum_replicas(self->team, "wishes", step, &wishes, error)) return false;
+  label->stop = wishes > JOB_MAX_RANKS;
+  if (wishes == 0) return true;
+  label->commit_step = step;
+  self->committed_at = clock_seconds();
   return true;
 }
 
 // Training micro-batches are numbered from 0 up, and those of an evaluation from -1 down.
 static bool take_and_forward(stage *self, flight *current, int64_t number, status *error) {
-  if (self->is_first) {
-    current->label = choose_label(self, number);
-  } else {
-    current->input = links_receive(self->with.links, LINK_PREVIOUS, number, error);
-    if (!current->input) return false;
-    current->label = current->input->label;
-    current->pass.input = current->input->tensor.array;
-  }
-  return compute_forward(self, current, false, error);
-}
-
-static void release_input(stage *self, flight *done) {
-  if (done->input) links_give_back(self->with.links, LINK_PREVIOUS, done->input);
-  done->input = NULL;
+  return (self->way.is_first ? choose_label(self, number, &current->label, error)
+                             : passage_receive(&self->way, current, number, error)) &&
+         passage_forward(&self->way, current, error);
 }
 
 static flight *begin_flight(stage *self, int64_t number, module_mode mode) {
   flight *current = &self->flights[number % self->slots];
-  int64_t targets_per_step = self->job->step_every * self->job->micro_batch * self->job->length;
-  current->pass = (module_pass){.mode = mode,
-                                .slot = (int)(number % self->slots),
-                                .tokens = current->tokens,
-                                .targets = current->targets,
-                                .loss_scale = (float)(1 / (double)targets_per_step)};
+  *current = (flight){.pass = {.mode = mode,
+                               .slot = (int)(number % stage_module_slots(self->team)),
+                               .will_repeat = mode == MODULE_TRAIN && recomputes(self->team),
+                               .loss_scale = (float)self->job->loss_multiplier}};
   return current;
+}
+
+// The replicas take the data's micro-batches in turn, and each epoch begins a step.
+static void choose_batch(const stage *self, int64_t number, flight *current) {
+  int64_t place = number * self->job->replicas + self->team->replica;
+  int64_t period = self->job->steps_per_epoch * self->job->step_every * self->job->replicas;
+  current->pass.batch =
+      period ? (module_batch){place / period, place % period} : (module_batch){0, place};
+  current->is_empty = period && place % period >= self->team->work->epoch_batches;
 }
 
 static bool forward(stage *self, schedule_action next, status *error) {
   flight *current = begin_flight(self, next.number, MODULE_TRAIN);
-  text_training_batch(self->with.data, next.number, current->tokens, current->targets);
+  choose_batch(self, next.number, current);
   if (!fetch_weights(self, next, &current->pass, error) ||
       !take_and_forward(self, current, next.number, error)) {
     return false;
   }
-  if (!current->label.stop) return true;
-  self->plan.end_step = current->label.commit_step;
-  return follow_plan(self, error);
+  const parcel_label *label = &current->label;
+  if (label->stop) {
+    self->plan.end_step = label->commit_step;
+    return follow_plan(self, error);
+  }
+  return !label->commit_step || states_collect(self->team, self->with.module, label->commit_step,
+                                               &self->states[next.number % self->slots], error);
 }
 
+static bool score_held_out(stage *self, flight *current, json_t *figures, status *error) {
+  int64_t batches = MINIMUM(self->team->work->held_out_batches, self->job->eval_batches);
+  double loss = 0;
+  double count = 0;
+  for (int64_t i = 0; i < batches; i++) {
+    current->pass.batch.index = i;
+    if (!take_and_forward(self, current, -1 - i, error)) return false;
+    loss += current->pass.loss;
+    count += current->pass.count;
+    passage_end(&self->way, current);
+  }
+  if (!batches || !self->way.is_last) return true;
+  json_object_set_new(figures, "loss", metrics_number(loss / count));
+  module *computer = self->with.module;
+  return !computer->table->end_evaluation ||
+         computer->table->end_evaluation(computer, figures, error);
+}
+
+// The first replica evaluates for all.
 static bool evaluate(stage *self, schedule_action next, status *error) {
   double began = clock_seconds();
   // The slot of the forward that comes next is free.
   flight *current = begin_flight(self, self->position.forwards, MODULE_EVALUATE);
-  if (!fetch_weights(self, next, &current->pass, error)) return false;
-  int64_t batches = MINIMUM(text_held_out_batches(self->with.data), self->job->eval_batches);
-  int64_t targets = 0;
-  double loss = 0;
-  for (int64_t i = 0; i < batches; i++) {
-    targets += text_held_out_batch(self->with.data, i, current->tokens, current->targets);
-    if (!take_and_forward(self, current, -1 - i, error)) return false;
-    loss += current->pass.loss;
-    release_input(self, current);
-  }
-  return journal_end_evaluation(self->with.journal, next.number, loss / (double)targets, began,
-                                error);
+  json_t *figures = json_object();
+  bool ok = fetch_weights(self, next, &current->pass, error) &&
+            states_average(self->team, self->with.module, next.number, error) &&
+            (self->team->replica > 0 || score_held_out(self, current, figures, error)) &&
+            journal_end_evaluation(self->with.journal, next.number, figures, began, error);
+  json_decref(figures);
+  return ok;
 }
 
-static bool compute_backward(stage *self, flight *current, status *error) {
-  links *neighbours = self->with.links;
-  parcel *received = NULL;
-  if (!self->is_last) {
-    received = links_receive(neighbours, LINK_NEXT, current->label.number, error);
-    if (!received) return false;
-    current->pass.d_output = received->tensor.array;
-  }
-  parcel *sent = NULL;
-  if (!self->is_first) {
-    sent = links_begin_send(neighbours, LINK_PREVIOUS, error);
-    if (!sent) return false;
-    current->pass.d_input = sent->tensor.array;
-  }
-  if (!self->with.module->table->backward(self->with.module, &current->pass, error)) return false;
-  if (sent) {
-    sent->label = (parcel_label){.number = current->label.number};
-    links_send(neighbours, LINK_PREVIOUS, sent);
-  }
-  if (received) links_give_back(neighbours, LINK_NEXT, received);
-  release_input(self, current);
-  return true;
-}
-
-static bool end_step(stage *self, const parcel_label *label, status *error) {
-  // The commit at a stop is made once everything is at rest.
-  step_order order = {.step = label->number / self->plan.step_every + 1,
-                      .commits = label->commit_step && !label->stop};
-  if (!journal_end_step(self->with.journal, &self->plan, order.step, error)) return false;
-  if (order.commits && !journal_checkpoint(self->with.journal, &order.metadata, error))
+// On the last stages: the label for a backward, which with a step's last one has the step's count.
+static bool make_reply(stage *self, const flight *current, parcel_label *reply, status *error) {
+  int64_t number = current->label.number;
+  *reply = (parcel_label){.number = number};
+  self->loss += current->pass.loss;
+  self->count += current->pass.count;
+  if (!ends_step(self, number)) return true;
+  int64_t step = step_of(self, number);
+  if (!team_sum_replicas(self->team, "loss", step, &self->loss, error) ||
+      !team_sum_replicas(self->team, "count", step, &self->count, error)) {
     return false;
-  stepper_submit(self->stepper, order);
+  }
+  reply->count = self->count;
+  self->with.journal->loss = self->loss / self->count;
+  self->loss = self->count = 0;
   return true;
+}
+
+static bool end_step(stage *self, const parcel_label *label, double count, status *error) {
+  // The commit at a stop is made once everything is at rest.
+  step_order order = {.step = step_of(self, label->number),
+                      .divisor = count,
+                      .commits = label->commit_step && !label->stop};
+  json_t **states = &self->states[label->number % self->slots];
+  bool ok =
+      journal_end_step(self->with.journal, &self->plan, order.step, error) &&
+      (!order.commits || journal_checkpoint(self->with.journal, *states, &order.metadata, error));
+  json_decref(*states);
+  *states = NULL;
+  if (ok) stepper_submit(self->stepper, order);
+  return ok;
 }
 
 static bool backward(stage *self, schedule_action next, status *error) {
   flight *current = &self->flights[next.number % self->slots];
-  int64_t within_step = next.number % self->plan.step_every;
-  if (within_step == 0 && !stepper_begin(self->stepper, self->gradients, error)) return false;
-  for (size_t i = 0; i < MODULE_MAX_COMPONENTS; i++)
-    current->pass.gradients[i] = self->gradients[i];
-  if (!fetch_weights(self, next, &current->pass, error)) return false;
-  bool recomputes = schedule_recomputes(&self->plan, self->rank);
-  if (recomputes && !compute_forward(self, current, true, error)) return false;
-  if (!compute_backward(self, current, error)) return false;
-  self->with.journal->loss += current->pass.loss * current->pass.loss_scale;
-  return within_step + 1 < self->plan.step_every || end_step(self, &current->label, error);
-}
-
-static bool allocate_flights(stage *self, status *error) {
-  size_t tokens = (size_t)(self->job->micro_batch * self->job->length);
-  self->flights = memory_new(flight, (size_t)self->slots);
-  self->batches = buffer_create(2 * tokens * (size_t)self->slots * sizeof(int32_t), error);
-  if (!self->batches) return false;
-  for (int i = 0; i < self->slots; i++) {
-    flight *each = &self->flights[i];
-    each->tokens = (int32_t *)self->batches->data + 2 * tokens * (size_t)i;
-    each->targets = each->tokens + tokens;
+  module_pass *pass = &current->pass;
+  if (next.number % self->plan.step_every == 0 &&
+      !stepper_begin(self->stepper, &self->gradients, error)) {
+    return false;
   }
-  return true;
+  for (size_t i = 0; i < self->team->used_count; i++) {
+    pass->gradients[i] = self->gradients.arrays[i];
+    pass->has_gradient[i] = self->gradients.flags[i];
+  }
+  if (!fetch_weights(self, next, pass, error)) return false;
+  pass->is_repeat = pass->will_repeat;
+  pass->will_repeat = false;
+  parcel_label reply;
+  if ((pass->is_repeat && !passage_forward(&self->way, current, error)) ||
+      (self->way.is_last && !make_reply(self, current, &reply, error)) ||
+      !passage_backward(&self->way, current, &reply, error)) {
+    return false;
+  }
+  return !ends_step(self, next.number) || end_step(self, &current->label, reply.count, error);
 }
 
 static bool open_stage(stage *self, status *error) {
   const stage_options *with = &self->with;
+  self->flights = memory_new(flight, (size_t)self->slots);
+  self->states = memory_new(json_t *, (size_t)self->slots);
   size_t sizes[LINK_SIDES] = {with->module->input_bytes, with->module->output_bytes};
   for (link_side side = 0; side < LINK_SIDES; side++) {
     if (!links_provide(with->links, side, with->device, sizes[side], self->slots, error))
       return false;
   }
-  for (size_t i = 0; i < with->team->used_count; i++) {
-    self->fetchers[i] = fetcher_create(with->team, with->team->used[i], with->device);
+  for (size_t i = 0; i < self->team->used_count; i++) {
+    self->fetchers[i] = fetcher_create(self->team, self->team->used[i], with->device);
   }
-  self->stepper = stepper_create(with->team, with->device, error);
-  return self->stepper && allocate_flights(self, error) && follow_plan(self, error);
+  self->stepper = stepper_create(self->team, with->device, with->module->reports_gradients, error);
+  return self->stepper && follow_plan(self, error);
 }
 
 static void close_stage(stage *self) {
   for (size_t i = 0; i < MODULE_MAX_COMPONENTS; i++) fetcher_destroy(self->fetchers[i]);
   stepper_destroy(self->stepper);
-  buffer_release(self->batches);
+  for (int i = 0; i < self->slots; i++) json_decref(self->states[i]);
+  free((void *)self->states);
   free(self->flights);
 }
 
@@ -224,7 +239,7 @@ static bool run_actions(stage *self, status *error) {
   static bool (*const handlers[])(stage *, schedule_action, status *) = {
       [ACTION_FORWARD] = forward, [ACTION_BACKWARD] = backward, [ACTION_EVALUATE] = evaluate};
   for (;;) {
-    schedule_action next = schedule_advance(&self->plan, self->rank, &self->position);
+    schedule_action next = schedule_advance(&self->plan, self->team->stage, &self->position);
     if (next.kind == ACTION_END) return stepper_finish(self->stepper, error);
     if (!handlers[next.kind](self, next, error)) return false;
   }
@@ -233,14 +248,16 @@ static bool run_actions(stage *self, status *error) {
 bool stage_run(const stage_options *options, int64_t *end_step, status *error) {
   const team *owner = options->team;
   stage self = {.with = *options,
+                .team = owner,
                 .job = owner->job,
-                .rank = owner->rank,
-                .is_first = owner->rank == 0,
-                .is_last = owner->rank == owner->schedule.stages - 1,
+                .way = {.module = options->module,
+                        .links = options->links,
+                        .is_first = owner->stage == 0,
+                        .is_last = owner->stage == owner->schedule.stages - 1},
                 .plan = owner->schedule,
                 .position = options->start,
                 .committed_at = clock_seconds(),
-                .slots = schedule_slots(&owner->schedule, owner->rank)};
+                .slots = schedule_slots(&owner->schedule, owner->stage)};
   bool ok =
       (open_stage(&self, error) && run_actions(&self, error)) || crew_fail(owner->crew, error);
   *end_step = self.plan.end_step;

@@ -2,20 +2,20 @@
 #ifndef SERVICES_WORKER_STAGE_H
 #define SERVICES_WORKER_STAGE_H
 
-#include "services/worker/data/text.h"
 #include "services/worker/journal.h"
 #include "services/worker/link.h"
 
 typedef struct stage_options {
   const team *team;
-  device *device;
-  module *module;  // with schedule_slots() slots
+  device *device;  // NULL if the module works in the host's memory
+  module *module;  // with stage_module_slots() slots
   links *links;
-  const text *data;
   journal *journal;
   schedule_position start;
   const atomic_bool *stop;
 } stage_options;
+
+int stage_module_slots(const team *owner);
 
 // Returns when this stage's last step has been taken. That is *end_step, and is not yet committed.
 // On failure the crew has failed.

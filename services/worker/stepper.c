@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "services/base/log.h"
 #include "services/base/memory.h"
@@ -15,10 +16,12 @@ enum { SETS = 2, MOST_SKIPS_IN_A_ROW = 10 };
 typedef struct gradient_set {
   step_order order;
   mirror arrays[MODULE_MAX_COMPONENTS];
+  bool *flags[MODULE_MAX_COMPONENTS];
 } gradient_set;
 
 struct stepper {
   const team *team;
+  bool flags_count;
   gradient_set sets[SETS];
   gradient_set *open;  // the one that the stage is adding to
   queue empty, full;
@@ -41,15 +44,49 @@ static PbWriter writer_of(const team *owner, const part *target, int64_t step) {
   return writer;
 }
 
-static bool push(const team *owner, const gradient_set *set, size_t index, status *error) {
+static uint64_t pushes_of(const team *owner, const part *target) {
+  return (uint64_t)(target->model->user_count * owner->job->replicas);
+}
+
+// One component's gradient as a call takes it. The caller frees its list of names.
+typedef struct payload {
+  PbGradient description;
+  struct iovec data;
+} payload;
+
+// Moves the flagged tensors together, so that they still travel as one run of shared memory.
+static payload pack(const stepper *self, const gradient_set *set, size_t index) {
+  const layout *tensors = &self->team->used[index]->model->tensors;
+  const mirror *array = &set->arrays[index];
+  payload made = {PB_GRADIENT__INIT, {array->host, array->size}};
+  if (!self->flags_count || !memchr(set->flags[index], false, tensors->count)) return made;
+  float *values = array->host;
+  int64_t filled = 0;
+  for (size_t i = 0; i < tensors->count; i++) {
+    const layout_tensor *tensor = &tensors->tensors[i];
+    if (!set->flags[index][i]) continue;
+    memmove(values + filled, values + tensor->offset, (size_t)tensor->elements * sizeof *values);
+    filled += tensor->elements;
+    memory_append(made.description.tensors, made.description.n_tensors) = tensor->name;
+  }
+  made.description.empty = made.description.n_tensors == 0;
+  made.data.iov_len = (size_t)filled * sizeof *values;
+  return made;
+}
+
+static bool push(const stepper *self, const gradient_set *set, size_t index, status *error) {
+  const team *owner = self->team;
   const part *target = owner->used[index];
   PbWriter writer = writer_of(owner, target, set->order.step);
+  payload gradient = pack(self, set, index);
   PbPushRequest message = PB_PUSH_REQUEST__INIT;
   message.component = target->name;
   message.writer = &writer;
-  struct iovec gradient = {set->arrays[index].host, set->arrays[index].size};
-  client_request request = {&message, .send = {&gradient, 1}};
-  return team_call(owner, target->service, request, NULL, error);
+  message.gradient = &gradient.description;
+  client_request request = {&message, .send = {&gradient.data, 1}};
+  bool ok = team_call(owner, target->service, request, NULL, error);
+  free((void *)gradient.description.tensors);
+  return ok;
 }
 
 static bool measure(const team *owner, const part *target, int64_t step, team_share *share,
@@ -58,7 +95,7 @@ static bool measure(const team *owner, const part *target, int64_t step, team_sh
   PbMeasureRequest message = PB_MEASURE_REQUEST__INIT;
   message.component = target->name;
   message.writer = &writer;
-  message.expected_pushes = (uint64_t)target->model->user_count;
+  message.expected_pushes = pushes_of(owner, target);
   PbMeasureResponse *response;
   if (!team_call(owner, target->service, (client_request){&message}, (void *)&response, error))
     return false;
@@ -94,7 +131,7 @@ static bool check_skip(stepper *self, size_t index, const PbStepResponse *respon
 }
 
 // The call carries the gradient, or else it has been pushed and is clipped by the total.
-static bool step(stepper *self, const step_order *order, size_t index, const mirror *carried,
+static bool step(stepper *self, const step_order *order, size_t index, const gradient_set *carried,
                  double total_squared_norm, status *error) {
   const team *owner = self->team;
   const part *target = owner->used[index];
@@ -102,28 +139,28 @@ static bool step(stepper *self, const step_order *order, size_t index, const mir
   team_stashes stashes;
   team_declare(owner, target, order->step, &stashes);
   PbCommitOptions commit = commits_options(order->step, order->metadata);
-  PbGradient gradient = PB_GRADIENT__INIT;
   PbStepRequest message = PB_STEP_REQUEST__INIT;
   message.component = target->name;
   message.writer = &writer;
-  message.expected_pushes = (uint64_t)target->model->user_count;
+  message.expected_pushes = pushes_of(owner, target);
+  message.divisor = order->divisor;
   message.stashes = stashes.list;
   message.n_stashes = stashes.count;
   if (order->commits) message.commit = &commit;
 
   client_request request = {&message};
-  struct iovec data;
+  payload gradient = {0};
   if (carried) {
-    data = (struct iovec){carried->host, carried->size};
-    message.gradient = &gradient;
-    request.send = (rpc_data){&data, 1};
+    gradient = pack(self, carried, index);
+    message.gradient = &gradient.description;
+    request.send = (rpc_data){&gradient.data, 1};
   } else {
     message.clipping_case = PB_STEP_REQUEST__CLIPPING_TOTAL_SQUARED_NORM;
     message.total_squared_norm = total_squared_norm;
   }
 
   schedule_action first = {ACTION_BACKWARD, (order->step - 1) * owner->schedule.step_every};
-  weights_key oldest = schedule_weights(&owner->schedule, owner->rank, target->delay, first);
+  weights_key oldest = schedule_weights(&owner->schedule, owner->stage, target->delay, first);
   PbView view = team_view(owner, oldest.ahead);
   PbStashKey used = {PROTOBUF_C_MESSAGE_INIT(&pb_stash_key__descriptor), (uint64_t)oldest.version,
                      &view};
@@ -135,20 +172,21 @@ static bool step(stepper *self, const step_order *order, size_t index, const mir
   PbStepResponse *response;
   bool ok = team_call(owner, target->service, request, (void *)&response, error) &&
             check_skip(self, index, response, error);
+  free((void *)gradient.description.tensors);
   rpc_free(response);
   return ok;
 }
 
-// `carried` has an array for each component, or is NULL.
-static bool take_steps(stepper *self, const step_order *order, const mirror *carried,
+static bool take_steps(stepper *self, const step_order *order, const gradient_set *carried,
                        status *error) {
   const team *owner = self->team;
+  if (owner->replica > 0) return true;  // the first one owns the components
   double total = 0;
   if (!carried && !sum_squared_norms(owner, order->step, &total, error)) return false;
   if (order->commits && !commits_prune(owner, false, error)) return false;
   for (size_t i = 0; i < owner->used_count; i++) {
     if (!owner->used[i]->is_owned) continue;
-    if (!step(self, order, i, carried ? &carried[i] : NULL, total, error)) return false;
+    if (!step(self, order, i, carried, total, error)) return false;
   }
   return true;
 }
@@ -161,12 +199,12 @@ static bool deliver(stepper *self, gradient_set *set, status *error) {
   queue_put(&self->downloaded, set);
   bool is_global = job_clips_globally(owner->job);
   for (size_t i = 0; i < owner->used_count; i++) {
-    if ((is_global || !owner->used[i]->is_owned) && !push(owner, set, i, error)) return false;
+    if ((is_global || !owner->used[i]->is_owned) && !push(self, set, i, error)) return false;
   }
   if (is_global) {
     queue_put(&self->pushed, memory_copy(&set->order, sizeof set->order));
   } else {
-    if (!take_steps(self, &set->order, set->arrays, error)) return false;
+    if (!take_steps(self, &set->order, set, error)) return false;
     free(set->order.metadata);
   }
   set->order.metadata = NULL;
@@ -207,6 +245,7 @@ static bool allocate(stepper *self, device *source, status *error) {
     const part *each = owner->used[i];
     size_t size = (size_t)each->model->tensors.elements * sizeof(float);
     for (gradient_set *set = self->sets; set < self->sets + SETS; set++) {
+      set->flags[i] = memory_new(bool, each->model->tensors.count);
       void *host = client_allocate(each->service, size, error);
       const mirror *twin = set > self->sets ? &self->sets[0].arrays[i] : NULL;
       if (!host || !mirror_create(&set->arrays[i], source, host, size, twin, error)) return false;
@@ -215,9 +254,10 @@ static bool allocate(stepper *self, device *source, status *error) {
   return true;
 }
 
-stepper *stepper_create(const team *owner, device *source, status *error) {
+stepper *stepper_create(const team *owner, device *source, bool flags_count, status *error) {
   stepper *self = memory_new(stepper, 1);
   self->team = owner;
+  self->flags_count = flags_count;
   self->empty.crew = self->full.crew = self->downloaded.crew = self->pushed.crew = owner->crew;
   queue_put(&self->downloaded, self->sets);
   for (size_t i = 0; i < SETS; i++) queue_put(&self->empty, &self->sets[i]);
@@ -243,6 +283,7 @@ void stepper_destroy(stepper *self) {
     for (size_t i = 0; i < self->team->used_count; i++) {
       void *host = set->arrays[i].host;
       mirror_destroy(&set->arrays[i]);
+      free(set->flags[i]);
       client_free(self->team->used[i]->service, host);
     }
     free(set->order.metadata);
@@ -258,7 +299,7 @@ void stepper_destroy(stepper *self) {
   free(self);
 }
 
-bool stepper_begin(stepper *self, float *gradients[MODULE_MAX_COMPONENTS], status *error) {
+bool stepper_begin(stepper *self, step_gradients *gradients, status *error) {
   gradient_set *previous;
   if (!queue_take(&self->empty, (void *)&self->open, error) ||
       !queue_take(&self->downloaded, (void *)&previous, error)) {
@@ -266,8 +307,10 @@ bool stepper_begin(stepper *self, float *gradients[MODULE_MAX_COMPONENTS], statu
   }
   for (size_t i = 0; i < self->team->used_count; i++) {
     const mirror *each = &self->open->arrays[i];
-    gradients[i] = each->array;
-    each->device->table->zero(each->device, each->array, each->size);
+    gradients->arrays[i] = each->array;
+    gradients->flags[i] = self->open->flags[i];
+    mirror_zero(each);
+    memset(gradients->flags[i], false, self->team->used[i]->model->tensors.count);
   }
   return true;
 }

@@ -7,16 +7,24 @@
 
 typedef struct stepper stepper;
 
-stepper *stepper_create(const team *owner, device *source, status *error);
+// With `flags_count`, only the tensors whose flags are raised get a gradient.
+stepper *stepper_create(const team *owner, device *source, bool flags_count, status *error);
 
 // The crew must have failed, unless stepper_finish has been called. Accepts NULL.
 void stepper_destroy(stepper *self);
 
-// Gives zeroed gradients on the device, one array for each component that the stage uses.
-bool stepper_begin(stepper *self, float *gradients[MODULE_MAX_COMPONENTS], status *error);
+// For each component that the stage uses.
+typedef struct step_gradients {
+  float *arrays[MODULE_MAX_COMPONENTS];  // on the device
+  bool *flags[MODULE_MAX_COMPONENTS];    // by tensor
+} step_gradients;
+
+// Gives zeroed gradients and lowered flags.
+bool stepper_begin(stepper *self, step_gradients *gradients, status *error);
 
 typedef struct step_order {
   int64_t step;
+  double divisor;
   bool commits;
   char *metadata;  // for the commit, or NULL; the stepper frees it
 } step_order;

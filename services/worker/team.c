@@ -1,5 +1,7 @@
 #include "services/worker/team.h"
 
+#include <assert.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -25,15 +27,21 @@ static schedule schedule_of(const job *settings) {
                     .stash = settings->stash};
 }
 
-void team_init(team *self, const job *settings, int rank, const rpc_credentials *credentials,
-               crew *threads) {
-  *self = (team){.job = settings, .rank = rank, .crew = threads, .schedule = schedule_of(settings)};
+void team_init(team *self, const job *settings, workload *work, int rank,
+               const rpc_credentials *credentials, crew *threads) {
+  *self = (team){.job = settings,
+                 .work = work,
+                 .rank = rank,
+                 .stage = rank % (int)settings->stages,
+                 .replica = rank / (int)settings->stages,
+                 .crew = threads,
+                 .schedule = schedule_of(settings),
+                 .partition = work->partition};
   self->services = memory_new(client *, settings->service_count);
   for (size_t i = 0; i < settings->service_count; i++) {
     self->services[i] = client_create(
         &(client_options){.address = settings->services[i], .credentials = credentials});
   }
-  model_partition_create(&settings->model, (int)settings->stages, &self->partition);
   self->parts = memory_new(part, self->partition.count);
   for (uint32_t i = 0; i < self->partition.count; i++) {
     const model_component *model = &self->partition.components[i];
@@ -45,9 +53,9 @@ void team_init(team *self, const job *settings, int rank, const rpc_credentials 
             schedule_delay(&self->schedule, job_clips_globally(settings) ? 0 : model->users[0]),
         .is_owned = model->users[0] == rank,
     };
-    if (model->users[0] == rank || model->users[model->user_count - 1] == rank) {
-      self->used[self->used_count++] = &self->parts[i];
-    }
+    if (!model_component_is_used_by(model, self->stage)) continue;
+    assert(self->used_count < MODULE_MAX_COMPONENTS);
+    self->used[self->used_count++] = &self->parts[i];
   }
 }
 
@@ -57,7 +65,6 @@ void team_clear(team *self) {
   for (size_t i = 0; i < self->partition.count; i++) free(self->parts[i].name);
   free((void *)self->services);
   free(self->parts);
-  model_partition_clear(&self->partition);
 }
 
 bool team_call(const team *self, client *service, client_request request, void *response,
@@ -97,7 +104,7 @@ static bool await_service(client *service, const atomic_bool *stop, status *erro
 
 static bool check_partners(const team *self, const json_t *identity, const PbJoinResponse *met,
                            status *error) {
-  bool ok = (int64_t)met->n_notes == self->job->stages && met->n_addresses == met->n_notes;
+  bool ok = (int64_t)met->n_notes == job_ranks(self->job) && met->n_addresses == met->n_notes;
   if (!ok) return status_fail(error, STATUS_INTERNAL, "the service answered for other ranks");
   for (size_t i = 0; ok && i < met->n_notes; i++) {
     char whose[48];
@@ -119,7 +126,7 @@ PbJoinResponse *team_join(team *self, const char *address, const json_t *identit
   PbJoinRequest message = PB_JOIN_REQUEST__INIT;
   message.job = (char *)self->job->name;
   message.rank = (uint32_t)self->rank;
-  message.ranks = (uint32_t)self->job->stages;
+  message.ranks = (uint32_t)job_ranks(self->job);
   message.address = (char *)address;
   message.note = json_dumps(note, JSON_COMPACT);
   vigil watch = {stop, clock_seconds(), "the other ranks"};
@@ -139,13 +146,18 @@ PbJoinResponse *team_join(team *self, const char *address, const json_t *identit
   return met;
 }
 
-bool team_sum(const team *self, const char *round, uint32_t total, const team_share *own,
-              size_t own_count, double *sum, status *error) {
+static PbExchangeRequest exchange_of(const team *self, const char *round, uint32_t total) {
   PbExchangeRequest message = PB_EXCHANGE_REQUEST__INIT;
   message.job = (char *)self->job->name;
   message.generation = self->generation;
   message.round = (char *)round;
   message.part_count = total;
+  return message;
+}
+
+bool team_sum(const team *self, const char *round, uint32_t total, const team_share *own,
+              size_t own_count, double *sum, status *error) {
+  PbExchangeRequest message = exchange_of(self, round, total);
   message.n_parts = own_count;
   message.parts =
       (PbExchangeRequest__Part **)rpc_new_list(&pb_exchange_request__part__descriptor, own_count);
@@ -162,6 +174,46 @@ bool team_sum(const team *self, const char *round, uint32_t total, const team_sh
   return ok;
 }
 
+typedef struct round_name {
+  char text[80];
+} round_name;
+
+static round_name replicas_round(const team *self, const char *purpose, int64_t step) {
+  round_name name;
+  snprintf(name.text, sizeof name.text, "%s %" PRId64 " of stage %d", purpose, step, self->stage);
+  return name;
+}
+
+bool team_sum_replicas(const team *self, const char *purpose, int64_t step, double *value,
+                       status *error) {
+  team_share own = {(uint32_t)self->replica, *value};
+  return self->job->replicas == 1 || team_sum(self, replicas_round(self, purpose, step).text,
+                                              (uint32_t)self->job->replicas, &own, 1, value, error);
+}
+
+bool team_gather_replicas(const team *self, const char *purpose, int64_t step, module_bytes *items,
+                          status *error) {
+  round_name round = replicas_round(self, purpose, step);
+  PbExchangeRequest__Part own = PB_EXCHANGE_REQUEST__PART__INIT;
+  own.index = (uint32_t)self->replica;
+  own.attachment = (ProtobufCBinaryData){items[own.index].size, items[own.index].data};
+  PbExchangeRequest message = exchange_of(self, round.text, (uint32_t)self->job->replicas);
+  message.parts = (PbExchangeRequest__Part *[]){&own};
+  message.n_parts = 1;
+  message.fetching_case = PB_EXCHANGE_REQUEST__FETCHING_FETCH;
+  for (message.fetch = 0; message.fetch < message.part_count; message.fetch++) {
+    if (message.fetch == own.index) continue;
+    PbExchangeResponse *response;
+    if (!team_call(self, self->services[0], (client_request){&message}, (void *)&response, error))
+      return false;
+    ProtobufCBinaryData got = response->attachment;
+    items[message.fetch] = (module_bytes){got.len ? memory_copy(got.data, got.len) : NULL, got.len};
+    rpc_free(response);
+    message.n_parts = 0;
+  }
+  return true;
+}
+
 bool team_broadcast(const team *self, const char *round, int from, double *value, status *error) {
   return team_sum(self, round, 1, &(team_share){0, *value}, self->rank == from, value, error);
 }
@@ -169,7 +221,7 @@ bool team_broadcast(const team *self, const char *round, int from, double *value
 bool team_barrier(const team *self, const char *round, status *error) {
   double unused;
   team_share own = {(uint32_t)self->rank, 0};
-  return team_sum(self, round, (uint32_t)self->job->stages, &own, 1, &unused, error);
+  return team_sum(self, round, (uint32_t)job_ranks(self->job), &own, 1, &unused, error);
 }
 
 PbView team_view(const team *self, int64_t ahead) {

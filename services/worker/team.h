@@ -5,6 +5,7 @@
 #include "services/client/client.h"
 #include "services/worker/crew.h"
 #include "services/worker/job.h"
+#include "services/worker/workload.h"
 
 // One of the job's components.
 typedef struct part {
@@ -19,14 +20,16 @@ typedef struct part {
 
 typedef struct team {
   const job *job;
-  int rank;
+  workload *work;
+  int rank;  // replica * stages + stage
+  int stage, replica;
   crew *crew;
   schedule schedule;  // of the whole job
   dtype precision;
   uint64_t generation;  // Join's
 
   client **services;
-  model_partition partition;
+  model_partition partition;          // the workload's
   part *parts;                        // one for each component of the partition
   part *used[MODULE_MAX_COMPONENTS];  // by this rank's stage
   size_t used_count;
@@ -36,8 +39,8 @@ static inline bool job_clips_globally(const job *settings) {
   return settings->clip == JOB_CLIP_GLOBAL && settings->clip_norm > 0;
 }
 
-void team_init(team *self, const job *settings, int rank, const rpc_credentials *credentials,
-               crew *threads);
+void team_init(team *self, const job *settings, workload *work, int rank,
+               const rpc_credentials *credentials, crew *threads);
 void team_clear(team *self);  // accepts {0}
 
 // Waits for the services and the other ranks, and refuses if one has another `identity`.
@@ -57,6 +60,14 @@ typedef struct team_share {
 // The sum of `total` shares, some of which this rank gives. Each round needs its own name.
 bool team_sum(const team *self, const char *round, uint32_t total, const team_share *own,
               size_t own_count, double *sum, status *error);
+
+// Replaces *value by its sum over the stage's replicas, which must all call this.
+bool team_sum_replicas(const team *self, const char *purpose, int64_t step, double *value,
+                       status *error);
+
+// Likewise, with one item a replica: this one's is given, and the others are set, for free().
+bool team_gather_replicas(const team *self, const char *purpose, int64_t step, module_bytes *items,
+                          status *error);
 
 // Sets *value to that of rank `from`.
 bool team_broadcast(const team *self, const char *round, int from, double *value, status *error);

@@ -8,18 +8,17 @@
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/worker/commits.h"
-#include "services/worker/models/folder.h"
 #include "services/worker/resume.h"
 #include "services/worker/stage.h"
+#include "services/worker/states.h"
 
 typedef struct worker {
   const worker_options *options;
   const job *job;
-  bool is_last;
-  int gpu;  // -1 for the CPU
+  bool is_writer;  // of the run's folder
+  int gpu;         // -1 for the CPU
   crew crew;
   team team;
-  text *data;
   json_t *identity;
   links *links;
   resume_point start;
@@ -43,19 +42,15 @@ static bool choose_device(worker *self, status *error) {
 
 static bool meet(worker *self, status *error) {
   const job *settings = self->job;
-  text_options source = {.path = settings->text,
-                         .sequences = settings->micro_batch,
-                         .length = settings->length,
-                         .seed = (uint64_t)settings->seed};
-  self->data = text_open(&source, error);
-  if (!self->data || !choose_device(self, error)) return false;
-  self->identity = job_identity(settings, text_checksum(self->data));
+  if (!choose_device(self, error)) return false;
+  self->identity = job_identity(settings, self->team.work->identity);
   self->links = links_open(&self->crew, self->options->host, self->options->link_credentials,
-                           self->team.rank, (int)settings->stages, error);
+                           self->team.stage, (int)settings->stages, error);
   if (!self->links) return false;
   PbJoinResponse *met = team_join(&self->team, links_address(self->links), self->identity,
                                   self->options->stop, error);
-  bool ok = met && links_connect(self->links, met->generation, met->addresses, error);
+  int64_t first_rank = self->team.replica * settings->stages;
+  bool ok = met && links_connect(self->links, met->generation, met->addresses + first_rank, error);
   rpc_free(met);
   return ok;
 }
@@ -63,29 +58,22 @@ static bool meet(worker *self, status *error) {
 static bool open_module(worker *self, status *error) {
   const job *settings = self->job;
   int share = MAXIMUM(pool_processors() / self->options->local_ranks, 1);
-  int threads = settings->threads ? (int)settings->threads : share;
-  dtype precision = self->team.precision;
-  self->device =
-      self->gpu < 0 ? cpu_open(precision, threads, error) : cuda_open(precision, self->gpu, error);
-  if (!self->device) return false;
-  model_stage shape = {.device = self->device,
-                       .stage = self->team.rank,
-                       .stages = (int)settings->stages,
-                       .slots = schedule_slots(&self->team.schedule, self->team.rank),
-                       .sequences = settings->micro_batch,
-                       .length = settings->length};
-  self->module = model_create_module(&settings->model, &shape, error);
-  return self->module != NULL;
+  workload *work = self->team.work;
+  workload_stage shape = {.stage = self->team.stage,
+                          .slots = stage_module_slots(&self->team),
+                          .precision = self->team.precision,
+                          .gpu = self->gpu,
+                          .threads = settings->threads ? (int)settings->threads : share};
+  self->module = work->table->open_module(work, &shape, &self->device, error);
+  return self->module && states_restore(&self->team, self->module, self->start.states, error);
 }
 
 static void announce(const worker *self) {
-  int64_t parameters = 0;
-  for (size_t i = 0; i < self->team.partition.count; i++) {
-    parameters += self->team.parts[i].model->tensors.elements;
-  }
-  log_line("%.2fM parameters in %" PRId64 " stage%s, %s on %s", (double)parameters / 1e6,
-           self->job->stages, self->job->stages > 1 ? "s" : "", dtype_name(self->team.precision),
-           self->device->name);
+  const char *place = self->gpu < 0 ? "CPU" : "GPU";
+  log_line("%.2fM parameters in %" PRId64 " stage%s, %s on %s",
+           (double)model_partition_elements(&self->team.partition) / 1e6, self->job->stages,
+           self->job->stages > 1 ? "s" : "", dtype_name(self->team.precision),
+           self->device ? self->device->name : place);
   if (self->start.step) log_line("resuming from step %" PRId64, self->start.step);
 }
 
@@ -95,22 +83,24 @@ static bool train(worker *self, int64_t *steps_done, status *error) {
                          .device = self->device,
                          .module = self->module,
                          .links = self->links,
-                         .data = self->data,
                          .journal = &self->journal,
                          .start = {first, first, journal_evaluated(self->start.progress)},
                          .stop = self->options->stop};
   *steps_done = self->start.step;
   if (stage.start.evaluated == self->job->steps) {
-    if (self->is_last) log_line("all %" PRId64 " steps are done already", self->job->steps);
+    if (self->is_writer) log_line("all %" PRId64 " steps are done already", self->job->steps);
     return true;
   }
-  if (self->is_last) announce(self);
+  if (self->is_writer) announce(self);
   if (!team_barrier(&self->team, "allocated", error)) return false;
-  if (self->is_last && !journal_open(&self->journal, self->job, self->start.progress, error))
+  if (self->is_writer && !journal_open(&self->journal, self->job, self->start.progress, error))
     return false;
   char *metadata = NULL;
-  bool ok =
-      stage_run(&stage, steps_done, error) && journal_checkpoint(&self->journal, &metadata, error);
+  json_t *states = NULL;
+  bool ok = stage_run(&stage, steps_done, error) &&
+            states_collect(&self->team, self->module, *steps_done, &states, error) &&
+            journal_checkpoint(&self->journal, states, &metadata, error);
+  json_decref(states);
   journal_close(&self->journal);
   ok = ok && commits_conclude(&self->team, *steps_done, metadata, error);
   free(metadata);
@@ -125,8 +115,13 @@ static bool final_weights(void *context, size_t component, float *values, status
 
 static bool export_model(worker *self, status *error) {
   char *folder = memory_format("%s/model", self->job->out);
-  bool ok =
-      folder_write(folder, &self->job->model, &self->team.partition, final_weights, self, error);
+  resume_point end = {.step = self->job->steps};
+  state_list states = {0};
+  bool ok = resume_read(&self->team, &end, error) && states_decode(end.states, 0, &states, error);
+  workload_result result = {final_weights, self, states.items};
+  ok = ok && self->team.work->table->write_model(self->team.work, folder, &result, error);
+  state_list_clear(&states);
+  resume_point_clear(&end);
   free(folder);
   return ok;
 }
@@ -134,20 +129,18 @@ static bool export_model(worker *self, status *error) {
 bool worker_run(const worker_options *options, int64_t *steps_done, status *error) {
   worker self = {.options = options,
                  .job = options->job,
-                 .is_last = options->rank == options->job->stages - 1};
-  team_init(&self.team, self.job, options->rank, options->credentials, &self.crew);
+                 .is_writer = options->rank == options->job->stages - 1};
+  team_init(&self.team, self.job, options->work, options->rank, options->credentials, &self.crew);
   bool ok = meet(&self, error) && resume_run(&self.team, self.identity, &self.start, error) &&
             open_module(&self, error) && train(&self, steps_done, error) &&
             links_finish(self.links, error) &&
-            (!self.is_last || *steps_done < self.job->steps || export_model(&self, error));
+            (!self.is_writer || *steps_done < self.job->steps || export_model(&self, error));
   if (!ok) crew_fail(&self.crew, error);
 
   links_destroy(self.links);
   if (self.module) self.module->table->destroy(self.module);
-  if (self.device) self.device->table->destroy(self.device);
-  json_decref(self.start.progress);
+  resume_point_clear(&self.start);
   json_decref(self.identity);
-  text_close(self.data);
   team_clear(&self.team);
   return ok;
 }

@@ -6,10 +6,12 @@
 
 #include "services/rpc/credentials.h"
 #include "services/worker/job.h"
+#include "services/worker/workload.h"
 
 typedef struct worker_options {
-  const job *job;               // with at least one service
-  int rank;                     // the stage, from 0
+  const job *job;  // with at least one service
+  workload *work;
+  int rank;                     // replica * stages + stage
   int local_rank, local_ranks;  // among the job's workers on this machine, which share its devices
   const char *host;             // where the neighbouring stages can reach this one
   const rpc_credentials *credentials, *link_credentials;  // for services, and for other stages
@@ -18,8 +20,9 @@ typedef struct worker_options {
   const atomic_bool *stop;
 } worker_options;
 
-// Resumes from the job's newest complete commit, or starts it. The last rank writes metrics.jsonl,
-// and model/ when all steps are done. `*steps_done` is less than the job's steps after a stop.
+// Resumes from the job's newest complete commit, or starts it. The first replica's last stage
+// writes metrics.jsonl, and model/ when all steps are done. `*steps_done` is less than the job's
+// steps after a stop.
 bool worker_run(const worker_options *options, int64_t *steps_done, status *error);
 
 #endif

@@ -176,3 +176,38 @@ def test_a_job_that_only_skips_stops(weighpoint):
     assert "skipped 10 steps in a row" in result.stderr
     assert weighpoint.metrics()[-1]["loss"] is None
     assert not (weighpoint.folder / "run/model").exists()
+
+
+@pytest.mark.parametrize("clip_mode", ["global", "local"])
+def test_replicas_equal_one_pipeline_with_all_their_micro_batches(weighpoint, text, clip_mode):
+    model = make_model(weighpoint.folder / "start")
+    optimizer = torch.optim.AdamW(model.parameters(), **ADAMW)
+    losses = train_sync(model, Data(text), [optimizer], 6, 4, clip=clipper(clip_mode, 0.1))
+
+    settings = ["pipeline.schedule=sync", "clip_norm=0.1", f"clip_mode={clip_mode}"]
+    outcome = train(weighpoint, 3, "pipeline.replicas=2", "commit_every=2", *settings)
+
+    assert_same_run(weighpoint, outcome, model, losses)
+    assert outcome[0][-1]["val_loss"] == pytest.approx(Data(text).val_loss(model, 2), rel=1e-5)
+
+
+@pytest.mark.parametrize("schedule", ["async", "gpipe"])
+def test_recomputation_changes_no_bit(weighpoint, schedule):
+    settings = [f"pipeline.schedule={schedule}", "eval_every=2", "step_every=3"]
+    weighpoint.train(*settings)
+    weighpoint.train(*settings, "pipeline.recompute=true", "out=again")
+
+    kept, repeated = (
+        weighpoint.folder / out / "model/model.safetensors" for out in ["run", "again"]
+    )
+    assert kept.read_bytes() == repeated.read_bytes()
+
+
+def test_the_loss_multiplier_scales_gradients_and_not_the_loss(weighpoint, text):
+    model = make_model(weighpoint.folder / "start")
+    losses = train_sync(model, Data(text), [torch.optim.SGD(model.parameters(), lr=0.3)], 6, 2)
+
+    settings = ["pipeline.schedule=sync", "loss_multiplier=3"]
+    outcome = train(weighpoint, 2, *settings, optimizer={"type": "sgd", "lr": 0.1})
+
+    assert_same_run(weighpoint, outcome, model, losses)

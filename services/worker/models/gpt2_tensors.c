@@ -146,12 +146,6 @@ void model_partition_create(const model_config *config, int stages, model_partit
   }
 }
 
-void model_partition_clear(model_partition *partition) {
-  for (size_t i = 0; i < partition->count; i++) layout_clear(&partition->components[i].tensors);
-  free(partition->components);
-  *partition = (model_partition){0};
-}
-
 // Box and Muller's transform, which makes two values at a time.
 static void fill_normal(uint64_t key, double deviation, float *values, int64_t count) {
   for (int64_t i = 0; i < count; i += 2) {

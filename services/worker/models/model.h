@@ -3,8 +3,8 @@
 #define SERVICES_WORKER_MODELS_MODEL_H
 
 #include "kernels/device.h"
-#include "services/base/layout.h"
 #include "services/worker/module.h"
+#include "services/worker/partition.h"
 
 typedef struct model_config {
   int64_t layers, width, heads, context, vocabulary;
@@ -16,23 +16,8 @@ typedef struct model_config {
 // Refuses sizes that do not fit each other, and more stages than layers.
 bool model_check(const model_config *config, int64_t stages, status *error);
 
-// Tensors that are stepped together, under the names and shapes that `transformers` saves.
-typedef struct model_component {
-  char name[32];  // "stage0", or "embedding" for a table that is tied across stages
-  layout tensors;
-  int users[2];  // the stages that compute with it, in rising order
-  int user_count;
-} model_component;
-
-// Every tensor is in exactly one component. "embedding", if there is one, comes last.
-typedef struct model_partition {
-  model_component *components;
-  size_t count;
-} model_partition;
-
 // The config must have passed model_check. Stages get layers so that their costs are even.
 void model_partition_create(const model_config *config, int stages, model_partition *partition);
-void model_partition_clear(model_partition *partition);
 
 // Fills `values` [tensor->elements] as GPT-2 starts, from the seed and the tensor's name alone.
 void model_initialize(const model_config *config, uint64_t seed, const layout_tensor *tensor,

@@ -136,8 +136,12 @@ static void a_folder_gives_the_sizes(void **state) {
 
 static bool resumes(const char *first, const char *second, uint64_t checksum, status *error) {
   job plans[] = {must_read(least, first), must_read(least, second)};
-  json_t *earlier = job_identity(&plans[0], 1);
-  json_t *identity = job_identity(&plans[1], checksum);
+  json_t *facts[] = {json_pack("{si}", "data.text", 1),
+                     json_pack("{si}", "data.text", (int)checksum)};
+  json_t *earlier = job_identity(&plans[0], facts[0]);
+  json_t *identity = job_identity(&plans[1], facts[1]);
+  json_decref(facts[0]);
+  json_decref(facts[1]);
   job_clear(&plans[0]);
   job_clear(&plans[1]);
   bool same = job_check_identity(identity, earlier, "the run", error);

@@ -7,6 +7,13 @@
 
 #include "tests/support/check.h"
 
+static bool validate(metrics *run, double loss, status *error) {
+  json_t *figures = json_pack("{so}", "loss", metrics_number(loss));
+  bool ok = metrics_validate(run, figures, error);
+  json_decref(figures);
+  return ok;
+}
+
 static const char *out;
 static char path[512];
 
@@ -66,7 +73,7 @@ static void numbers_round_trip_or_become_null(void **state) {
   metrics *run = open_run(NULL);
   assert_ok(metrics_record(run, &(metrics_step){1, 0.1 + 0.2, 0.25}, &error));
   assert_ok(metrics_record(run, &(metrics_step){2, NAN, 0, true}, &error));
-  assert_ok(metrics_validate(run, INFINITY, &error));
+  assert_ok(validate(run, INFINITY, &error));
   metrics_close(run);
   json_t *expected = json_loads(
       "[{\"step\": 1, \"loss\": 0.30000000000000004, \"seconds\": 0.25, \"tokens_per_second\": "
@@ -86,13 +93,13 @@ static void lines_wait_in_order_for_their_validation(void **state) {
   for (int64_t step = 1; step <= 5; step++) record(run, step, step, step % 2 == 0);
   assert_steps("1 ");
   assert_int_equal(metrics_awaited_step(run), 2);
-  assert_ok(metrics_validate(run, 7, &error));
+  assert_ok(validate(run, 7, &error));
   assert_steps("1 2:7 3 ");
   assert_int_equal(metrics_awaited_step(run), 4);
-  assert_ok(metrics_validate(run, 8, &error));
+  assert_ok(validate(run, 8, &error));
   assert_steps("1 2:7 3 4:8 5 ");
   assert_int_equal(metrics_awaited_step(run), 0);
-  assert_refused(STATUS_INTERNAL, "no step awaits", metrics_validate(run, 9, &error));
+  assert_refused(STATUS_INTERNAL, "no step awaits", validate(run, 9, &error));
   metrics_close(run);
 }
 
@@ -102,7 +109,7 @@ static json_t *run_past_a_checkpoint(void) {
   for (int64_t step = 1; step <= 4; step++) record(run, step, step, step == 3);
   json_t *checkpoint;
   assert_ok(checkpoint = metrics_checkpoint(run, &error));
-  assert_ok(metrics_validate(run, 7, &error));
+  assert_ok(validate(run, 7, &error));
   record(run, 5, 6, false);
   metrics_close(run);
   return checkpoint;
@@ -111,7 +118,7 @@ static json_t *run_past_a_checkpoint(void) {
 static void resume(const json_t *checkpoint) {
   metrics *run = open_run(checkpoint);
   assert_int_equal(metrics_awaited_step(run), 3);
-  assert_ok(metrics_validate(run, 8, &error));
+  assert_ok(validate(run, 8, &error));
   record(run, 5, 5, false);
   metrics_close(run);
 }

@@ -1,0 +1,150 @@
+#include "services/worker/native.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "kernels/cpu/cpu.h"
+#include "kernels/cuda/cuda.h"
+#include "services/base/memory.h"
+#include "services/worker/data/text.h"
+#include "services/worker/models/folder.h"
+
+typedef struct native {
+  workload public;
+  const job *job;
+  text *data;
+} native;
+
+// The model's own module, with each pass's tokens filled in.
+typedef struct fed_module {
+  module public;
+  const native *source;
+  device *device;
+  module *model;
+  buffer *batches;  // for each slot, tokens and then targets
+} fed_module;
+
+static size_t batch_tokens(const job *settings) {
+  return (size_t)(settings->micro_batch * settings->length);
+}
+
+static bool forward(module *public, module_pass *pass, status *error) {
+  fed_module *self = (fed_module *)public;
+  const text *data = self->source->data;
+  size_t count = batch_tokens(self->source->job);
+  int32_t *tokens = (int32_t *)self->batches->data + 2 * count * (size_t)pass->slot;
+  int32_t *targets = tokens + count;
+  if (pass->mode == MODULE_TRAIN) {
+    text_training_batch(data, pass->batch.index, tokens, targets);
+  } else {
+    text_held_out_batch(data, pass->batch.index, tokens, targets);
+  }
+  pass->tokens = tokens;
+  pass->targets = targets;
+  pass->count = 0;
+  for (size_t i = 0; i < count; i++) pass->count += targets[i] >= 0;
+  return self->model->table->forward(self->model, pass, error);
+}
+
+static bool backward(module *public, const module_pass *pass, status *error) {
+  module *model = ((fed_module *)public)->model;
+  return model->table->backward(model, pass, error);
+}
+
+static void destroy_module(module *public) {
+  fed_module *self = (fed_module *)public;
+  if (self->model) self->model->table->destroy(self->model);
+  if (self->device) self->device->table->destroy(self->device);
+  buffer_release(self->batches);
+  free(self);
+}
+
+static bool fill_module(fed_module *self, const workload_stage *stage, status *error) {
+  const job *settings = self->source->job;
+  self->device = stage->gpu < 0 ? cpu_open(stage->precision, stage->threads, error)
+                                : cuda_open(stage->precision, stage->gpu, error);
+  if (!self->device) return false;
+  model_stage shape = {.device = self->device,
+                       .stage = stage->stage,
+                       .stages = (int)settings->stages,
+                       .slots = stage->slots,
+                       .sequences = settings->micro_batch,
+                       .length = settings->length};
+  self->model = model_create_module(&settings->model, &shape, error);
+  if (!self->model) return false;
+  self->batches =
+      buffer_create(2 * batch_tokens(settings) * (size_t)stage->slots * sizeof(int32_t), error);
+  return self->batches != NULL;
+}
+
+static module *open_module(workload *public, const workload_stage *stage, device **memory,
+                           status *error) {
+  static const module_table table = {forward, backward, destroy_module};
+  fed_module *made = memory_new(fed_module, 1);
+  made->source = (native *)public;
+  if (!fill_module(made, stage, error)) {
+    destroy_module(&made->public);
+    return NULL;
+  }
+  made->public = *made->model;
+  made->public.table = &table;
+  *memory = made->device;
+  return &made->public;
+}
+
+static bool initialize(workload *public, size_t component, float *values, status *error) {
+  const job *settings = ((native *)public)->job;
+  const layout *tensors = &public->partition.components[component].tensors;
+  if (settings->model_path)
+    return folder_read_weights(settings->model_path, tensors, values, error);
+  for (size_t i = 0; i < tensors->count; i++) {
+    const layout_tensor *tensor = &tensors->tensors[i];
+    model_initialize(&settings->model, (uint64_t)settings->seed, tensor, values + tensor->offset);
+  }
+  return true;
+}
+
+static bool is_hidden_matrix(const workload *public, const layout_tensor *tensor) {
+  (void)public;
+  return model_is_hidden_matrix(tensor);
+}
+
+static bool write_model(workload *public, const char *folder, const workload_result *result,
+                        status *error) {
+  return folder_write(folder, &((native *)public)->job->model, &public->partition, result->read,
+                      result->context, error);
+}
+
+static void destroy(workload *public) {
+  native *self = (native *)public;
+  model_partition_clear(&public->partition);
+  json_decref(public->identity);
+  text_close(self->data);
+  free(self);
+}
+
+workload *native_open(job *settings, buffer *content, status *error) {
+  static const workload_table table = {.initialize = initialize,
+                                       .is_hidden_matrix = is_hidden_matrix,
+                                       .open_module = open_module,
+                                       .write_model = write_model,
+                                       .destroy = destroy};
+  text_options source = {.path = settings->text,
+                         .sequences = settings->micro_batch,
+                         .length = settings->length,
+                         .seed = (uint64_t)settings->seed,
+                         .content = content};
+  text *data = text_open(&source, error);
+  if (!data) return NULL;
+  native *self = memory_new(native, 1);
+  *self = (native){.job = settings, .data = data};
+  self->public =
+      (workload){.table = &table,
+                 .identity = json_pack("{so}", "data.text",
+                                       json_sprintf("checksum %016" PRIx64, text_checksum(data))),
+                 .held_out_batches = text_held_out_batches(data)};
+  model_partition_create(&settings->model, (int)settings->stages, &self->public.partition);
+  if (job_fit_epochs(settings, self->public.epoch_batches, error)) return &self->public;
+  destroy(&self->public);
+  return NULL;
+}

@@ -1,0 +1,13 @@
+// A native model with its data, as a workload.
+#ifndef SERVICES_WORKER_NATIVE_H
+#define SERVICES_WORKER_NATIVE_H
+
+#include "services/base/buffer.h"
+#include "services/worker/job.h"
+#include "services/worker/workload.h"
+
+// Opens and checks the data, and fits the job's length to it. The job must outlive the result.
+// `content`, if it is not NULL, stands for the file that data.text names.
+workload *native_open(job *settings, buffer *content, status *error);
+
+#endif

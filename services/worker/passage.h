@@ -1,0 +1,35 @@
+// A micro-batch's way through one stage: in from a link, through the module, and out on a link.
+#ifndef SERVICES_WORKER_PASSAGE_H
+#define SERVICES_WORKER_PASSAGE_H
+
+#include "services/worker/link.h"
+#include "services/worker/module.h"
+
+// A micro-batch between its forward and its backward.
+typedef struct flight {
+  module_pass pass;
+  bool is_empty;  // it fills up an epoch's short last step, and only its label travels
+  parcel_label label;
+  parcel *input;
+} flight;
+
+typedef struct passage {
+  module *module;
+  links *links;
+  bool is_first, is_last;
+} passage;
+
+// Not for the first stage: waits for the flight's input and label.
+bool passage_receive(const passage *self, flight *current, int64_t number, status *error);
+
+// Sends the output on, with the flight's label, unless the pass is a repeat.
+bool passage_forward(const passage *self, flight *current, status *error);
+
+// Waits for the output's gradient, and sends the input's. *reply is the label that goes with them:
+// the last stage gives it, and the others get it. It ends the flight.
+bool passage_backward(const passage *self, flight *current, parcel_label *reply, status *error);
+
+// Ends a flight that has no backward.
+void passage_end(const passage *self, flight *current);
+
+#endif

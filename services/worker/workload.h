@@ -1,0 +1,59 @@
+// What a job trains: a model that is cut into stages, and its data. Native models are one kind, and
+// PyTorch's another.
+#ifndef SERVICES_WORKER_WORKLOAD_H
+#define SERVICES_WORKER_WORKLOAD_H
+
+#include <jansson.h>
+
+#include "kernels/device.h"
+#include "services/worker/module.h"
+#include "services/worker/partition.h"
+
+typedef struct workload workload;
+
+typedef struct workload_stage {
+  int stage;
+  int slots;        // passes that may be under way at once
+  dtype precision;  // of the weights that passes get
+  int gpu;          // -1 for the CPU
+  int threads;
+} workload_stage;
+
+// A trained model, as the services hold it.
+typedef struct workload_result {
+  // Fills `values` with all of a component's tensors.
+  bool (*read)(void *context, size_t component, float *values, status *error);
+  void *context;
+  const module_bytes *states;  // by stage: what its module saved, or nothing
+} workload_result;
+
+typedef struct workload_table {
+  // Fills `values` with a component's first weights. Only its first user asks.
+  bool (*initialize)(workload *self, size_t component, float *values, status *error);
+  // Whether Muon takes it.
+  bool (*is_hidden_matrix)(const workload *self, const layout_tensor *tensor);
+
+  // A rank has one module at a time, and opens another after each rewind. *memory is the device
+  // that the passes' arrays are to be on, which the workload keeps as long as the module; or NULL
+  // for the host's memory.
+  module *(*open_module)(workload *self, const workload_stage *stage, device **memory,
+                         status *error);
+
+  // On one rank, at the job's end: writes the model into `folder`, in place of an earlier one.
+  bool (*write_model)(workload *self, const char *folder, const workload_result *result,
+                      status *error);
+  void (*destroy)(workload *self);
+} workload_table;
+
+// Every rank of a job must have the same.
+struct workload {
+  const workload_table *table;
+  model_partition partition;
+  // An object with what decides the result besides the job's keys, such as the data's checksum.
+  // It must not depend on the cuts.
+  json_t *identity;
+  int64_t epoch_batches;     // micro-batches in an epoch; 0 if the data has no end
+  int64_t held_out_batches;  // may be 0
+};
+
+#endif
