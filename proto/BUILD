@@ -19,6 +19,7 @@ c_descriptor_library(
             "link.proto",
             "peers.proto",
             "record.proto",
+            "replicas.proto",
         ],
     ),
     visibility = ["//services/rpc:__pkg__"],

@@ -18,8 +18,9 @@ static bool copy_record(store_hold *self, status *error) {
   self->header = records_read_header(self->list->source, self->id, error);
   if (!self->header) return false;
   self->copies = memory_new(buffer *, self->header->part_count);
-  for (size_t i = 1; !(self->header->flags & RECORD_BULK) && i < self->header->part_count; i++) {
-    if (self->header->parts[i] & PART_ZEROS) continue;
+  size_t copied = self->header->flags & RECORD_BULK ? 1 : self->header->part_count;
+  for (size_t i = 0; i < copied; i++) {
+    if (i && (self->header->parts[i] & PART_ZEROS)) continue;
     self->copies[i] = records_read_part(self->list->source, self->id, self->header, i, error);
     if (!self->copies[i]) return false;
   }
@@ -63,9 +64,18 @@ void store_hold_release(store_hold *self) {
   free(self);
 }
 
+store_bytes store_hold_manifest(const store_hold *self) {
+  return (store_bytes){self->copies[0]->data, self->copies[0]->size};
+}
+
+size_t store_hold_array_count(const store_hold *self) { return self->header->part_count - 1; }
+
+size_t store_hold_array_size(const store_hold *self, size_t array) {
+  return array < store_hold_array_count(self) ? self->header->parts[array + 1] & ~PART_ZEROS : 0;
+}
+
 buffer *store_hold_read(const store_hold *self, size_t array, size_t block, status *error) {
-  size_t size = array < self->header->part_count - 1 ? self->header->parts[array + 1] : 0;
-  size &= ~PART_ZEROS;
+  size_t size = store_hold_array_size(self, array);
   if (block >= store_block_count(size)) {
     status_set(error, STATUS_INVALID, "record %" PRIu64 " has no block %zu of array %zu", self->id,
                block, array);

@@ -55,6 +55,11 @@ typedef struct store_hold store_hold;
 store_hold *store_hold_take(store *self, record_id id, status *error);
 void store_hold_release(store_hold *self);  // accepts NULL
 
+// The manifest is valid while the hold lasts.
+store_bytes store_hold_manifest(const store_hold *self);
+size_t store_hold_array_count(const store_hold *self);
+size_t store_hold_array_size(const store_hold *self, size_t array);  // 0 if there is none
+
 enum { STORE_BLOCK_BYTES = 4 << 20 };
 
 static inline size_t store_block_count(size_t array_size) {

@@ -15,7 +15,7 @@
 #include "services/parameter/service.h"
 
 typedef struct serve_settings {
-  const char *data, *listen, *peers, *memory, *read_token_file;
+  const char *data, *listen, *peers, *follow, *memory, *read_token_file;
   int64_t threads;
   bool is_private, until_stdin_closes;
   rpc_credential_files files;
@@ -31,6 +31,9 @@ static const key serve_options[] = {
     {"peers", KEY_TEXT, SETTING(peers),
      .help = "HOST:PORT,HOST:PORT,... Before it answers calls, it loads the components that these "
              "services have and that it lacks or has at an older version."},
+    {"follow", KEY_TEXT, SETTING(follow),
+     .help = "HOST:PORT. Makes this a replica of that service: it keeps a copy of its components, "
+             "serves reads and refuses writes."},
     {"memory", KEY_TEXT, SETTING(memory), "0",
      .help = "A size such as 8G. Past it, stashes move to the store. 0 sets no limit."},
     {"threads", KEY_INTEGER, SETTING(threads), "0", "[0, 1024]",
@@ -82,6 +85,20 @@ static bool read_peers(const char *text, char ***peers, size_t *count, status *e
   return true;
 }
 
+static bool check_follow(const serve_settings *settings, status *error) {
+  if (!settings->follow) return true;
+  address_parts parts;
+  if (!address_split(settings->follow, &parts) || parts.port == 0) {
+    return status_fail(error, STATUS_INVALID, "--follow must be HOST:PORT, not '%s'",
+                       settings->follow);
+  }
+  if (settings->peers) {
+    return status_fail(error, STATUS_INVALID,
+                       "a replica gets all from the service that it follows, and takes no --peers");
+  }
+  return rpc_credentials_check_channel(&settings->credentials, settings->follow, error);
+}
+
 static bool read_options(const arguments *given, serve_settings *settings, service_options *options,
                          status *error) {
   if (!keys_read(serve_options, given->options, "--", settings, error)) return false;
@@ -90,10 +107,11 @@ static bool read_options(const arguments *given, serve_settings *settings, servi
   }
   *options = (service_options){.data = settings->data,
                                .listen = settings->listen,
+                               .follow = settings->follow,
                                .threads = (int)settings->threads,
                                .credentials = settings->is_private ? NULL : &settings->credentials,
                                .peer_credentials = &settings->credentials};
-  return check_listen(settings, error) &&
+  return check_listen(settings, error) && check_follow(settings, error) &&
          arguments_read_size("--memory", settings->memory, &options->memory_bytes, error);
 }
 

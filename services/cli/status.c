@@ -48,6 +48,20 @@ static json_t *describe_commits(const PbComponent *component) {
   return list;
 }
 
+static json_t *describe_copies(const PbComponent *component) {
+  json_t *list = json_array();
+  for (size_t i = 0; i < component->n_copies; i++) {
+    const PbCopy *copy = component->copies[i];
+    json_array_append_new(
+        list, json_pack("{so so? so so so?}", "holder", json_message(copy->holder), "version",
+                        copy->exists ? json_count(copy->version) : NULL, "steps_behind",
+                        json_count(component->version - copy->version), "seconds_behind",
+                        json_count(copy->seconds_behind), "problem",
+                        *copy->problem ? json_message(copy->problem) : NULL));
+  }
+  return list;
+}
+
 static json_t *describe_component(const PbComponent *component) {
   const struct {
     const char *name;
@@ -62,6 +76,9 @@ static json_t *describe_component(const PbComponent *component) {
       {"stash_bytes", component->stash_bytes},
       {"skipped_steps", component->skipped_steps},
       {"durable_version", component->durable_version},
+      {"steps_not_durable",
+       component->version - MINIMUM(component->durable_version, component->version)},
+      {"seconds_not_durable", component->seconds_not_durable},
   };
   json_t *object = json_pack("{so}", "name", json_message(component->name));
   for (size_t i = 0; i < ARRAY_LENGTH(counts); i++) {
@@ -74,23 +91,20 @@ static json_t *describe_component(const PbComponent *component) {
   json_object_update_new(object, json_pack("{so? ss so so?}", "optimizer", optimizer, "durability",
                                            is_by_step ? "step" : "commit", "commits",
                                            describe_commits(component), "commit_error", failure));
+  json_object_set_new(object, "copies", describe_copies(component));
   return object;
 }
 
-// NULL on failure.
-static json_t *list_components(const char *where, const rpc_credential_files *files,
-                               status *error) {
-  connection source;
-  PbListRequest request = PB_LIST_REQUEST__INIT;
-  PbListResponse *response = NULL;
-  bool ok = connection_open(&source, where, files, false, error) &&
-            connection_ask(&source, &request, (void *)&response, error);
-  json_t *list = connection_close(&source, ok, error) && response ? json_array() : NULL;
-  for (size_t i = 0; list && i < response->n_components; i++) {
+static void describe_service(const PbListResponse *response, json_t *result) {
+  json_t *list = json_array();
+  for (size_t i = 0; i < response->n_components; i++) {
     json_array_append_new(list, describe_component(response->components[i]));
   }
-  rpc_free(response);
-  return list;
+  json_object_set_new(result, "components", list);
+  if (*response->leader) json_object_set_new(result, "leader", json_message(response->leader));
+  if (*response->leader_error) {
+    json_object_set_new(result, "leader_error", json_message(response->leader_error));
+  }
 }
 
 // One service's failure does not hide the others. `error` keeps the last, and earlier ones are
@@ -98,14 +112,19 @@ static json_t *list_components(const char *where, const rpc_credential_files *fi
 static json_t *survey_service(const char *where, const rpc_credential_files *files, status *error) {
   json_t *result = json_pack("{so}", "service", json_message(where));
   status failure;
-  json_t *components = list_components(where, files, &failure);
-  if (components) {
-    json_object_set_new(result, "components", components);
+  connection source;
+  PbListRequest request = PB_LIST_REQUEST__INIT;
+  PbListResponse *response = NULL;
+  bool ok = connection_open(&source, where, files, false, &failure) &&
+            connection_ask(&source, &request, (void *)&response, &failure);
+  if (connection_close(&source, ok, &failure) && response) {
+    describe_service(response, result);
   } else {
     json_object_set_new(result, "error", json_message(failure.message));
     if (error->code) log_line("%s", error->message);
     *error = failure;
   }
+  rpc_free(response);
   return result;
 }
 
@@ -138,8 +157,9 @@ const command status_command = {
     .usage = "[HOST:PORT | DIR ...] [OPTION ...]",
     .summary = "shows the components of services, stores or runs",
     .details =
-        "Shows each component of the given services: its version, its memory, and what of it is "
-        "on the disk. A folder is loaded as `serve` would load it. The exit status is 1 if any of "
+        "Shows each component of the given services: its version, its memory, and how much "
+        "work is not on the disk, a replica or a mirror. A folder is loaded as `serve` would load "
+        "it. The exit status is 1 if any of "
         "them cannot be read.",
     .options = status_options,
     .settings = (const key[]){{NULL}},

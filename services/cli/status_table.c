@@ -6,6 +6,7 @@
 
 #include "services/base/log.h"
 #include "services/base/memory.h"
+#include "services/cli/status_risk.h"
 
 // Each gives a cell's text, for free().
 static char *show_text(const json_t *value) { return log_escape(json_string_value(value)); }
@@ -102,6 +103,7 @@ void status_table_print(const json_t *services) {
     printf("%s%s: %zu component%s\n", gap, where, count, count == 1 ? "" : "s");
     free(where);
     if (count) print_rows(components);
+    status_risk_print(service);
     print_commit_errors(components);
     gap = "\n";
   }

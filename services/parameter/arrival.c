@@ -166,17 +166,29 @@ bool arrival_complete(arrival *self, const cargo *present, const PbCommitInfo *i
   return ok;
 }
 
-void arrival_clear(arrival *self) {
-  record_list written = history_all(&self->earlier);
-  memory_append(written.ids, written.count) = self->marker;
+bool arrival_abandon(history *written, record_id marker, store *disk) {
+  record_list doomed = history_all(written);
+  memory_append(doomed.ids, doomed.count) = marker;
   status error;
-  if (self->marker &&
-      !store_write(self->components->shared.disk, NULL, written.ids, written.count, NULL, &error)) {
-    log_line("an unfinished load stays on the disk until the next start: %s", error.message);
-  }
-  free(written.ids);
+  bool ok = !marker || store_write(disk, NULL, doomed.ids, doomed.count, NULL, &error);
+  if (!ok) log_line("an unfinished load stays on the disk: %s", error.message);
+  free(doomed.ids);
+  if (ok) history_clear(written);
+  return ok;
+}
+
+void arrival_clear(arrival *self) {
+  arrival_abandon(&self->earlier, self->marker, self->components->shared.disk);
   history_clear(&self->earlier);
   self->marker = 0;
+}
+
+void arrival_skip_generations(resources *shared, uint64_t copied) {
+  enum { SKIPPED = 1000000 };
+  uint64_t least = (copied / SKIPPED + 2) * SKIPPED;
+  uint64_t last = shared->last_generation;
+  while (last < least && !atomic_compare_exchange_weak(&shared->last_generation, &last, least)) {
+  }
 }
 
 typedef struct remains {

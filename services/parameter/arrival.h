@@ -27,6 +27,13 @@ bool arrival_complete(arrival *self, const cargo *present, const PbCommitInfo *i
 // Removes what was written, unless it was completed. It may then be used again.
 void arrival_clear(arrival *self);
 
+// Removes a marker, which may be 0, with the commits behind it. On failure they stay in `written`.
+bool arrival_abandon(history *written, record_id marker, store *disk);
+
+// For one that loads from a replica or a mirror, before it takes a generation. The copy's source
+// may have begun others since, which its clients know and must not meet again.
+void arrival_skip_generations(resources *shared, uint64_t copied);
+
 // Removes what a crash left of arrivals. It precedes catalog_load.
 bool arrival_recover(store *disk, status *error);
 

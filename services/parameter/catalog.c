@@ -49,6 +49,10 @@ static bool note_record(void *context, record_id id, store_bytes manifest, statu
   loading *found = context;
   catalog *self = found->components;
   PbRecord *record = pb_record__unpack(NULL, manifest.size, manifest.data);
+  if (record && lineage_owns(record)) {
+    rpc_free(record);
+    return true;
+  }
   bool is_history =
       record && (record->kind_case == PB_RECORD__KIND_HEAD ||
                  (record->kind_case == PB_RECORD__KIND_COMMIT && record->commit->info));

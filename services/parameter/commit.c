@@ -184,6 +184,7 @@ void commit_in_background(component *self, const PbCommitOptions *options) {
 }
 
 bool commit_if_due(component *self, bool exiting, status *error) {
+  if (self->shared->leader) return true;
   pthread_mutex_lock(&self->lock);
   status absent;
   bool due = component_await(self, exiting ? CLAIM_BOTH : CLAIM_NONE, 0, NULL, &absent) &&
@@ -207,7 +208,7 @@ static bool has_waiting_pushes(const component *self) {
 }
 
 void commit_seal(component *self) {
-  if (!self->state || logbook_is_kept(self)) return;
+  if (!self->state || definition_is_durable(self->state->definition)) return;
   if (self->changes != self->stored_changes || has_waiting_pushes(self)) return;
   PbRecord *head = describe_head(self, self->history.current, self->generation);
   head->sealed = true;

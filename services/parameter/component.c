@@ -176,13 +176,16 @@ static PbComponent *describe(const component *self, const PbDescribeRequest *req
     *message.commits[i] = *history_info(&self->history.commits[i]);
     if (!request->commit_metadata) message.commits[i]->metadata.len = 0;
   }
-  message.durable_version =
-      history_info(history_find(&self->history, self->history.current))->version;
-  if (definition_is_durable(shape)) message.durable_version = message.version;
+  const PbCommitInfo *current = history_info(history_find(&self->history, self->history.current));
+  message.durable_version = definition_is_durable(shape) ? message.version : current->version;
   if (self->is_arriving) message.durable_version = 0;
+  if (message.durable_version != message.version) {
+    message.seconds_not_durable = (uint64_t)MAXIMUM(time(NULL) - current->unix_seconds, 0);
+  }
   if (self->commit_error.code) message.commit_error = (char *)self->commit_error.message;
   PbComponent *copy = rpc_copy(&message);
   free((void *)message.commits);
+  keepers_describe(&self->shared->keepers, &self->history, copy);
   return copy;
 }
 

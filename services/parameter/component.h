@@ -4,6 +4,7 @@
 
 #include "services/parameter/gather.h"
 #include "services/parameter/history.h"
+#include "services/parameter/keepers.h"
 #include "services/parameter/snapshot.h"
 #include "services/parameter/waiter.h"
 #include "services/rpc/credentials.h"
@@ -16,6 +17,10 @@ typedef struct resources {
   _Atomic uint64_t last_generation;  // one count for all, so that a name's next owner has others
   uint64_t identity;                 // by which the service knows itself among its peers
   rpc_credentials credentials;       // for calls to peers
+  lineage lineage;
+  keepers keepers;
+  char *leader;         // the address that a replica follows, or NULL
+  status leader_error;  // under the catalog's lock
 } resources;
 
 // Long work is done with the lock released and one or both of these claims held instead.
@@ -41,7 +46,9 @@ typedef struct log_entry {
   PbRecord__KindCase kind;
   uint64_t generation;  // 0 once a later record has taken its place
   uint64_t number;      // a step's version, or a stash's id
-  size_t bytes;         // a step's
+  size_t bytes;         // a step's, as are the next two
+  int64_t unix_seconds;
+  origin origin;
   push_id push;
 } log_entry;
 

@@ -15,6 +15,13 @@ static const PbEmpty empty = PB_EMPTY__INIT;
 static const PbDescribeRequest briefly = {PROTOBUF_C_MESSAGE_INIT(&pb_describe_request__descriptor),
                                           .brief = true};
 
+static bool check_not_replica(const catalog *components, status *error) {
+  const char *leader = components->shared.leader;
+  return !leader ||
+         status_fail(error, STATUS_CONFLICT,
+                     "this service is a replica and only serves reads: write to %s", leader);
+}
+
 static bool receive_weights(const request *self, PbDtype wire_type, state *into, status *error) {
   dtype type;
   if (!dtype_from_message(wire_type, &type, error)) return false;
@@ -67,8 +74,11 @@ static bool handle_delete(request *self, const void *message, status *error) {
 
 static bool handle_pull(request *self, const void *message, status *error) {
   const PbPullRequest *pull = message;
-  if (pull->weights && pull->weights->stash && !rpc_check_writer(self->in.call, "stashes", error))
+  if (pull->weights && pull->weights->stash &&
+      !(rpc_check_writer(self->in.call, "stashes", error) &&
+        check_not_replica(self->components, error))) {
     return false;
+  }
   PbPullResponse response = PB_PULL_RESPONSE__INIT;
   response.generation = pull->generation;
   self->definition = component_definition(self->target, &response.generation, error);
@@ -219,6 +229,11 @@ static bool serve_list(void *context, rpc_call *call, const void *message, statu
   const handlers *self = context;
   PbListResponse list = PB_LIST_RESPONSE__INIT;
   catalog_each(self->components, add_description, &list);
+  pthread_mutex_lock(&self->components->lock);
+  status trouble = self->components->shared.leader_error;
+  pthread_mutex_unlock(&self->components->lock);
+  list.leader = self->components->shared.leader;
+  list.leader_error = trouble.message;
   bool ok = rpc_send(call, &list.base, (rpc_data){0}, true, error);
   for (size_t i = 0; i < list.n_components; i++) rpc_free(list.components[i]);
   free((void *)list.components);
@@ -230,6 +245,7 @@ static bool serve_load(void *context, rpc_call *call, const void *message, statu
   const handlers *self = context;
   const PbLoadFromPeersRequest *load = message;
   waiter caller = request_caller(call);
+  if (!check_not_replica(self->components, error)) return false;
   if (!load_component(self->components, load, &caller, error)) {
     return status_wrap(error, "component '%.200s'", load->component);
   }
@@ -265,7 +281,9 @@ static bool serve_share(void *context, rpc_call *call, const void *message, stat
 #define DEFINE(method, name, access)                                                            \
   static bool serve_##name(void *context, rpc_call *call, const void *message, status *error) { \
     request_handler *handler = handle_##name;                                                   \
-    return request_run(context, call, message, handler == handle_create, handler, error);       \
+    return ((access) != RPC_WRITERS ||                                                          \
+            check_not_replica(((handlers *)context)->components, error)) &&                     \
+           request_run(context, call, message, handler == handle_create, handler, error);       \
   }
 COMPONENT_METHODS(DEFINE)
 

@@ -118,6 +118,15 @@ static void report_success(const load *self, uint64_t version) {
   free(donors);
 }
 
+// So that the replica goes on following, now this service.
+static void note_heritage(const load *self, const PbOrigin *copied) {
+  const char *name = self->destination.name;
+  status error;
+  if (!lineage_inherit(&self->group->shared->lineage, name, origin_from_message(copied), &error)) {
+    log_line("the replica that gave '%s' will not follow it: %s", name, error.message);
+  }
+}
+
 // One try with the most advanced peers. Unless it fails or is done, one of them has failed.
 static bool attempt(load *self, status *error) {
   peer_group *group = self->group;
@@ -127,7 +136,9 @@ static bool attempt(load *self, status *error) {
   if (!leader) return true;
   PbManifest *manifest = leader->manifest;  // outlives the leader, whom the others can replace
   leader->manifest = NULL;
+  if (manifest->copied) arrival_skip_generations(group->shared, manifest->generation);
   bool ok = fetch_parts(self, leader, manifest, error);
+  if (self->is_done && manifest->copied) note_heritage(self, manifest->copied);
   if (self->is_done) report_success(self, manifest->present->info->version);
   pb_manifest__free_unpacked(manifest, NULL);
   arrival_clear(&self->destination);

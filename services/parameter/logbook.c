@@ -13,7 +13,8 @@
 enum { STATES_OF_LOG = 2, LEAST_LOG_BYTES = 1 << 20, MOST_LOGGED_STEPS = 256 };
 
 bool logbook_is_kept(const component *self) {
-  return !self->is_replaying && definition_is_durable(self->state->definition);
+  return !self->is_replaying && !self->shared->leader &&
+         definition_is_durable(self->state->definition);
 }
 
 static log_entry entry_of(const PbRecord *record) {
@@ -21,6 +22,8 @@ static log_entry entry_of(const PbRecord *record) {
   if (entry.kind == PB_RECORD__KIND_STEP) {
     entry.number = record->step->version;
     entry.bytes = record->step->bytes;
+    entry.unix_seconds = record->step->unix_seconds;
+    entry.origin = origin_from_message(record->origin);
   } else if (entry.kind == PB_RECORD__KIND_STASH) {
     entry.number = record->stash->id;
   } else {
@@ -184,6 +187,7 @@ bool logbook_write_step(component *self, const logged_step *step, status *error)
   PbView gap = view_to_message(&(update_output){.type = step->gap_type});
   PbLoggedStep logged = PB_LOGGED_STEP__INIT;
   logged.version = self->state->version + 1;
+  logged.unix_seconds = time(NULL);
   logged.request = &request;
   logged.receipt = receipt_describe(step->id->contributor, step->id->step, step->round);
   logged.gradient = &sum.description;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "services/base/memory.h"
+#include "services/parameter/inventory.h"
 #include "services/rpc/message.h"
 
 enum { MOST_OFFERS = 2 };  // for one component
@@ -72,6 +73,11 @@ static void pack_manifest(offer *self, PbManifest manifest) {
   PbCommitRecord present = *record->commit;
   if (commit) present.info = commit->record->commit->info;
   manifest.present = &present;
+  PbOrigin copied = origin_to_message(inventory_newest_copied(self->source));
+  if (copied.epoch) {
+    manifest.copied = &copied;
+    manifest.generation = self->generation;
+  }
   for (size_t i = 0; i < self->present.leased.count; i++) {
     memory_append(manifest.leased, manifest.n_leased) =
         stash_to_message(&self->present.leased.items[i]);

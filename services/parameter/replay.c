@@ -41,13 +41,33 @@ static gradient *read_gradient(const component *self, record_id id, const PbGrad
 static bool read_stash(component *self, record_id id, size_t array, const PbView *view, stash item,
                        status *error) {
   item.expires_at = clock_seconds() + item.lease_seconds;
-  return view_from_message(view, &item.view, error) &&
-         snapshot_read_stash(self->shared->disk, id, array, self->state->definition, item,
-                             &self->stashes, error);
+  stash_list read = {0};
+  bool ok = view_from_message(view, &item.view, error) &&
+            snapshot_read_stash(self->shared->disk, id, array, self->state->definition, item, &read,
+                                error);
+  pthread_mutex_lock(&self->lock);
+  if (ok) stash_list_add(&self->stashes, &read.items[0]);
+  pthread_mutex_unlock(&self->lock);
+  stash_list_clear(&read);
+  return ok;
+}
+
+// Opens the receipt's step with `sum` as all of its gradient, or with NULL drops that step.
+static void set_round(component *self, const PbReceipt *receipt, const gradient *sum) {
+  status unused;
+  pthread_mutex_lock(&self->lock);
+  component_await(self, CLAIM_STATE, 0, NULL, &unused);
+  if (sum) {
+    gather_round *round = gather_find(receipt_restore(self, receipt), receipt->step);
+    if (round && round->count) round->contributions[0].carried = sum;
+  } else {
+    gather_clear(component_gather(self, &(push_id){receipt->step, receipt->group}));
+  }
+  pthread_mutex_unlock(&self->lock);
 }
 
 // The step goes the way of a call, with the logged sum as its first contributor's only gradient.
-static bool replay_step(component *self, record_id id, const PbLoggedStep *logged, status *error) {
+bool replay_step(component *self, record_id id, const PbLoggedStep *logged, status *error) {
   if (logged->version != self->state->version + 1) {
     return status_fail(error, STATUS_DAMAGED, "its log lacks step %" PRIu64,
                        self->state->version + 1);
@@ -63,10 +83,10 @@ static bool replay_step(component *self, record_id id, const PbLoggedStep *logge
   gradient *sum = read_gradient(self, id, logged->gradient, error);
   if (!sum) return false;
   step_call call = {&request, .from.id = {logged->receipt->step, logged->receipt->group}};
-  gather_round *round = gather_find(receipt_restore(self, logged->receipt), call.from.id.step);
-  if (round && round->count) round->contributions[0].carried = sum;
+  set_round(self, logged->receipt, sum);
   bool ok = step_run(self, &call, error);
   fault_point("start.replayed");
+  if (!ok) set_round(self, logged->receipt, NULL);
   gradient_destroy(sum);
   return ok;
 }

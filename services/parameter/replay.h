@@ -12,6 +12,9 @@ typedef struct stored_record {
 // Whether a record is one of a log's, with all that it must have.
 bool replay_accepts(const PbRecord *record);
 
+// Applies the next step from its record. Other threads may read the component meanwhile.
+bool replay_step(component *self, record_id id, const PbLoggedStep *logged, status *error);
+
 // `records` are the component's, in order of id. No other thread may use it yet.
 bool replay_run(component *self, const stored_record *records, size_t count, status *error);
 

@@ -8,8 +8,11 @@
 #include "services/base/thread.h"
 #include "services/parameter/arrival.h"
 #include "services/parameter/commit.h"
+#include "services/parameter/copy.h"
 #include "services/parameter/donor.h"
+#include "services/parameter/follower.h"
 #include "services/parameter/handlers.h"
+#include "services/parameter/leader.h"
 #include "services/parameter/load.h"
 #include "services/parameter/logbook.h"
 #include "services/parameter/meeting.h"
@@ -24,6 +27,7 @@ struct service {
   catalog components;
   handlers handlers;
   donor donor;
+  follower *follower;
   meetings *meetings;
   rpc_service *offered;  // ends with {0}
   rpc_server *server;
@@ -51,6 +55,7 @@ static void *keep_house(void *context) {
   while (!self->stopping) {
     pthread_mutex_unlock(&self->lock);
     catalog_each(&self->components, tidy, NULL);
+    keepers_expire(&self->components.shared.keepers);
     size_t limit = self->components.shared.memory_bytes;
     bool is_tight = limit && buffer_bytes_in_use() > limit / 4 * 3;
     buffer_trim(is_tight ? TIDY_SECONDS : SPARE_BUFFER_SECONDS);
@@ -70,10 +75,22 @@ static rpc_server *start_server(service *self, const service_options *options, s
   all[3] = reflection_service(all);
   all[4] = reflection_alpha_service(all);
   // What services ask of each other is not part of the API, and is not listed.
-  rpc_service served[COUNT + 1] = {donor_service(&self->donor)};
-  for (size_t i = 0; i < COUNT; i++) served[i + 1] = all[i];
+  rpc_service served[COUNT + 2] = {donor_service(&self->donor), leader_service(&self->components)};
+  for (size_t i = 0; i < COUNT; i++) served[i + 2] = all[i];
   return rpc_server_start(options->listen, options->credentials, served, ARRAY_LENGTH(served),
                           error);
+}
+
+static bool open_store(catalog *components, const char *folder, status *error) {
+  resources *shared = &components->shared;
+  shared->disk = shared->lineage.disk = store_open(folder, error);
+  shared->keepers.lineage = &shared->lineage;
+  if (!shared->disk || !arrival_recover(shared->disk, error) ||
+      !copy_recover(shared->disk, error) || !lineage_load(&shared->lineage, error)) {
+    return false;
+  }
+  keepers_start(&shared->keepers);
+  return catalog_load(components, error);
 }
 
 static bool open_parts(service *self, const service_options *options, status *error) {
@@ -83,12 +100,12 @@ static bool open_parts(service *self, const service_options *options, status *er
   shared->credentials = rpc_credentials_copy(options->peer_credentials);
   shared->memory_bytes = options->memory_bytes;
   shared->threads = pool_create(options->threads);
-  shared->disk = store_open(options->data, error);
   shared->identity = random_identifier();
-  if (!shared->disk || !arrival_recover(shared->disk, error) ||
-      !catalog_load(&self->components, error)) {
-    return false;
+  if (options->follow) {
+    shared->leader = memory_string(options->follow);
+    status_set(&shared->leader_error, STATUS_OK, "it has not answered yet");
   }
+  if (!open_store(&self->components, options->data, error)) return false;
   if (options->peer_count &&
       !load_all(&self->components, options->peers, options->peer_count, error)) {
     return false;
@@ -99,7 +116,9 @@ static bool open_parts(service *self, const service_options *options, status *er
   self->meetings = meetings_create();
   self->server = start_server(self, options, error);
   self->has_housekeeper = self->server && thread_start(&self->housekeeper, keep_house, self, error);
-  return self->has_housekeeper;
+  if (!self->has_housekeeper || !options->follow) return self->has_housekeeper;
+  self->follower = follower_start(&self->components, service_address(self), error);
+  return self->follower != NULL;
 }
 
 bool service_has_store(const char *folder) { return store_exists(folder); }
@@ -124,6 +143,7 @@ static void commit_last(component *each, void *first_error) {
 }
 
 bool service_stop(service *self, status *error) {
+  follower_stop(self->follower);
   rpc_server_stop(self->server, 0);
   pthread_mutex_lock(&self->lock);
   self->stopping = true;
@@ -136,6 +156,9 @@ bool service_stop(service *self, status *error) {
   catalog_clear(&self->components);
   meetings_destroy(self->meetings);
   region_registry_stop(self->handlers.regions);
+  keepers_clear(&self->components.shared.keepers);
+  lineage_clear(&self->components.shared.lineage);
+  free(self->components.shared.leader);
   store_close(self->components.shared.disk);
   pool_destroy(self->components.shared.threads);
   rpc_credentials_clear(&self->components.shared.credentials);

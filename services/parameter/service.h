@@ -15,6 +15,7 @@ typedef struct service_options {
   int threads;          // for steps; 0: one for each processor
   char *const *peers;   // HOST:PORT of services from which it loads what is missing or older here
   size_t peer_count;
+  const char *follow;  // HOST:PORT of the service whose replica it is, or NULL
   const rpc_credentials *credentials, *peer_credentials;  // to listen, and to call; may be NULL
 } service_options;
 

@@ -64,6 +64,8 @@ cc_library(
         "creation.c",
         "creation.h",
         "crew.c",
+        "fallback.c",
+        "fallback.h",
         "fetcher.c",
         "fetcher.h",
         "journal.c",

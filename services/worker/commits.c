@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "services/base/memory.h"
+#include "services/worker/fallback.h"
 
 static bool describe(const team *self, part *target, bool with_metadata, PbComponent **found,
                      status *error) {
@@ -49,13 +50,17 @@ const PbCommitInfo *survey_find_commit(const PbComponent *component, int64_t ste
   return NULL;
 }
 
+bool survey_is_complete(const survey *self, int64_t step) {
+  size_t holders = 0;
+  while (holders < self->count && survey_find_commit(self->found[holders], step)) holders++;
+  return holders == self->count;
+}
+
 int64_t survey_newest_complete(const survey *self) {
   int64_t newest = -1;
   for (size_t i = 0; self->found[0] && i < self->found[0]->n_commits; i++) {
     int64_t step = (int64_t)self->found[0]->commits[i]->tag;
-    size_t holders = 0;
-    while (holders < self->count && survey_find_commit(self->found[holders], step)) holders++;
-    if (holders == self->count) newest = MAXIMUM(newest, step);
+    if (survey_is_complete(self, step)) newest = MAXIMUM(newest, step);
   }
   return newest;
 }
@@ -69,13 +74,14 @@ PbCommitOptions commits_options(int64_t step, char *metadata) {
   return options;
 }
 
-static bool release_others(const team *self, const part *target, const PbComponent *found,
-                           int64_t kept, bool also_newer, status *error) {
+static bool release_others(const team *self, const part *target, const survey *all, int64_t kept,
+                           bool also_newer, status *error) {
+  const PbComponent *found = all->found[target->index];
   PbReleaseRequest message = PB_RELEASE_REQUEST__INIT;
   message.component = target->name;
   for (size_t i = 0; i < found->n_commits; i++) {
     int64_t step = (int64_t)found->commits[i]->tag;
-    if (step < kept || (also_newer && step > kept)) {
+    if ((step < kept && !fallback_keeps(all, step)) || (also_newer && step > kept)) {
       memory_append(message.commits, message.n_commits) = (uint64_t)step;
     }
   }
@@ -91,7 +97,7 @@ bool commits_prune(const team *self, bool also_newer, status *error) {
   int64_t kept = ok ? survey_newest_complete(&all) : -1;
   for (size_t i = 0; ok && kept >= 0 && i < all.count; i++) {
     const part *each = &self->parts[i];
-    ok = !each->is_owned || release_others(self, each, all.found[i], kept, also_newer, error);
+    ok = !each->is_owned || release_others(self, each, &all, kept, also_newer, error);
   }
   survey_clear(&all);
   return ok;

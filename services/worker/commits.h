@@ -15,6 +15,8 @@ typedef struct survey {
 bool survey_take(const team *self, bool with_metadata, survey *result, status *error);
 void survey_clear(survey *self);
 
+bool survey_is_complete(const survey *self, int64_t step);
+
 // The newest complete commit, or -1.
 int64_t survey_newest_complete(const survey *self);
 

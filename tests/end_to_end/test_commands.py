@@ -285,11 +285,15 @@ def test_status_counts(weighpoint, address):
         "stash_bytes": 3072 * 2,
         "skipped_steps": 1,
         "durable_version": 1,
+        "steps_not_durable": 1,
+        "seconds_not_durable": pytest.approx(30, abs=30),
+        "copies": [],
         "optimizer": {},
         "durability": "commit",
         "commit_error": None,
     }
-    _, titles, adam, plain = weighpoint.run("status", "--service", address).stdout.splitlines()
+    _, titles, adam, plain, risk = weighpoint.run("status", address).stdout.splitlines()
+    assert risk.startswith("Not on the disk: 1 step, ")
     assert len(titles) == len(adam) == len(plain) and "  sgd  " in plain
     assert dict(zip(titles.split(), adam.split(), strict=True)) == {
         "COMPONENT": "adam",
@@ -309,7 +313,7 @@ def test_names_stay_text_in_the_status(weighpoint, address):
     name = 'é\x1b[2J\n\x9b"%s'
     import_tensors(weighpoint, address, name, {"w": torch.ones(2)})
     assert list(components(weighpoint, address)) == [name]
-    _, titles, row = weighpoint.run("status", address).stdout.splitlines()
+    _, titles, row, _ = weighpoint.run("status", "--service", address).stdout.splitlines()
     assert row.startswith(r'é\x1b[2J\x0a\x9b"%s  ') and len(row) == len(titles)
 
 

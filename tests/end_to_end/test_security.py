@@ -190,3 +190,20 @@ def test_names_are_no_paths_and_stay_text(weighpoint):
         service.create("../escaped\x1b[2J", WEIGHTS).commit()
     assert not list(weighpoint.folder.rglob("escaped*"))
     assert "../escaped\\x1b[2J" in weighpoint.run("status", address).stdout
+
+
+@pytest.mark.parametrize("words", [[*GUARDED, "--tls-ca", "ca.pem"], MUTUAL])
+def test_a_replica_follows_with_credentials(weighpoint, words):
+    address = weighpoint.serve(*words)[1]
+    replica = weighpoint.serve(*words, "--follow", address, data="replica")[1]
+    stranger = weighpoint.serve("--tls-ca", "ca.pem", "--follow", address, data="stranger")[1]
+    files = {"tls_ca": "ca.pem", "tls_cert": "host.pem", "tls_key": "host.key"}
+    with (
+        wp.connect(address, token_file="token", **files) as leader,
+        wp.connect(replica, token_file="token", **files) as copy,
+    ):
+        leader.create("part", WEIGHTS)
+        weighpoint.wait_until(copy.list)
+        np.testing.assert_array_equal(copy.open("part").pull()["w"], WEIGHTS["w"])
+    weighpoint.wait_until(lambda: "it needs a" in weighpoint.run("status", stranger).stdout)
+    assert "0 components" in weighpoint.run("status", stranger).stdout

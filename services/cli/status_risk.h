@@ -1,0 +1,10 @@
+// The lines of `status` that say how much work is at risk.
+#ifndef SERVICES_CLI_STATUS_RISK_H
+#define SERVICES_CLI_STATUS_RISK_H
+
+#include <jansson.h>
+
+// `service` is an element of the list that `status --json` prints.
+void status_risk_print(const json_t *service);
+
+#endif

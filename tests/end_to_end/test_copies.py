@@ -1,0 +1,48 @@
+"""A job loses a disk, and ends with the bits of an undisturbed run."""
+
+import json
+import shutil
+
+from tests.end_to_end.test_resume import JOB, outcome
+
+
+def components(weighpoint, address):
+    return json.loads(weighpoint.run("status", address, "--json").stdout)[0]["components"]
+
+
+def common_commits(weighpoint, *addresses):
+    parts = [each for address in addresses for each in components(weighpoint, address)]
+    tags = [{commit["tag"] for commit in each["commits"]} for each in parts]
+    return set.intersection(*tags) if len(parts) == 4 else set()
+
+
+def test_two_services_fall_back_on_what_both_replicas_have(weighpoint):
+    (one, first), (two, second) = (weighpoint.serve(data=name) for name in ("one", "two"))
+    near = weighpoint.serve("--follow", first, data="near")[1]
+    lagging, far = weighpoint.serve("--follow", second, data="far")
+    for address in (near, far):
+        weighpoint.wait_until(
+            lambda at=address: "answered" not in weighpoint.run("status", at).stdout
+        )
+    job = [*JOB, "commit_every=3", f"services=[{first}, {second}]"]
+    process = weighpoint.start_training(*job)
+    weighpoint.wait_until(lambda: max(common_commits(weighpoint, near, far), default=0) > 0)
+    lagging.kill()
+    later = len(weighpoint.metrics()) + 30
+    weighpoint.wait_until(lambda: len(weighpoint.metrics()) > later)
+    process.terminate()
+    weighpoint.finish(process, status=1)
+    assert all(len(each["commits"]) <= 4 for each in components(weighpoint, first))
+
+    far = weighpoint.serve(data="far", listen=far)[1]
+    for server, name in [(one, "one"), (two, "two")]:
+        server.kill()
+        server.wait()
+        shutil.rmtree(weighpoint.folder / name)
+    weighpoint.serve("--peers", near, data="one", listen=first)
+    weighpoint.serve("--peers", far, data="two", listen=second)
+
+    steps = f"steps={len(weighpoint.metrics()) + 5}"
+    weighpoint.train(*job, steps)
+    weighpoint.train(*JOB, steps, "out=undisturbed")
+    assert outcome(weighpoint) == outcome(weighpoint, "undisturbed")
