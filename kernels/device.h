@@ -128,6 +128,13 @@ static inline int64_t attention_key_heads(const attention_args *args) {
   return args->key_heads ? args->key_heads : args->heads;
 }
 
+static inline bool attention_fits_cache(const attention_args *args, status *error) {
+  int64_t tokens = args->cached + args->length;
+  if (tokens <= args->capacity) return true;
+  status_set(error, STATUS_INVALID, "%ld tokens do not fit a cache of %ld", tokens, args->capacity);
+  return false;
+}
+
 // losses[r] = -log softmax(logits[r])[targets[r]]
 // Rows without a target need no logits: embedding_forward can pick the others before the product
 // (pad their number to a multiple of 16), and put their gradients back among rows of zeros.

@@ -94,11 +94,7 @@ static void run_team(const cpu *self, share_task *task, const void *args) {
 CPU_OPERATIONS(DEFINE)
 
 static bool add_to_cache(cpu *self, const attention_args *args) {
-  if (args->cached + args->length > args->capacity) {
-    return status_fail(&self->threads[0].error, STATUS_INVALID,
-                       "%ld tokens do not fit a cache of %ld", args->cached + args->length,
-                       args->capacity);
-  }
+  if (!attention_fits_cache(args, &self->threads[0].error)) return false;
   int64_t head_bytes = args->head_width * (int64_t)dtype_size(self->public.precision);
   int64_t query_bytes = args->heads * head_bytes, size = 2 * attention_key_heads(args) * head_bytes;
   for (int64_t row = 0; row < args->sequences * args->length; row++) {

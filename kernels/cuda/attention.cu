@@ -1,7 +1,9 @@
 // Attention that never stores the scores, after Dao's "FlashAttention-2" (2023). Backward makes
 // them twice, once for the queries' gradient and once for the keys' and values', so that every sum
 // has one owner and needs no atomics. Scores are kept in base 2.
-#include "kernels/cuda/sweep.cuh"
+#include <float.h>
+
+#include "kernels/cuda/attention_head.cuh"
 
 namespace {
 
@@ -20,8 +22,6 @@ struct sweeps<float> {
   using keys = queries;
 };
 
-enum part { QUERIES, KEYS, VALUES };
-
 // What backward needs of one query.
 struct alignas(8) query_statistics {
   float log2_sum;      // of the exponentials of its scores
@@ -33,65 +33,44 @@ __host__ __device__ int64_t padded_length(int64_t length) {
   return divide_up(length, MAX_SWEEP_ROWS) * MAX_SWEEP_ROWS;
 }
 
-// A block's head, and its place among that head's blocks. Blocks of a low rank start first.
-template <typename T>
-struct head {
-  const attention_args &args;
-  int64_t index;  // among sequences * heads
-  int rank, ranks;
-  float scale;
-
-  __device__ head(const attention_args &all) : args(all) {
-    unsigned count = args.sequences * args.heads;
-    index = blockIdx.x % count;
-    rank = blockIdx.x / count;
-    ranks = gridDim.x / count;
-    scale = rsqrtf(args.head_width);
-  }
-
-  // Of an array [sequences, length, parts, heads, head_width].
-  __device__ head_matrix<T> matrix(const void *array, int parts, int which) const {
-    int64_t sequence = (unsigned)index / (unsigned)args.heads, width = args.head_width;
-    int64_t stride = parts * args.heads * width;
-    int64_t column = (which * args.heads + index - sequence * args.heads) * width;
-    return {(T *)array + sequence * args.length * stride + column, (int)stride, (int)args.length,
-            (int)width};
-  }
-  __device__ head_matrix<T> input(part which) const { return matrix(args.qkv, 3, which); }
-  __device__ head_matrix<T> d_input(part which) const { return matrix(args.d_qkv, 3, which); }
-  __device__ head_matrix<T> output() const { return matrix(args.output, 1, 0); }
-  __device__ head_matrix<T> d_output() const { return matrix(args.d_output, 1, 0); }
-};
-
-// Streams the keys that a block's queries see, with the scores of later ones at minus infinity.
-template <typename Sweep, typename Visit>
-__device__ void run_over_keys(const Sweep &pass, Visit visit) {
-  int row = pass.warp_row();
-  position_range block = {0, min(pass.first_row + Sweep::ROWS, pass.kept[0].length)};
-  pass.run(block, {0, row + Sweep::WARP_ROWS}, [&](int key, auto &sums, auto keys, auto values) {
-    if (key + Sweep::STEP > row) {
+// Streams the keys that a block's queries see, with the scores of the others at minus infinity.
+template <typename T, bool PLAIN, typename Sweep, typename Visit>
+__device__ void run_over_keys(const head<T, PLAIN> &own, const Sweep &pass, Visit visit) {
+  int row = pass.warp_row(), cached = own.cached(), diagonal = cached + row;
+  int seen_by_all = own.first_key(row + Sweep::WARP_ROWS - 1);
+  position_range block = {own.first_key(pass.first_row) / Sweep::STEP * Sweep::STEP,
+                          cached + min(pass.first_row + Sweep::ROWS, pass.kept[0].length)};
+  position_range warp = {own.first_key(row), diagonal + Sweep::WARP_ROWS};
+  pass.run(block, warp, [&](int key, auto &sums, auto keys, auto values) {
+    if (key + Sweep::STEP > diagonal) {
       sums[0].for_each([&](float &score, int r, int c) {
-        if (key + fragment_column(c) > row + fragment_row(r)) score = -INFINITY;
+        if (key + fragment_column(c) > diagonal + fragment_row(r)) score = -INFINITY;
+      });
+    }
+    if (!PLAIN && key < seen_by_all) {
+      sums[0].for_each([&](float &score, int r, int c) {
+        if (key + fragment_column(c) < own.first_key(row + fragment_row(r))) score = -INFINITY;
       });
     }
     visit(sums, keys, values);
   });
 }
 
-template <typename T, typename Sweep = typename sweeps<T>::forward>
+template <typename T, bool PLAIN, typename Sweep = typename sweeps<T>::forward>
 __global__ void __launch_bounds__(SWEEP_THREADS, 2)
     attend(const __grid_constant__ attention_args args) {
   constexpr int OWN_ROWS = Sweep::result::OWN_ROWS;
-  head<T> own(args);
+  head<T, PLAIN> own(args);
   // Late queries see the most keys, so they go first.
   Sweep pass = {{own.input(QUERIES)},
                 {own.input(KEYS), own.input(VALUES)},
                 (own.ranks - 1 - own.rank) * Sweep::ROWS};
   float scale = own.scale * LOG2_E, peak[OWN_ROWS], total[OWN_ROWS] = {};
-  UNROLLED for (float &value : peak) value = -INFINITY;
+  // Finite, because a query may see none of the first steps' keys.
+  UNROLLED for (float &value : peak) value = -FLT_MAX;
   typename Sweep::result output = {};
 
-  run_over_keys(pass, [&](auto &sums, const T *, const T *values) {
+  run_over_keys(own, pass, [&](auto &sums, const T *, const T *values) {
     UNROLLED for (int r = 0; r < OWN_ROWS; r++) {
       float highest = -INFINITY;
       UNROLLED for (float score : sums[0].at[r]) highest = fmaxf(highest, score);
@@ -124,7 +103,7 @@ constexpr int STATISTICS_LANES = PANEL / PACK, STATISTICS_ROWS = BLOCK / STATIST
 template <typename T>
 __global__ void gather_statistics(const __grid_constant__ attention_args args,
                                   query_statistics *statistics) {
-  head<T> own(args);
+  head<T, false> own(args);
   head_matrix<T> output = own.output(), d_output = own.d_output();
   int64_t row = own.rank * STATISTICS_ROWS + threadIdx.x / STATISTICS_LANES;
   int lane = threadIdx.x % STATISTICS_LANES, width = row < args.length ? output.width : 0;
@@ -146,11 +125,11 @@ __device__ void differentiate(float &score, float &gradient, float scale, query_
   gradient = score * (gradient - query.mean_product);
 }
 
-template <typename T, typename Sweep = typename sweeps<T>::queries>
+template <typename T, bool PLAIN, typename Sweep = typename sweeps<T>::queries>
 __global__ void __launch_bounds__(SWEEP_THREADS, 2)
     query_gradient(const __grid_constant__ attention_args args,
                    const query_statistics *statistics) {
-  head<T> own(args);
+  head<T, PLAIN> own(args);
   Sweep pass = {{own.input(QUERIES), own.d_output()},
                 {own.input(KEYS), own.input(VALUES)},
                 (own.ranks - 1 - own.rank) * Sweep::ROWS};
@@ -160,7 +139,7 @@ __global__ void __launch_bounds__(SWEEP_THREADS, 2)
       statistics[fragment_row(r)];
   typename Sweep::result d_queries = {};
 
-  run_over_keys(pass, [&](auto &sums, const T *keys, const T *) {
+  run_over_keys(own, pass, [&](auto &sums, const T *keys, const T *) {
     sums[0].for_each([&](float &score, int r, int c) {
       differentiate(score, sums[1].at[r][c], own.scale, queries[r]);
     });
@@ -170,47 +149,85 @@ __global__ void __launch_bounds__(SWEEP_THREADS, 2)
   own.d_input(QUERIES).write(pass.warp_row(), d_queries);
 }
 
-// Here a fragment's rows are keys and its columns queries. Those past the end have no d_output.
-template <typename T, typename Sweep = typename sweeps<T>::keys>
-__global__ void __launch_bounds__(SWEEP_THREADS, 3)
+// Adds one head's part of the gradients of a block's keys and values. Here a fragment's rows are
+// keys and its columns queries. Those past the end have no d_output.
+template <typename Sweep, typename T, bool PLAIN>
+__device__ void run_over_queries(const head<T, PLAIN> &own,
+                                 const query_statistics *__restrict__ statistics, int first_row,
+                                 typename Sweep::result &d_keys, typename Sweep::result &d_values) {
+  Sweep pass = {
+      {own.input(KEYS), own.input(VALUES)}, {own.input(QUERIES), own.d_output()}, first_row};
+  statistics += own.index * padded_length(own.args.length);
+  int row = pass.warp_row(), end_seeing_all = own.end_of_queries(row);
+  position_range block = {first_row, own.end_of_queries(first_row + Sweep::ROWS - 1)};
+  position_range warp = {row, own.end_of_queries(row + Sweep::WARP_ROWS - 1)};
+  pass.run(block, warp, [&](int query, auto &sums, const T *queries, const T *d_output) {
+    if (query < row + Sweep::WARP_ROWS) {
+      sums[0].for_each([&](float &score, int r, int c) {
+        if (row + fragment_row(r) > query + fragment_column(c)) score = -INFINITY;
+      });
+    }
+    if (!PLAIN && query + Sweep::STEP > end_seeing_all) {
+      sums[0].for_each([&](float &score, int r, int c) {
+        if (row + fragment_row(r) < own.first_key(query + fragment_column(c))) score = -INFINITY;
+      });
+    }
+    const query_statistics *of_step = statistics + query;
+    sums[0].for_each([&](float &score, int r, int c) {
+      differentiate(score, sums[1].at[r][c], own.scale, of_step[fragment_column(c)]);
+    });
+    add_product(d_values, sums[0], d_output);
+    add_product(d_keys, sums[1], queries);
+  });
+}
+
+// A block takes the heads that share its keys one after another.
+template <typename T, bool PLAIN, typename Sweep = typename sweeps<T>::keys>
+__global__ void __launch_bounds__(SWEEP_THREADS, PLAIN ? 3 : 2)
     key_and_value_gradients(const __grid_constant__ attention_args args,
                             const query_statistics *__restrict__ statistics) {
-  head<T> own(args);
-  Sweep pass = {{own.input(KEYS), own.input(VALUES)},
-                {own.input(QUERIES), own.d_output()},
-                own.rank * Sweep::ROWS};
-  statistics += own.index * padded_length(args.length);
-  int row = pass.warp_row(), length = args.length;
+  int group = PLAIN ? 1 : (int)args.heads / (int)args.key_heads;
+  head<T, PLAIN> own(args, group);
+  int first_row = own.rank * Sweep::ROWS;
   typename Sweep::result d_keys = {}, d_values = {};
-
-  pass.run({pass.first_row, length}, {row, length},
-           [&](int query, auto &sums, const T *queries, const T *d_output) {
-             if (query < row + Sweep::WARP_ROWS) {
-               sums[0].for_each([&](float &score, int r, int c) {
-                 if (row + fragment_row(r) > query + fragment_column(c)) score = -INFINITY;
-               });
-             }
-             const query_statistics *of_step = statistics + query;
-             sums[0].for_each([&](float &score, int r, int c) {
-               differentiate(score, sums[1].at[r][c], own.scale, of_step[fragment_column(c)]);
-             });
-             add_product(d_values, sums[0], d_output);
-             add_product(d_keys, sums[1], queries);
-           });
+  for (int member = 0; member < group; member++) {
+    head<T, PLAIN> served = own;
+    served.index += member;
+    if (member > 0) __syncthreads();  // the last panels may still be in use
+    run_over_queries<Sweep>(served, statistics, first_row, d_keys, d_values);
+  }
+  int row = first_row + threadIdx.x / WARP * Sweep::WARP_ROWS;
   d_keys.for_each([&](float &value, int, int) { value *= own.scale; });
   own.d_input(KEYS).write(row, d_keys);
   own.d_input(VALUES).write(row, d_values);
 }
 
 template <typename Sweep>
-launch_shape shape_of(const attention_args &args) {
-  return {args.sequences * args.heads * divide_up(args.length, Sweep::ROWS), SWEEP_THREADS,
+launch_shape shape_of(const attention_args &args, int64_t heads) {
+  return {args.sequences * heads * divide_up(args.length, Sweep::ROWS), SWEEP_THREADS,
           divide_up(args.head_width, PANEL), Sweep::SHARED_BYTES};
 }
 
 template <typename T>
+void add_to_cache(gpu *self, const attention_args &args) {
+  if (gpu_failed(self) || !attention_fits_cache(&args, &self->failure)) return;
+  int64_t queries = args.heads * args.head_width, size = 2 * args.key_heads * args.head_width;
+  for (int64_t sequence = 0; sequence < args.sequences; sequence++) {
+    T *to = (T *)args.cache + (sequence * args.capacity + args.cached) * size;
+    const T *from = (const T *)args.qkv + sequence * args.length * (queries + size) + queries;
+    gpu_check(
+        self,
+        cudaMemcpy2DAsync(to, size * sizeof(T), from, (queries + size) * sizeof(T),
+                          size * sizeof(T), args.length, cudaMemcpyDeviceToDevice, self->stream),
+        "copy memory");
+  }
+}
+
+template <typename T>
 void forward(gpu *self, const attention_args &args) {
-  launch(self, attend<T>, shape_of<typename sweeps<T>::forward>(args), args);
+  if (args.cache) add_to_cache<T>(self, args);
+  launch(self, is_plain(args) ? attend<T, true> : attend<T, false>,
+         shape_of<typename sweeps<T>::forward>(args, args.heads), args);
 }
 
 template <typename T>
@@ -219,19 +236,21 @@ void backward(gpu *self, const attention_args &args) {
   auto *statistics =
       (query_statistics *)gpu_scratch(self, SCRATCH_STATISTICS, rows * sizeof(query_statistics));
   launch(self, gather_statistics<T>, {rows / STATISTICS_ROWS}, args, statistics);
-  launch(self, query_gradient<T>, shape_of<typename sweeps<T>::queries>(args), args, statistics);
-  launch(self, key_and_value_gradients<T>, shape_of<typename sweeps<T>::keys>(args), args,
-         statistics);
+  bool plain = is_plain(args);
+  launch(self, plain ? query_gradient<T, true> : query_gradient<T, false>,
+         shape_of<typename sweeps<T>::queries>(args, args.heads), args, statistics);
+  launch(self, plain ? key_and_value_gradients<T, true> : key_and_value_gradients<T, false>,
+         shape_of<typename sweeps<T>::keys>(args, args.key_heads), args, statistics);
 }
 
 }  // namespace
 
 void cuda_attention_forward(device *base, const attention_args *args) {
   gpu *self = gpu_enter(base);
-  FOR_PRECISION(self, forward)(self, *args);
+  FOR_PRECISION(self, forward)(self, spelled_out(*args));
 }
 
 void cuda_attention_backward(device *base, const attention_args *args) {
   gpu *self = gpu_enter(base);
-  FOR_PRECISION(self, backward)(self, *args);
+  FOR_PRECISION(self, backward)(self, spelled_out(*args));
 }

@@ -40,19 +40,22 @@ __global__ void sum_bands(Terms terms, int64_t rows, int64_t columns, float *par
 
 }  // namespace column_sums
 
-// The terms of a plain sum: a dense matrix's elements.
+// The terms of a plain sum: a matrix's elements.
 template <typename T>
 struct matrix_terms {
   const T *matrix;
+  int64_t stride;
   __device__ pack operator()(int64_t row, int64_t first, int64_t columns) const {
-    return load(matrix + row * columns, first, columns);
+    return load(matrix + row * stride, first, columns);
   }
 };
 
 // totals[c] += the sum over the rows of column c of `terms`, which works like matrix_terms.
+// `totals` may be NULL.
 template <typename Terms>
 void add_column_sums(gpu *self, Terms terms, int64_t rows, int64_t columns, float *totals) {
   using namespace column_sums;
+  if (!totals) return;
   int64_t strips = divide_up(columns, STRIP), bands = min(divide_up(rows, BAND_ROWS), MAX_BANDS);
   if (bands <= 1) {
     launch(self, sum_bands<Terms>, {strips}, terms, rows, columns, nullptr, totals);
@@ -60,8 +63,8 @@ void add_column_sums(gpu *self, Terms terms, int64_t rows, int64_t columns, floa
   }
   auto *partial = (float *)gpu_scratch(self, SCRATCH_STATISTICS, bands * columns * sizeof(float));
   launch(self, sum_bands<Terms>, {strips, BLOCK, bands}, terms, rows, columns, partial, nullptr);
-  launch(self, sum_bands<matrix_terms<float>>, {strips}, matrix_terms<float>{partial}, bands,
-         columns, nullptr, totals);
+  launch(self, sum_bands<matrix_terms<float>>, {strips}, matrix_terms<float>{partial, columns},
+         bands, columns, nullptr, totals);
 }
 
 #endif

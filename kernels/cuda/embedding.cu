@@ -10,14 +10,17 @@ __device__ bool check_token(int32_t token, int64_t vocabulary, int *bad_token) {
 
 template <typename T>
 __global__ void forward(embedding_args args, int *bad_token) {
-  int64_t width = args.width, packs = divide_up(width, PACK);
-  int64_t row = thread_in_grid() / packs, first = thread_in_grid() % packs * PACK;
+  int64_t width = args.width;
+  auto [row, first] = own_pack(width);
   if (row >= args.sequences * args.length) return;
   int32_t token = args.tokens[row];
   if (!check_token(token, args.vocabulary, bad_token)) return;
   pack values = load((const T *)args.token_table + token * width, first, width);
-  pack position = load((const T *)args.position_table + row % args.length * width, first, width);
-  UNROLLED for (int i = 0; i < PACK; i++) values.at[i] += position.at[i];
+  if (args.position_table) {
+    int64_t position = row_position(args.positions, args.length, row);
+    pack terms = load((const T *)args.position_table + position * width, first, width);
+    UNROLLED for (int i = 0; i < PACK; i++) values.at[i] += terms.at[i];
+  }
   store((T *)args.output + row * width, first, width, values);
 }
 
@@ -67,17 +70,27 @@ __global__ void token_gradient(embedding_args args, int *bad_token) {
 
 template <typename T>
 void backward(gpu *self, const embedding_args &args) {
-  launch(self, token_gradient<T>, {args.sequences * args.length}, args, self->bad_token);
-  add_column_sums(self, matrix_terms<T>{(const T *)args.d_output}, args.sequences,
-                  args.length * args.width, args.d_position_table);
+  launch_shape each_row = {args.sequences * args.length};
+  if (args.d_token_table) launch(self, token_gradient<T>, each_row, args, self->bad_token);
+  if (!args.positions) {
+    int64_t columns = args.length * args.width;
+    add_column_sums(self, matrix_terms<T>{(const T *)args.d_output, columns}, args.sequences,
+                    columns, args.d_position_table);
+  } else if (args.d_position_table) {
+    embedding_args positions_as_tokens = args;
+    positions_as_tokens.tokens = args.positions;
+    positions_as_tokens.vocabulary = INT32_MAX;
+    positions_as_tokens.d_token_table = args.d_position_table;
+    launch(self, token_gradient<T>, each_row, positions_as_tokens, self->bad_token);
+  }
 }
 
 }  // namespace
 
 void cuda_embedding_forward(device *base, const embedding_args *args) {
   gpu *self = gpu_enter(base);
-  int64_t packs = args->sequences * args->length * divide_up(args->width, PACK);
-  launch(self, FOR_PRECISION(self, forward), one_thread_each(packs), *args, self->bad_token);
+  launch_shape shape = one_thread_a_pack(args->sequences * args->length, args->width);
+  launch(self, FOR_PRECISION(self, forward), shape, *args, self->bad_token);
 }
 
 void cuda_embedding_backward(device *base, const embedding_args *args) {

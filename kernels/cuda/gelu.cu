@@ -5,9 +5,7 @@ namespace {
 
 constexpr float LINEAR = 1.5957691216057308F, CUBIC = LINEAR * 0.044715F;  // of 2u
 
-__device__ float gate(float x) {
-  return __fdividef(1, 1 + power_of_two(-LOG2_E * x * (LINEAR + CUBIC * x * x)));
-}
+__device__ float gate(float x) { return sigmoid(x * (LINEAR + CUBIC * x * x)); }
 
 template <typename T>
 __global__ void forward(gelu_args args) {

@@ -21,6 +21,21 @@ __device__ inline int64_t thread_in_grid() {
   return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
 }
 
+struct pack_place {
+  int64_t row, first;
+};
+
+// In a grid made by one_thread_a_pack. The row may lie past the last.
+__device__ inline pack_place own_pack(int64_t width) {
+  int64_t packs = divide_up(width, PACK);
+  return {thread_in_grid() / packs, thread_in_grid() % packs * PACK};
+}
+
+// `positions` may be NULL.
+__device__ inline int64_t row_position(const int32_t *positions, int64_t length, int64_t row) {
+  return positions ? positions[row] : row % length;
+}
+
 template <typename T>
 struct alignas(16) pack_of {
   T at[PACK];
@@ -91,6 +106,8 @@ __device__ inline float power_of_two(float exponent) {
 
 constexpr float LOG2_E = 1.4426950408889634F;
 
+__device__ inline float sigmoid(float x) { return __fdividef(1, 1 + power_of_two(-LOG2_E * x)); }
+
 // The instance of a kernel's or a function's template for the device's precision.
 #define FOR_PRECISION(self, name) ((self)->base.precision == DTYPE_FP32 ? name<float> : name<bf16>)
 
@@ -102,6 +119,10 @@ struct launch_shape {
 };
 
 inline launch_shape one_thread_each(int64_t count) { return {divide_up(count, BLOCK)}; }
+
+inline launch_shape one_thread_a_pack(int64_t rows, int64_t width) {
+  return one_thread_each(rows * divide_up(width, PACK));
+}
 
 // Does nothing once the GPU has failed, so a kernel never sees scratch memory that is missing.
 template <typename... Parameters, typename... Arguments>

@@ -16,7 +16,7 @@ __global__ void forward(layer_norm_args args) {
   const T *input = (const T *)args.input + row * width;
 
   float sum = 0, squares = 0;
-  for_own_packs(width, [&](int64_t first) {
+  for_own_packs(args.mean ? width : 0, [&](int64_t first) {
     UNROLLED for (float x : load(input, first, width).at) sum += x;
   });
   float mean = lanes_sum(sum) / width;
@@ -28,14 +28,15 @@ __global__ void forward(layer_norm_args args) {
   for_own_packs(width, [&](int64_t first) {
     pack values = load(input, first, width);
     pack gain = load((const T *)args.gain, first, width);
-    pack bias = load((const T *)args.bias, first, width);
+    pack bias = {};
+    if (args.bias) bias = load((const T *)args.bias, first, width);
     UNROLLED for (int i = 0; i < PACK; i++) {
       values.at[i] = (values.at[i] - mean) * inverse_deviation * gain.at[i] + bias.at[i];
     }
     store((T *)args.output + row * width, first, width, values);
   });
   if (threadIdx.x % WARP == 0) {
-    args.mean[row] = mean;
+    if (args.mean) args.mean[row] = mean;
     args.inverse_deviation[row] = inverse_deviation;
   }
 }
@@ -43,7 +44,7 @@ __global__ void forward(layer_norm_args args) {
 template <typename T>
 __device__ pack load_normalized(const layer_norm_args &args, int64_t row, int64_t first) {
   pack values = load((const T *)args.input + row * args.width, first, args.width);
-  float mean = args.mean[row], inverse_deviation = args.inverse_deviation[row];
+  float mean = args.mean ? args.mean[row] : 0, inverse_deviation = args.inverse_deviation[row];
   UNROLLED for (float &x : values.at) x = (x - mean) * inverse_deviation;
   return values;
 }
@@ -57,6 +58,7 @@ __device__ pack d_output_times(const layer_norm_args &args, int64_t row, int64_t
 }
 
 // With n the normalized input and g = d_output * gain: (g - mean(g) - n * mean(g * n)) / deviation.
+// RMSNorm has no mean(g).
 template <typename T>
 __global__ void input_gradient(layer_norm_args args) {
   int64_t row = thread_in_grid() / WARP, width = args.width;
@@ -72,7 +74,7 @@ __global__ void input_gradient(layer_norm_args args) {
       product += gradient.at[i] * normalized.at[i];
     }
   });
-  float mean = lanes_sum(sum) / width, mean_product = lanes_sum(product) / width;
+  float mean = args.mean ? lanes_sum(sum) / width : 0, mean_product = lanes_sum(product) / width;
   float inverse_deviation = args.inverse_deviation[row];
 
   for_own_packs(width, [&](int64_t first) {
@@ -97,10 +99,10 @@ struct gain_terms {
 
 template <typename T>
 void backward(gpu *self, const layer_norm_args &args) {
-  matrix_terms<T> bias_terms = {(const T *)args.d_output};
+  matrix_terms<T> bias_terms = {(const T *)args.d_output, args.width};
   add_column_sums(self, gain_terms<T>{args}, args.rows, args.width, args.d_gain);
   add_column_sums(self, bias_terms, args.rows, args.width, args.d_bias);
-  launch(self, input_gradient<T>, one_thread_each(args.rows * WARP), args);
+  if (args.d_input) launch(self, input_gradient<T>, one_thread_each(args.rows * WARP), args);
 }
 
 }  // namespace

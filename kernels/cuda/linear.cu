@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t MAX_BAND_BYTES = 512 << 20;
 
 struct extent {
-  int64_t rows, columns;
+  int64_t rows, columns, stride;
 };
 
 int64_t padded(int64_t count) { return divide_up(count, PACK) * PACK; }
@@ -21,8 +21,8 @@ __global__ void copy_matrix(T *to, extent to_extent, const T *from, extent from_
   int64_t row = blockIdx.x / blocks_a_row;
   int64_t first = int64_t{blockIdx.x % blocks_a_row} * BLOCK * PACK + threadIdx.x;
   int64_t present = row < from_extent.rows ? from_extent.columns : 0;
-  from += row * from_extent.columns + first;
-  to += row * to_extent.columns + first;
+  from += row * from_extent.stride + first;
+  to += row * to_extent.stride + first;
   T values[PACK];
   UNROLLED for (int i = 0; i < PACK; i++) {
     values[i] = i * BLOCK < present - first ? from[i * BLOCK] : T(0.0F);
@@ -37,18 +37,20 @@ template <typename T>
 class aligned_matrix {
  public:
   aligned_matrix(gpu *self, scratch_slot slot, const void *matrix, extent own, int64_t padded_rows)
-      : self_(self), matrix_((T *)matrix), own_(own), padded_{padded_rows, padded(own.columns)} {
-    bool will_do = own.rows == padded_.rows && own.columns == padded_.columns &&
+      : self_(self), matrix_((T *)matrix), data_(matrix_), own_(own), padded_(own) {
+    int64_t columns = padded(own.columns);
+    bool will_do = own.rows == padded_rows && own.columns == columns && own.stride % PACK == 0 &&
                    (uintptr_t)matrix % MATMUL_ALIGNMENT == 0;
-    size_t size = padded_.rows * padded_.columns * sizeof(T);
-    data_ = will_do || !matrix ? matrix_ : (T *)gpu_scratch(self, slot, size);
+    if (will_do || !matrix) return;
+    padded_ = {padded_rows, columns, columns};
+    data_ = (T *)gpu_scratch(self, slot, padded_rows * columns * sizeof(T));
   }
 
-  T *for_reading() const {
+  matmul_matrix for_reading() const {
     copy(data_, padded_, matrix_, own_);
-    return data_;
+    return for_writing();
   }
-  T *for_writing() const { return data_; }
+  matmul_matrix for_writing() const { return {data_, padded_.stride}; }
   void write_back() const { copy(matrix_, own_, data_, padded_); }
 
  private:
@@ -66,8 +68,8 @@ class aligned_matrix {
 template <typename T>
 aligned_matrix<T> align_weight(gpu *self, scratch_slot slot, const void *weight,
                                const linear_args &args) {
-  extent own = {args.inputs, args.outputs};
-  if (args.transposed) own = {args.outputs, args.inputs};
+  extent own = {args.inputs, args.outputs, args.outputs};
+  if (args.transposed) own = {args.outputs, args.inputs, args.inputs};
   return {self, slot, weight, own, padded(own.rows)};
 }
 
@@ -75,13 +77,23 @@ aligned_matrix<T> align_weight(gpu *self, scratch_slot slot, const void *weight,
 template <typename T>
 struct band {
   gpu *self;
+  const linear_args &args;
   int64_t first, rows;
 
-  aligned_matrix<T> of(scratch_slot slot, const void *matrix, int64_t columns) const {
-    return {
-        self, slot, matrix ? (const T *)matrix + first * columns : nullptr, {rows, columns}, rows};
+  aligned_matrix<T> of_inputs(const void *matrix) const {
+    return of(SCRATCH_INPUT, matrix, args.inputs, linear_input_stride(&args));
+  }
+  aligned_matrix<T> of_outputs(const void *matrix) const {
+    return of(SCRATCH_OUTPUT, matrix, args.outputs, linear_output_stride(&args));
+  }
+  aligned_matrix<T> of(scratch_slot slot, const void *matrix, int64_t columns,
+                       int64_t stride) const {
+    const T *start = matrix ? (const T *)matrix + first * stride : nullptr;
+    return {self, slot, start, {rows, columns, stride}, rows};
   }
 };
+
+float scale_of(const linear_args &args) { return args.scale != 0 ? args.scale : 1; }
 
 template <typename T, typename Visit>
 void for_each_band(gpu *self, const linear_args &args, Visit visit) {
@@ -91,7 +103,7 @@ void for_each_band(gpu *self, const linear_args &args, Visit visit) {
     while (rows > 1 && rows * row_bytes > MAX_BAND_BYTES) rows = divide_up(rows, 2);
   }
   for (int64_t first = 0; first < args.rows; first += rows) {
-    visit(band<T>{self, first, min(rows, args.rows - first)});
+    visit(band<T>{self, args, first, min(rows, args.rows - first)});
   }
 }
 
@@ -100,16 +112,17 @@ void forward(gpu *self, const linear_args &args) {
   matmul_args product = {
       .columns = padded(args.outputs),
       .depth = padded(args.inputs),
+      .scale = scale_of(args),
       .right = align_weight<T>(self, SCRATCH_WEIGHT, args.weight, args).for_reading(),
       .right_transposed = args.transposed,
       .result_type = self->base.precision};
-  product.bias =
-      aligned_matrix<T>(self, SCRATCH_STATISTICS, args.bias, {1, args.outputs}, 1).for_reading();
+  extent bias = {1, args.outputs, padded(args.outputs)};
+  product.bias = aligned_matrix<T>(self, SCRATCH_STATISTICS, args.bias, bias, 1).for_reading().data;
   for_each_band<T>(self, args, [&](band<T> part) {
-    aligned_matrix<T> output = part.of(SCRATCH_OUTPUT, args.output, args.outputs);
+    aligned_matrix<T> output = part.of_outputs(args.output);
     product.rows = part.rows;
-    product.left = part.of(SCRATCH_INPUT, args.input, args.inputs).for_reading();
-    product.addend = part.of(SCRATCH_OUTPUT, args.residual, args.outputs).for_reading();
+    product.left = part.of_inputs(args.input).for_reading();
+    product.addend = part.of_outputs(args.residual).for_reading();
     product.result = output.for_writing();
     matmul_run(self, &product);
     output.write_back();
@@ -117,40 +130,53 @@ void forward(gpu *self, const linear_args &args) {
 }
 
 template <typename T>
-void backward(gpu *self, const linear_args &args) {
-  int64_t inputs = padded(args.inputs), outputs = padded(args.outputs);
-  const T *weight = align_weight<T>(self, SCRATCH_WEIGHT, args.weight, args).for_reading();
-  auto d_weight = align_weight<float>(self, SCRATCH_WEIGHT_GRADIENT, args.d_weight, args);
-  float *sums = d_weight.for_reading();
-  if (args.d_bias) {
-    add_column_sums(self, matrix_terms<T>{(const T *)args.d_output}, args.rows, args.outputs,
-                    args.d_bias);
-  }
-  for_each_band<T>(self, args, [&](band<T> part) {
-    const T *input = part.of(SCRATCH_INPUT, args.input, args.inputs).for_reading();
-    const T *d_output = part.of(SCRATCH_OUTPUT, args.d_output, args.outputs).for_reading();
-    matmul_args to_weight = {.rows = args.transposed ? outputs : inputs,
-                             .columns = args.transposed ? inputs : outputs,
-                             .depth = part.rows,
-                             .left = args.transposed ? d_output : input,
-                             .right = args.transposed ? input : d_output,
-                             .left_transposed = true,
-                             .result_type = DTYPE_FP32,
-                             .addend = sums,
-                             .result = sums};
-    matmul_run(self, &to_weight);
+void add_weight_gradient(const band<T> &part, matmul_matrix d_output, matmul_matrix sums) {
+  const linear_args &args = part.args;
+  matmul_matrix input = part.of_inputs(args.input).for_reading();
+  matmul_args product = {.rows = padded(args.transposed ? args.outputs : args.inputs),
+                         .columns = padded(args.transposed ? args.inputs : args.outputs),
+                         .depth = part.rows,
+                         .scale = scale_of(args),
+                         .left = args.transposed ? d_output : input,
+                         .right = args.transposed ? input : d_output,
+                         .left_transposed = true,
+                         .result_type = DTYPE_FP32,
+                         .addend = sums,
+                         .result = sums};
+  matmul_run(part.self, &product);
+}
 
-    aligned_matrix<T> d_input = part.of(SCRATCH_INPUT, args.d_input, args.inputs);
-    matmul_args to_input = {.rows = part.rows,
-                            .columns = inputs,
-                            .depth = outputs,
-                            .left = d_output,
-                            .right = weight,
-                            .right_transposed = !args.transposed,
-                            .result_type = self->base.precision,
-                            .result = d_input.for_writing()};
-    matmul_run(self, &to_input);
-    d_input.write_back();
+template <typename T>
+void write_input_gradient(const band<T> &part, matmul_matrix d_output, matmul_matrix weight) {
+  const linear_args &args = part.args;
+  aligned_matrix<T> d_input = part.of_inputs(args.d_input);
+  matmul_args product = {.rows = part.rows,
+                         .columns = padded(args.inputs),
+                         .depth = padded(args.outputs),
+                         .scale = scale_of(args),
+                         .left = d_output,
+                         .right = weight,
+                         .right_transposed = !args.transposed,
+                         .result_type = part.self->base.precision,
+                         .addend = part.of_inputs(args.d_residual).for_reading(),
+                         .result = d_input.for_writing()};
+  matmul_run(part.self, &product);
+  d_input.write_back();
+}
+
+template <typename T>
+void backward(gpu *self, const linear_args &args) {
+  add_column_sums(self, matrix_terms<T>{(const T *)args.d_output, linear_output_stride(&args)},
+                  args.rows, args.outputs, args.d_bias);
+  if (!args.d_weight && !args.d_input) return;
+  const void *wanted_weight = args.d_input ? args.weight : nullptr;
+  matmul_matrix weight = align_weight<T>(self, SCRATCH_WEIGHT, wanted_weight, args).for_reading();
+  auto d_weight = align_weight<float>(self, SCRATCH_WEIGHT_GRADIENT, args.d_weight, args);
+  matmul_matrix sums = d_weight.for_reading();
+  for_each_band<T>(self, args, [&](band<T> part) {
+    matmul_matrix d_output = part.of_outputs(args.d_output).for_reading();
+    if (args.d_weight) add_weight_gradient(part, d_output, sums);
+    if (args.d_input) write_input_gradient(part, d_output, weight);
   });
   d_weight.write_back();
 }

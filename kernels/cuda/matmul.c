@@ -8,12 +8,12 @@
 #include "kernels/cuda/blas.h"
 #include "services/base/memory.h"
 
-enum { MAX_PLANS = 64, WORKSPACE_BYTES = 32 << 20 };
+enum { MAX_PLANS = 128, WORKSPACE_BYTES = 32 << 20 };
 
 typedef struct plan {
   matmul_args shape;  // of its arrays, only whether they are NULL counts
   cublasLtMatmulDesc_t product;
-  cublasLtMatrixLayout_t left, right, result;
+  cublasLtMatrixLayout_t left, right, addend, result;
   cublasLtMatmulAlgo_t algorithm;
 } plan;
 
@@ -67,6 +67,7 @@ static void clear_plan(const blas_library *blas, plan *old) {
   if (old->product) blas->MatmulDescDestroy(old->product);
   if (old->left) blas->MatrixLayoutDestroy(old->left);
   if (old->right) blas->MatrixLayoutDestroy(old->right);
+  if (old->addend) blas->MatrixLayoutDestroy(old->addend);
   if (old->result) blas->MatrixLayoutDestroy(old->result);
   *old = (plan){0};
 }
@@ -80,10 +81,11 @@ void matmul_destroy(matmul *self) {
 }
 
 static cublasStatus_t create_layout(const blas_library *blas, cublasLtMatrixLayout_t *layout,
-                                    dtype type, int64_t rows, int64_t columns, bool transposed) {
+                                    dtype type, int64_t rows, int64_t columns, bool transposed,
+                                    matmul_matrix matrix) {
   int64_t inner = transposed ? rows : columns, outer = transposed ? columns : rows;
   return blas->MatrixLayoutCreate(layout, type == DTYPE_FP32 ? CUDA_R_32F : CUDA_R_16BF, inner,
-                                  outer, inner);
+                                  outer, matrix.stride);
 }
 
 static cublasStatus_t create_product(const blas_library *blas, plan *made) {
@@ -106,6 +108,11 @@ static cublasStatus_t create_product(const blas_library *blas, plan *made) {
   return result;
 }
 
+// cuBLASLt wants one even where it adds nothing.
+static matmul_matrix addend_of(const matmul_args *args) {
+  return args->addend.data ? args->addend : args->result;
+}
+
 // Takes the heuristic's first choice. Timing the candidates would let the bits differ between runs.
 static cublasStatus_t make_plan(matmul *self, dtype precision, plan *made) {
   const blas_library *blas = self->blas;
@@ -113,19 +120,22 @@ static cublasStatus_t make_plan(matmul *self, dtype precision, plan *made) {
   cublasStatus_t result = create_product(blas, made);
   if (result) return result;
   result = create_layout(blas, &made->left, precision, shape->rows, shape->depth,
-                         shape->left_transposed);
+                         shape->left_transposed, shape->left);
   if (result) return result;
   result = create_layout(blas, &made->right, precision, shape->depth, shape->columns,
-                         shape->right_transposed);
+                         shape->right_transposed, shape->right);
   if (result) return result;
-  result =
-      create_layout(blas, &made->result, shape->result_type, shape->rows, shape->columns, false);
+  result = create_layout(blas, &made->result, shape->result_type, shape->rows, shape->columns,
+                         false, shape->result);
+  if (result) return result;
+  result = create_layout(blas, &made->addend, shape->result_type, shape->rows, shape->columns,
+                         false, addend_of(shape));
   if (result) return result;
 
   cublasLtMatmulHeuristicResult_t choice = {0};
   int found = 0;
   result = blas->MatmulAlgoGetHeuristic(self->handle, made->product, made->right, made->left,
-                                        made->result, made->result, self->preference, 1, &choice,
+                                        made->addend, made->result, self->preference, 1, &choice,
                                         &found);
   made->algorithm = choice.algo;
   return !result && !found ? CUBLAS_STATUS_NOT_SUPPORTED : result;
@@ -134,7 +144,9 @@ static cublasStatus_t make_plan(matmul *self, dtype precision, plan *made) {
 static bool same_shape(const matmul_args *a, const matmul_args *b) {
   return a->rows == b->rows && a->columns == b->columns && a->depth == b->depth &&
          a->left_transposed == b->left_transposed && a->right_transposed == b->right_transposed &&
-         a->result_type == b->result_type && !a->bias == !b->bias;
+         a->result_type == b->result_type && !a->bias == !b->bias &&
+         a->left.stride == b->left.stride && a->right.stride == b->right.stride &&
+         a->result.stride == b->result.stride && addend_of(a).stride == addend_of(b).stride;
 }
 
 static cublasStatus_t find_plan(matmul *self, dtype precision, const matmul_args *args,
@@ -160,11 +172,12 @@ void matmul_run(gpu *owner, const matmul_args *args) {
                                                 (const void *)&args->bias, sizeof args->bias);
   }
   if (!result) {
-    float alpha = 1, beta = args->addend ? 1 : 0;
-    result = self->blas->Matmul(
-        self->handle, chosen->product, &alpha, args->right, chosen->right, args->left, chosen->left,
-        &beta, args->addend ? args->addend : args->result, chosen->result, args->result,
-        chosen->result, &chosen->algorithm, workspace, WORKSPACE_BYTES, owner->stream);
+    float beta = args->addend.data ? 1 : 0;
+    result =
+        self->blas->Matmul(self->handle, chosen->product, &args->scale, args->right.data,
+                           chosen->right, args->left.data, chosen->left, &beta,
+                           addend_of(args).data, chosen->addend, args->result.data, chosen->result,
+                           &chosen->algorithm, workspace, WORKSPACE_BYTES, owner->stream);
   }
   if (result) {
     status_set(

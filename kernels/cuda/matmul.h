@@ -12,16 +12,22 @@ extern "C" {
 // kernels need that, and it makes the choice of kernel, and so the bits, independent of addresses.
 enum { MATMUL_ALIGNMENT = 16 };
 
-// result = left x right + bias + addend
+typedef struct matmul_matrix {
+  void *data;
+  int64_t stride;  // in elements, between the rows as they are stored
+} matmul_matrix;
+
+// result = scale * left x right + bias + addend
 typedef struct matmul_args {
   int64_t rows, columns, depth;
-  const void *left;   // [rows, depth], in the device's precision
-  const void *right;  // [depth, columns], likewise
+  float scale;
+  matmul_matrix left;   // [rows, depth], in the device's precision
+  matmul_matrix right;  // [depth, columns], likewise
   bool left_transposed, right_transposed;
   dtype result_type;
-  const void *bias;    // [columns], or NULL
-  const void *addend;  // [rows, columns], or NULL; may be the same array as result
-  void *result;
+  const void *bias;      // [columns], or NULL
+  matmul_matrix addend;  // [rows, columns], or no data; may be the same as result
+  matmul_matrix result;
 } matmul_args;
 
 typedef struct matmul matmul;

@@ -5,11 +5,13 @@ cc_library(
     testonly = True,
     srcs = [
         "compare.c",
+        "exercise.c",
         "gpt2_trial.c",
         "trial.c",
     ],
     hdrs = [
         "compare.h",
+        "exercise.h",
         "gpt2_trial.h",
         "trial.h",
     ],

@@ -1,22 +1,5 @@
-// Every operation, forward and backward, on the GPU against the CPU.
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-
-#include "services/base/memory.h"
-#include "tests/kernels/cuda/compare.h"
-#include "tests/support/check.h"
-
-// TF32 would be near 3e-4, and bf16 rounds to within 4e-3.
-static const double FP32_TOLERANCE = 2e-5, BF16_TOLERANCE = 8e-3;
-
-typedef int64_t sizes[4];
-typedef void exercise(trial *arrays, const sizes size);
-
-// An array that an exercise has put aside for another is given values, as NaN equals nothing.
-static void clear(trial *arrays, void *array, int64_t count) {
-  arrays->device->table->zero(arrays->device, array, count * dtype_size(arrays->device->precision));
-}
+// GPT-2's operations, forward and backward, on the GPU against the CPU.
+#include "tests/kernels/cuda/exercise.h"
 
 static void embedding(trial *arrays, const sizes size) {
   embedding_args args = trial_embedding(arrays, size[0], size[1], size[2], size[3]);
@@ -30,7 +13,7 @@ static void layer_norm(trial *arrays, const sizes size) {
   layer_norm_args args = trial_layer_norm(arrays, size[0], size[1]);
   if (size[2] == WITHOUT) args.d_residual = NULL;
   if (size[2] == IN_PLACE) {
-    clear(arrays, args.d_input, size[0] * size[1]);
+    exercise_clear(arrays, args.d_input, size[0] * size[1]);
     args.d_input = (void *)args.d_residual;
   }
   arrays->device->table->layer_norm_forward(arrays->device, &args);
@@ -46,7 +29,7 @@ static void linear(trial *arrays, const sizes size) {
 static void gelu(trial *arrays, const sizes size) {
   gelu_args args = trial_gelu(arrays, size[0]);
   if (size[1] == IN_PLACE) {
-    clear(arrays, args.d_input, size[0]);
+    exercise_clear(arrays, args.d_input, size[0]);
     args.d_input = (void *)args.d_output;
     args.input = trial_random(arrays, "large input", size[0], 100);
   }
@@ -55,14 +38,15 @@ static void gelu(trial *arrays, const sizes size) {
 }
 
 static void attention(trial *arrays, const sizes size) {
-  attention_args args = trial_attention(arrays, size[0], size[1], size[2], size[3]);
+  attention_args args =
+      trial_attention(arrays, (attention_args){size[0], size[1], size[2], size[3]});
   arrays->device->table->attention_forward(arrays->device, &args);
   arrays->device->table->attention_backward(arrays->device, &args);
 }
 
 static void cross_entropy(trial *arrays, const sizes size) {
   cross_entropy_args args = trial_cross_entropy(arrays, size[0], size[1]);
-  if (size[2] != APART) clear(arrays, args.d_logits, size[0] * size[1]);
+  if (size[2] != APART) exercise_clear(arrays, args.d_logits, size[0] * size[1]);
   if (size[2] == IN_PLACE) args.d_logits = (void *)args.logits;
   if (size[2] == WITHOUT) {
     args.d_logits = NULL;
@@ -70,43 +54,6 @@ static void cross_entropy(trial *arrays, const sizes size) {
   }
   arrays->device->table->cross_entropy(arrays->device, &args);
 }
-
-static void compare_array(const trial trials[COMPARED_TRIALS], int index, const sizes size) {
-  const trial_array *array = &trials[ON_CPU].arrays[index];
-  dtype precision = trials[ON_CPU].device->precision;
-  char what[160];
-  snprintf(what, sizeof what, "%s, %s, sizes %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64,
-           array->name, dtype_name(precision), size[0], size[1], size[2], size[3]);
-  float *values[COMPARED_TRIALS];
-  for (int i = 0; i < COMPARED_TRIALS; i++) values[i] = trial_read(&trials[i], index);
-  compare_values(what, values, 0, array->count,
-                 array->type == DTYPE_FP32 ? FP32_TOLERANCE : BF16_TOLERANCE);
-  for (int i = 0; i < COMPARED_TRIALS; i++) free(values[i]);
-}
-
-static void check_in(dtype precision, exercise *run, const sizes *cases, size_t count) {
-  trial trials[COMPARED_TRIALS];
-  compare_begin(trials, precision);
-  for (size_t c = 0; c < count; c++) {
-    for (int i = 0; i < COMPARED_TRIALS; i++) {
-      trial_clear(&trials[i]);
-      run(&trials[i], cases[c]);
-      trial_finish(&trials[i]);
-    }
-    for (int index = 0; index < trials[ON_CPU].count; index++) {
-      compare_array(trials, index, cases[c]);
-    }
-  }
-  compare_end(trials);
-}
-
-static void check(exercise *run, const sizes *cases, size_t count) {
-  check_in(DTYPE_FP32, run, cases, count);
-  check_in(DTYPE_BF16, run, cases, count);
-}
-
-#define CHECK(run, ...) \
-  check(run, (const sizes[]){__VA_ARGS__}, ARRAY_LENGTH(((const sizes[]){__VA_ARGS__})))
 
 static void test_embedding(void **state) {
   (void)state;
@@ -130,7 +77,7 @@ static void test_linear(void **state) {
     memcpy(cases[i], shapes[i % ARRAY_LENGTH(shapes)], sizeof(sizes));
     cases[i][3] = (int64_t)(i / ARRAY_LENGTH(shapes));
   }
-  check(linear, cases, ARRAY_LENGTH(cases));
+  exercise_check(linear, cases, ARRAY_LENGTH(cases));
 }
 
 static void test_gelu(void **state) {
@@ -165,7 +112,8 @@ static void test_large_gpt2_shapes(void **state) {
 // Padded activations of more than 512 MiB are taken in bands of rows.
 static void test_large_linear_in_bands(void **state) {
   (void)state;
-  check_in(DTYPE_FP32, linear, (const sizes[]){{2701, 7, 50257, WITH_TRANSPOSE | WITH_BIAS}}, 1);
+  exercise_check_in(DTYPE_FP32, linear,
+                    (const sizes[]){{2701, 7, 50257, WITH_TRANSPOSE | WITH_BIAS}}, 1);
 }
 
 int main(void) {

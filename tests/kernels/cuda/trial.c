@@ -126,6 +126,22 @@ static int32_t *tokens(trial *self, int64_t count, int64_t vocabulary, bool some
   return added;
 }
 
+int32_t *trial_positions(trial *self, int64_t sequences, int64_t length, int64_t longest) {
+  int32_t *positions = memory_new(int32_t, sequences *length);
+  for (int64_t row = 0, left = 0; row < sequences * length; row++, left--) {
+    if (row % length == 0) {
+      left = longest;
+    } else if (left == 0) {
+      left = (int64_t)pow((double)longest, random_uniform(self->count, row));
+    } else {
+      positions[row] = positions[row - 1] + 1;
+    }
+  }
+  int32_t *added = add(self, (trial_array){"positions", DTYPE_FP32, sequences * length}, positions);
+  free(positions);
+  return added;
+}
+
 embedding_args trial_embedding(trial *self, int64_t sequences, int64_t length, int64_t width,
                                int64_t vocabulary) {
   embedding_args args = {sequences, length, width, vocabulary};
@@ -180,16 +196,34 @@ gelu_args trial_gelu(trial *self, int64_t count) {
   return args;
 }
 
-attention_args trial_attention(trial *self, int64_t sequences, int64_t length, int64_t heads,
-                               int64_t head_width) {
-  attention_args args = {sequences, length, heads, head_width};
-  int64_t count = sequences * length * heads * head_width;
-  args.qkv = trial_random(self, "qkv", 3 * count, 2);
-  args.output = output(self, "output", count);
-  args.log_sum_exp = statistics(self, "log_sum_exp", sequences * heads * length);
-  args.d_output = trial_random(self, "d_output", count, 1);
-  args.d_qkv = output(self, "d_qkv", 3 * count);
+swiglu_args trial_swiglu(trial *self, int64_t rows, int64_t width) {
+  swiglu_args args = {rows, width};
+  args.input = trial_random(self, "input", 2 * rows * width, 6);
+  args.output = output(self, "output", rows * width);
+  args.d_output = trial_random(self, "d_output", rows * width, 1);
+  args.d_input = output(self, "d_input", 2 * rows * width);
   return args;
+}
+
+rotary_args trial_rotary(trial *self, rotary_args shape) {
+  int64_t count =
+      shape.sequences * shape.length * (shape.heads + 2 * shape.key_heads) * shape.head_width;
+  shape.table =
+      add_random(self, (trial_array){"table", DTYPE_FP32, shape.length * shape.head_width}, 1);
+  shape.qkv = trial_random(self, "qkv", count, 1);
+  shape.d_qkv = trial_random(self, "d_qkv", count, 1);
+  return shape;
+}
+
+attention_args trial_attention(trial *self, attention_args shape) {
+  int64_t rows = shape.sequences * shape.length, outputs = rows * shape.heads * shape.head_width;
+  int64_t inputs = outputs + rows * 2 * attention_key_heads(&shape) * shape.head_width;
+  shape.qkv = trial_random(self, "qkv", inputs, 2);
+  shape.output = output(self, "output", outputs);
+  shape.log_sum_exp = statistics(self, "log_sum_exp", rows * shape.heads);
+  shape.d_output = trial_random(self, "d_output", outputs, 1);
+  shape.d_qkv = output(self, "d_qkv", inputs);
+  return shape;
 }
 
 cross_entropy_args trial_cross_entropy(trial *self, int64_t rows, int64_t vocabulary) {

@@ -36,6 +36,9 @@ float *trial_gradient(trial *self, const char *name, int64_t count, float spread
 // In host memory, for the caller to free. Low tokens are much more frequent, as in a text.
 int32_t *trial_draw_tokens(uint64_t seed, int64_t count, int64_t vocabulary);
 
+// On the device. A sequence's first example is `longest` tokens long, and the others any shorter.
+int32_t *trial_positions(trial *self, int64_t sequences, int64_t length, int64_t longest);
+
 // The array's elements, for the caller to free. Fails the test if a guard value has changed.
 float *trial_read(const trial *self, int index);
 
@@ -46,8 +49,9 @@ layer_norm_args trial_layer_norm(trial *self, int64_t rows, int64_t width);
 enum { WITH_TRANSPOSE = 1, WITH_BIAS = 2, WITH_RESIDUAL = 4 };
 linear_args trial_linear(trial *self, int64_t rows, int64_t inputs, int64_t outputs, int options);
 gelu_args trial_gelu(trial *self, int64_t count);
-attention_args trial_attention(trial *self, int64_t sequences, int64_t length, int64_t heads,
-                               int64_t head_width);
+swiglu_args trial_swiglu(trial *self, int64_t rows, int64_t width);
+rotary_args trial_rotary(trial *self, rotary_args shape);
+attention_args trial_attention(trial *self, attention_args shape);
 cross_entropy_args trial_cross_entropy(trial *self, int64_t rows, int64_t vocabulary);
 
 #endif
