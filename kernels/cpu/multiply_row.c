@@ -3,28 +3,25 @@
 #include "kernels/cpu/variant.h"
 
 // Rows or columns of `right` that are read side by side, and the sums that are held at a time.
-enum { STREAMS = 4, PIECE = 2048 };
+enum { STREAMS = 8, PIECE = 2048 };
 
-// For a column-major `right`. Streams past the last column repeat it.
+// For a column-major `right`. Each stream goes through its own part of the columns, and so through
+// memory in one sweep. Streams past the last column repeat it.
 VECTOR_INLINE void sum_by_columns(dtype type, const product *work, float *sums) {
-  for (int64_t column = 0; column < work->columns; column += STREAMS) {
+  const int64_t part = (work->columns + STREAMS - 1) / STREAMS;
+  for (int64_t column = 0; column < part; column++) {
     floats dots[STREAMS] = {0};
-    int64_t starts[STREAMS];
+    const void *streams[STREAMS];
     UNROLLED for (int s = 0; s < STREAMS; s++) {
-      starts[s] = MINIMUM(column + s, work->columns - 1) * work->right.column_stride;
+      streams[s] = matrix_from(work->right, 0, MINIMUM(s * part + column, work->columns - 1)).data;
     }
-    const char *ahead = matrix_from(work->right, 0, column).data;
-    ahead += STREAMS * work->right.column_stride * (int64_t)dtype_size(type);
     VECTOR_LOOP(k, count, work->depth, {
       floats x = vector_load(work->left.data, type, k, count);
-      for (size_t line = 0; line < dtype_size(type) * STREAMS * LANES; line += 64, ahead += 64) {
-        __builtin_prefetch(ahead);
-      }
       UNROLLED for (int s = 0; s < STREAMS; s++) {
-        dots[s] = vector_fma(x, vector_load(work->right.data, type, starts[s] + k, count), dots[s]);
+        dots[s] = vector_fma(x, vector_load(streams[s], type, k, count), dots[s]);
       }
     });
-    UNROLLED for (int s = 0; s < STREAMS; s++) sums[column + s] = vector_sum(dots[s]);
+    UNROLLED for (int s = 0; s < STREAMS; s++) sums[s * part + column] = vector_sum(dots[s]);
   }
 }
 
@@ -47,17 +44,14 @@ VECTOR_INLINE void add_rows(dtype type, const product *work, int64_t k, int rows
 }
 
 VECTOR_INLINE void sum_by_rows(dtype type, const product *work, float *sums) {
-  for (int64_t i = 0; i < work->columns; i += LANES) {
-    vector_store(sums, DTYPE_FP32, i, LANES, vector_fill(0));
-  }
   int64_t k = 0;
   for (; k + STREAMS <= work->depth; k += STREAMS) add_rows(type, work, k, STREAMS, sums);
   for (; k < work->depth; k++) add_rows(type, work, k, 1, sums);
 }
 
 void multiply_row(const product *work) {
-  _Alignas(64) float sums[PIECE];
   for (int64_t column = 0; column < work->columns; column += PIECE) {
+    _Alignas(64) float sums[PIECE] = {0};
     product part = product_block(work, 0, 1, column, MINIMUM(PIECE, work->columns - column));
     if (part.right.column_stride == 1) {
       SPECIALIZE(sum_by_rows, part.right.type, &part, sums);
