@@ -5,7 +5,10 @@
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <unistd.h>
 
+#include "services/base/clock.h"
 #include "services/base/status.h"
 
 // With a NULL `thread` it is detached.
@@ -28,6 +31,12 @@ static inline bool thread_start(pthread_t *thread, void *(*run)(void *), void *c
     pthread_detach(started);
   }
   return true;
+}
+
+// Sleeps for that long, or until the flag is set.
+static inline void thread_rest(double seconds, const atomic_bool *is_stopping) {
+  double until = clock_seconds() + seconds;
+  while (!*is_stopping && clock_seconds() < until) usleep(20000);
 }
 
 #endif

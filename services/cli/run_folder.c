@@ -16,6 +16,7 @@
 #include "services/base/memory.h"
 #include "services/base/random.h"
 #include "services/base/safetensors.h"
+#include "services/parameter/service.h"
 #include "services/worker/metrics.h"
 
 #define IDENTITY_FILE "job.json"
@@ -119,6 +120,7 @@ static bool check_same_job(run_folder *self, const job *plan, status *error) {
 // Training would begin again at step 0, and replace the model and the metrics.
 static bool check_state_remains(const run_folder *self, const job *plan, status *error) {
   if (plan->service_count || files_exist(self->state) || !files_exist(self->model)) return true;
+  if (plan->mirror && service_has_mirror(plan->mirror)) return true;
   return status_fail(error, STATUS_CONFLICT,
                      "the run in '%s' has a model, but '%s' is missing, so it cannot go on: name "
                      "the `services` that have its state, or to train that model further, set "

@@ -15,7 +15,7 @@
 #include "services/parameter/service.h"
 
 typedef struct serve_settings {
-  const char *data, *listen, *peers, *follow, *memory, *read_token_file;
+  const char *data, *listen, *peers, *follow, *mirror, *memory, *read_token_file;
   int64_t threads;
   bool is_private, until_stdin_closes;
   rpc_credential_files files;
@@ -34,6 +34,9 @@ static const key serve_options[] = {
     {"follow", KEY_TEXT, SETTING(follow),
      .help = "HOST:PORT. Makes this a replica of that service: it keeps a copy of its components, "
              "serves reads and refuses writes."},
+    {"mirror", KEY_TEXT, SETTING(mirror),
+     .help = "A second folder, such as a mounted bucket, to which commits are copied. Components "
+             "that it has and the store never had are restored from it."},
     {"memory", KEY_TEXT, SETTING(memory), "0",
      .help = "A size such as 8G. Past it, stashes move to the store. 0 sets no limit."},
     {"threads", KEY_INTEGER, SETTING(threads), "0", "[0, 1024]",
@@ -92,9 +95,9 @@ static bool check_follow(const serve_settings *settings, status *error) {
     return status_fail(error, STATUS_INVALID, "--follow must be HOST:PORT, not '%s'",
                        settings->follow);
   }
-  if (settings->peers) {
+  if (settings->peers || settings->mirror) {
     return status_fail(error, STATUS_INVALID,
-                       "a replica gets all from the service that it follows, and takes no --peers");
+                       "a replica has only what it follows, so it takes no --peers or --mirror");
   }
   return rpc_credentials_check_channel(&settings->credentials, settings->follow, error);
 }
@@ -108,6 +111,7 @@ static bool read_options(const arguments *given, serve_settings *settings, servi
   *options = (service_options){.data = settings->data,
                                .listen = settings->listen,
                                .follow = settings->follow,
+                               .mirror = settings->mirror,
                                .threads = (int)settings->threads,
                                .credentials = settings->is_private ? NULL : &settings->credentials,
                                .peer_credentials = &settings->credentials};

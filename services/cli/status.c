@@ -41,9 +41,10 @@ static json_t *describe_commits(const PbComponent *component) {
   for (size_t i = 0; i < component->n_commits; i++) {
     const PbCommitInfo *commit = component->commits[i];
     json_array_append_new(
-        list, json_pack("{so so sb sb sI}", "tag", json_count(commit->tag), "version",
-                        json_count(commit->version), "keep", commit->keep, "automatic",
-                        commit->automatic, "unix_seconds", (json_int_t)commit->unix_seconds));
+        list,
+        json_pack("{so so sb sb sb sI}", "tag", json_count(commit->tag), "version",
+                  json_count(commit->version), "keep", commit->keep, "automatic", commit->automatic,
+                  "uncopied", commit->uncopied, "unix_seconds", (json_int_t)commit->unix_seconds));
   }
   return list;
 }

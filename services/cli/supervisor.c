@@ -72,11 +72,14 @@ static outcome abort_run(status *error) {
   return OUTCOME_STOPPED;
 }
 
-static outcome start_service(supervisor *self, const char *state, status *error) {
+static outcome start_service(supervisor *self, const char *state, const char *mirror,
+                             status *error) {
   char *data = memory_format("--data=%s", state);
-  char *words[] = {"serve", data, "--listen=127.0.0.1:0", "--private", NULL};
+  char *copy = mirror ? memory_format("--mirror=%s", mirror) : NULL;
+  char *words[] = {"serve", data, "--listen=127.0.0.1:0", "--private", copy, NULL};
   self->service = children_start(&self->family, "the parameter service", words, error);
   free(data);
+  free(copy);
   if (!self->service) return OUTCOME_FAILED;
   while (!self->service->ended) {
     if (self->family.interrupts) return abort_run(error);
@@ -175,7 +178,8 @@ static outcome stop_service(supervisor *self, outcome result, status *error) {
 outcome supervisor_run(const job *plan, const job_words *words, const char *state, status *error) {
   supervisor self = {0};
   if (!children_open(&self.family, error)) return OUTCOME_FAILED;
-  outcome result = plan->service_count ? OUTCOME_DONE : start_service(&self, state, error);
+  outcome result =
+      plan->service_count ? OUTCOME_DONE : start_service(&self, state, plan->mirror, error);
   if (result == OUTCOME_DONE) {
     bool started = start_workers(&self, plan, words, error);
     result = started ? await_workers(&self, error) : OUTCOME_FAILED;

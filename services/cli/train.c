@@ -44,6 +44,10 @@ static bool check_job(training *self, status *error) {
   if (!job_read(self->path, self->settings.words, self->settings.count, &self->plan, error)) {
     return false;
   }
+  if (self->plan.mirror && self->plan.service_count) {
+    return status_fail(error, STATUS_INVALID,
+                       "mirror is for train's own service: give each of the `services` --mirror");
+  }
   workload *native = native_open(&self->plan, self->new_text, error);
   if (!native) return false;
   self->facts = json_incref(native->identity);

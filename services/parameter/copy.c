@@ -20,7 +20,7 @@ static const history_commit *find_commit(const history *past, const PbOrigin *na
   return NULL;
 }
 
-static bool fetch_commits(copy *self, const component *target, const PbInventory *wanted,
+static bool fetch_commits(copier *self, const component *target, const PbInventory *wanted,
                           status *error) {
   PbRecord marker = PB_RECORD__INIT;
   marker.component = wanted->component;
@@ -45,7 +45,7 @@ static bool fetch_commits(copy *self, const component *target, const PbInventory
 }
 
 // Whether the state, which the same run of the source led to, is that commit's or further on.
-static bool has_passed(const copy *self, component *target, const history_commit *current,
+static bool has_passed(const copier *self, component *target, const history_commit *current,
                        uint64_t generation) {
   pthread_mutex_lock(&target->lock);
   bool is_at_it =
@@ -59,7 +59,7 @@ static bool has_passed(const copy *self, component *target, const history_commit
 }
 
 // Those that a newer commit stands in for. Other kept ones wait for copy_release.
-static void list_replaced(const copy *self, const history *past, const PbInventory *wanted,
+static void list_replaced(const copier *self, const history *past, const PbInventory *wanted,
                           record_list *result) {
   for (const history_commit *each = past->commits; each < past->commits + past->count; each++) {
     if (inventory_has_commit(wanted, origin_of(each))) continue;
@@ -71,7 +71,7 @@ static void list_replaced(const copy *self, const history *past, const PbInvento
 }
 
 // With a new state the log goes too, since generations of different stores may have one number.
-static record_list list_obsolete(const copy *self, component *target, const PbInventory *wanted,
+static record_list list_obsolete(const copier *self, component *target, const PbInventory *wanted,
                                  bool with_log) {
   record_list result = {0};
   if (self->marker) memory_append(result.ids, result.count) = self->marker;
@@ -87,8 +87,8 @@ static record_list list_obsolete(const copy *self, component *target, const PbIn
 }
 
 // `content` has no state if the component keeps its own.
-static void publish(copy *self, component *target, stored_record head, const record_list *obsolete,
-                    snapshot *content) {
+static void publish(copier *self, component *target, stored_record head,
+                    const record_list *obsolete, snapshot *content) {
   uint64_t generation = head.record->generation;
   status absent;
   pthread_mutex_lock(&target->lock);
@@ -115,7 +115,8 @@ static void publish(copy *self, component *target, stored_record head, const rec
   self->marker = 0;
 }
 
-static bool go_to_current(copy *self, component *target, const PbInventory *wanted, status *error) {
+static bool go_to_current(copier *self, component *target, const PbInventory *wanted,
+                          status *error) {
   const history_commit *current = find_commit(&target->history, wanted->current);
   if (!current) current = find_commit(&self->fetched, wanted->current);
   bool is_there =
@@ -144,7 +145,7 @@ static bool go_to_current(copy *self, component *target, const PbInventory *want
 }
 
 // It is noted once it is applied, or a sweep would take it for a step that has failed.
-static bool take_step(const copy *self, component *target, const PbOrigin *name, status *error) {
+static bool take_step(const copier *self, component *target, const PbOrigin *name, status *error) {
   parcel_order order = {origin_from_message(name), target->name, PB_RECORD__KIND_STEP};
   stored_record stored = {0};
   bool ok = self->fetch(self->source, &order, &stored, error) &&
@@ -156,7 +157,7 @@ static bool take_step(const copy *self, component *target, const PbOrigin *name,
   return ok;
 }
 
-bool copy_update(copy *self, const PbInventory *wanted, status *error) {
+bool copy_update(copier *self, const PbInventory *wanted, status *error) {
   component *target = catalog_find(self->components, wanted->component, error);
   if (!target) target = catalog_reserve(self->components, wanted->component, error);
   if (!target) return false;
@@ -173,7 +174,7 @@ bool copy_update(copy *self, const PbInventory *wanted, status *error) {
   return ok;
 }
 
-bool copy_abandon(copy *self) {
+bool copy_abandon(copier *self) {
   if (arrival_abandon(&self->fetched, self->marker, self->components->shared.disk))
     self->marker = 0;
   return !self->marker;

@@ -10,7 +10,7 @@
 #include "services/parameter/parcel.h"
 
 // The caller sets the first four, and the rest starts as 0.
-typedef struct copy {
+typedef struct copier {
   catalog *components;
   // Ends as parcel_store does. STATUS_NOT_FOUND if the source no longer has the record.
   bool (*fetch)(void *source, const parcel_order *order, stored_record *result, status *error);
@@ -19,16 +19,16 @@ typedef struct copy {
 
   record_id marker;
   history fetched;
-} copy;
+} copier;
 
 // Adds the commits and steps that are missing, and goes to the current commit. Kept commits that
 // the inventory lacks stay. After STATUS_NOT_FOUND, call it again with a newer inventory of the
 // same component: what has come is not fetched twice.
-bool copy_update(copy *self, const PbInventory *wanted, status *error);
+bool copy_update(copier *self, const PbInventory *wanted, status *error);
 
 // Removes what was fetched in vain. Until it succeeds, nothing else may be copied: a restart would
 // take that for unfinished too.
-bool copy_abandon(copy *self);
+bool copy_abandon(copier *self);
 
 // Removes the commits that the inventory lacks, or with none the component.
 bool copy_release(catalog *components, const PbInventory *wanted, status *error);

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "services/base/log.h"
 #include "services/base/memory.h"
@@ -27,11 +26,6 @@ struct follower {
 };
 
 static bool is_stopping(void *context) { return ((follower *)context)->is_stopping; }
-
-static void rest(const follower *self, double seconds) {
-  double until = clock_seconds() + seconds;
-  while (!self->is_stopping && clock_seconds() < until) usleep(20000);
-}
 
 static rpc_call *start_call(follower *self, const char *method) {
   rpc_limits limits = {.interrupted = is_stopping, .context = self};
@@ -95,7 +89,7 @@ static bool is_to_copy(const PbInventory *wanted) {
 
 // Afterwards *wanted is the inventory that the component was brought to.
 static bool update(follower *self, PbInventory **wanted, uint64_t epoch, status *error) {
-  copy progress = {self->components, fetch, self, epoch};
+  copier progress = {self->components, fetch, self, epoch};
   bool ok = copy_update(&progress, *wanted, error);
   for (int tries = 1; !ok && error->code == STATUS_NOT_FOUND && tries < MOST_TRIES; tries++) {
     PbCompareResponse *newer = compare(self, false, error);
@@ -109,7 +103,7 @@ static bool update(follower *self, PbInventory **wanted, uint64_t epoch, status 
   }
   while (!copy_abandon(&progress) && !self->is_stopping) {
     set_trouble(self, "the replica's own store takes no writes");
-    rest(self, RETRY_SECONDS);
+    thread_rest(RETRY_SECONDS, &self->is_stopping);
   }
   history_clear(&progress.fetched);
   return ok;
@@ -167,7 +161,8 @@ static void *follow(void *context) {
     status error;
     PbCompareResponse *response = compare(self, true, &error);
     if (response) {
-      if (!catch_up(self, response->wanted, response->epoch)) rest(self, RETRY_SECONDS);
+      if (!catch_up(self, response->wanted, response->epoch))
+        thread_rest(RETRY_SECONDS, &self->is_stopping);
       rpc_free(self->failed);
       self->failed = response->wanted;
       response->wanted = NULL;
@@ -176,7 +171,7 @@ static void *follow(void *context) {
       set_trouble(self, error.code == STATUS_UNAVAILABLE ? "it cannot be reached" : error.message);
       rpc_close(self->call);
       self->call = NULL;
-      rest(self, RECONNECT_SECONDS);
+      thread_rest(RECONNECT_SECONDS, &self->is_stopping);
     }
   }
   return NULL;

@@ -8,6 +8,7 @@
 
 typedef struct stocktaking {
   lineage *names;  // NULL for the origins that the records came with
+  bool with_steps;
   PbInventories *result;
 } stocktaking;
 
@@ -52,25 +53,30 @@ static PbInventory *new_inventory(const char *name) {
   return rpc_copy(&message);
 }
 
-static PbInventory *describe(const component *self, lineage *names) {
+static PbInventory *describe_commits(const component *self, lineage *names) {
   PbInventory *result = new_inventory(self->name);
   const history_commit *current = history_find(&self->history, self->history.current);
-  result->generation = self->generation;
+  result->generation = current->record->generation;
   result->version = history_info(current)->version;
   result->unix_seconds = history_info(current)->unix_seconds;
   result->current = new_origin(name_commit(names, current));
-  result->newest = new_origin(find_newest(self, names));
+  result->newest = new_origin(name_commit(names, &self->history.commits[self->history.count - 1]));
   for (size_t i = 0; i < self->history.count; i++) {
     memory_append(result->commits, result->n_commits) =
         new_origin(name_commit(names, &self->history.commits[i]));
   }
+  return result;
+}
+
+static void add_steps(const component *self, lineage *names, PbInventory *result) {
+  result->generation = self->generation;
+  *result->newest = origin_to_message(find_newest(self, names));
   for (const log_entry *each = self->log; each < self->log + self->log_count; each++) {
     if (!is_applied_step(self, each) || each->number != result->version + 1) continue;
     memory_append(result->steps, result->n_steps) = new_origin(name_step(names, each));
     result->version++;
     result->unix_seconds = each->unix_seconds;
   }
-  return result;
 }
 
 // History and generation agree only while CLAIM_STATE is free.
@@ -82,21 +88,24 @@ static void add_component(component *each, void *context) {
     waiter_wait(NULL, &each->changed, &each->lock, &absent);
   }
   if (each->state) {
-    memory_append(self->result->components, self->result->n_components) =
-        describe(each, self->names);
+    PbInventory *found = describe_commits(each, self->names);
+    if (self->with_steps) add_steps(each, self->names, found);
+    memory_append(self->result->components, self->result->n_components) = found;
   }
   pthread_mutex_unlock(&each->lock);
 }
 
 PbInventories *inventory_none(void) { return rpc_copy(&(PbInventories)PB_INVENTORIES__INIT); }
 
-static PbInventories *take_stock(catalog *components, lineage *names) {
-  stocktaking self = {names, inventory_none()};
+static PbInventories *take_stock(catalog *components, lineage *names, bool with_steps) {
+  stocktaking self = {names, with_steps, inventory_none()};
   catalog_each(components, add_component, &self);
   return self.result;
 }
 
-PbInventories *inventory_of_copies(catalog *components) { return take_stock(components, NULL); }
+PbInventories *inventory_of_copies(catalog *components) {
+  return take_stock(components, NULL, true);
+}
 
 static int compare_names(const void *a, const void *b) {
   return strcmp((*(PbInventory *const *)a)->component, (*(PbInventory *const *)b)->component);
@@ -110,9 +119,9 @@ PbInventory *inventory_find(const PbInventories *all, const char *name) {
   return found ? *found : NULL;
 }
 
-PbInventories *inventory_to_copy(catalog *components, const PbInventories *held) {
+PbInventories *inventory_to_copy(catalog *components, const PbInventories *held, bool with_steps) {
   lineage *names = &components->shared.lineage;
-  PbInventories *result = take_stock(components, names);
+  PbInventories *result = take_stock(components, names, with_steps);
   size_t count = result->n_components;
   for (size_t i = 0; i < held->n_components; i++) {
     const PbInventory *theirs = held->components[i];

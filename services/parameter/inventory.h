@@ -14,7 +14,7 @@ PbInventories *inventory_none(void);
 PbInventories *inventory_of_copies(catalog *components);
 
 // What a copy that has `held` should have, after lineage_begin. It names all of `held` too.
-PbInventories *inventory_to_copy(catalog *components, const PbInventories *held);
+PbInventories *inventory_to_copy(catalog *components, const PbInventories *held, bool with_steps);
 
 // The origin of the newest record of a component that is a copy, or none. It needs the lock.
 origin inventory_newest_copied(const component *self);

@@ -24,7 +24,7 @@ static bool answer(session *self, const PbCompareRequest *request, status *error
   double deadline = clock_seconds() + (request->wait ? LONGEST_WAIT_SECONDS : 0);
   for (;;) {
     PbInventories *before = self->sent;
-    self->sent = inventory_to_copy(self->components, request->held);
+    self->sent = inventory_to_copy(self->components, request->held, true);
     bool is_news = !before || !inventory_equal(before, self->sent);
     rpc_free(before);
     if (is_news || clock_seconds() >= deadline || rpc_is_abandoned(self->call)) break;

@@ -1,7 +1,9 @@
 #include "services/parameter/service.h"
 
 #include <stdlib.h>
+#include <string.h>
 
+#include "services/base/files.h"
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/base/random.h"
@@ -16,6 +18,8 @@
 #include "services/parameter/load.h"
 #include "services/parameter/logbook.h"
 #include "services/parameter/meeting.h"
+#include "services/parameter/mirror.h"
+#include "services/parameter/shelf.h"
 #include "services/rpc/health.h"
 #include "services/rpc/port.h"
 #include "services/rpc/reflection.h"
@@ -28,6 +32,7 @@ struct service {
   handlers handlers;
   donor donor;
   follower *follower;
+  mirror *mirror;
   meetings *meetings;
   rpc_service *offered;  // ends with {0}
   rpc_server *server;
@@ -93,6 +98,22 @@ static bool open_store(catalog *components, const char *folder, status *error) {
   return catalog_load(components, error);
 }
 
+// The store's folder must exist.
+static bool check_apart(const char *data, const char *copy, status *error) {
+  bool is_new = !files_exist(copy);
+  if (!files_make_folder(copy, error)) return status_wrap(error, "the mirror");
+  char *outer = realpath(data, NULL);
+  char *inner = realpath(copy, NULL);
+  size_t length = outer ? strlen(outer) : 0;
+  bool is_inside =
+      outer && inner && !strncmp(inner, outer, length) && (inner[length] == '/' || !inner[length]);
+  free(outer);
+  free(inner);
+  if (is_inside && is_new) rmdir(copy);
+  return !is_inside ||
+         status_fail(error, STATUS_INVALID, "the mirror '%s' must lie outside the store", copy);
+}
+
 static bool open_parts(service *self, const service_options *options, status *error) {
   // Before the store is created or read, which can take long.
   if (!port_check_free(options->listen, error)) return false;
@@ -106,6 +127,11 @@ static bool open_parts(service *self, const service_options *options, status *er
     status_set(&shared->leader_error, STATUS_OK, "it has not answered yet");
   }
   if (!open_store(&self->components, options->data, error)) return false;
+  if (options->mirror) {
+    if (!check_apart(options->data, options->mirror, error)) return false;
+    self->mirror = mirror_start(&self->components, options->mirror, error);
+    if (!self->mirror) return false;
+  }
   if (options->peer_count &&
       !load_all(&self->components, options->peers, options->peer_count, error)) {
     return false;
@@ -122,6 +148,14 @@ static bool open_parts(service *self, const service_options *options, status *er
 }
 
 bool service_has_store(const char *folder) { return store_exists(folder); }
+
+bool service_has_mirror(const char *folder) {
+  shelf files = {folder};
+  bool has_any =
+      files_exist(folder) && shelf_read(&files, &(status){0}) && files.index->n_components;
+  shelf_clear(&files);
+  return has_any;
+}
 
 service *service_start(const service_options *options, status *error) {
   service *self = memory_new(service, 1);
@@ -153,6 +187,8 @@ bool service_stop(service *self, status *error) {
 
   error->code = STATUS_OK;
   catalog_each(&self->components, commit_last, error);
+  status late;
+  if (!mirror_stop(self->mirror, &late) && !error->code) *error = late;
   catalog_clear(&self->components);
   meetings_destroy(self->meetings);
   region_registry_stop(self->handlers.regions);

@@ -16,11 +16,15 @@ typedef struct service_options {
   char *const *peers;   // HOST:PORT of services from which it loads what is missing or older here
   size_t peer_count;
   const char *follow;  // HOST:PORT of the service whose replica it is, or NULL
+  const char *mirror;  // a second folder for its commits, or NULL
   const rpc_credentials *credentials, *peer_credentials;  // to listen, and to call; may be NULL
 } service_options;
 
 // Whether a service has been started on this folder before.
 bool service_has_store(const char *folder);
+
+// Whether this folder is a mirror from which something can be restored.
+bool service_has_mirror(const char *folder);
 
 // Returns once every stored component is loaded and calls are being answered.
 service *service_start(const service_options *options, status *error);

@@ -62,6 +62,7 @@ typedef struct job {
 
   const char **services;
   size_t service_count;
+  const char *mirror;  // for the service that `train` starts; may be NULL
 
   json_t *document;  // owns the text and trees above
 } job;

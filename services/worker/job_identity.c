@@ -8,9 +8,17 @@
 static const char total_steps[] = "lr_schedule.total_steps";
 
 static bool may_change(const char *name) {
-  static const char *const names[] = {"out",     "data.text",         "steps",          "device",
-                                      "threads", "commit_every",      "commit_seconds", "services",
-                                      "epochs",  "pipeline.recompute"};
+  static const char *const names[] = {"out",
+                                      "data.text",
+                                      "steps",
+                                      "device",
+                                      "threads",
+                                      "commit_every",
+                                      "commit_seconds",
+                                      "services",
+                                      "mirror",
+                                      "epochs",
+                                      "pipeline.recompute"};
   for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
     if (!strcmp(names[i], name)) return true;
   }

@@ -1,7 +1,10 @@
 """A job loses a disk, and ends with the bits of an undisturbed run."""
 
+import contextlib
 import json
+import os
 import shutil
+import signal
 
 from tests.end_to_end.test_resume import JOB, outcome
 
@@ -46,3 +49,25 @@ def test_two_services_fall_back_on_what_both_replicas_have(weighpoint):
     weighpoint.train(*job, steps)
     weighpoint.train(*JOB, steps, "out=undisturbed")
     assert outcome(weighpoint) == outcome(weighpoint, "undisturbed")
+
+
+def test_a_fresh_machine_resumes_from_the_mirror(weighpoint):
+    job = [*JOB, "commit_every=3", "mirror=bucket/run"]
+    process = weighpoint.start_training(*job, until_step=10)
+    indexes = weighpoint.folder / "bucket/run"
+    weighpoint.wait_until(lambda: any(each.name[-1] > "3" for each in indexes.glob("index-*")))
+    for pid in weighpoint.processes():
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    process.wait()
+    weighpoint.wait_until(lambda: not weighpoint.processes())
+    steps = f"steps={len(weighpoint.metrics()) + 5}"
+    shutil.rmtree(weighpoint.folder / "run")
+
+    assert "resuming from step" in weighpoint.train(*job, steps).stderr
+    weighpoint.train(*JOB, steps, "out=undisturbed")
+    expected = outcome(weighpoint, "undisturbed")[1]
+    assert (weighpoint.folder / "run/model/model.safetensors").read_bytes() == expected
+    shutil.rmtree(weighpoint.folder / "run/state")
+    assert "done already" in weighpoint.train(*job, steps).stderr
+    assert "--mirror" in weighpoint.train(*job, "services=127.0.0.1:1", status=2).stderr
