@@ -84,9 +84,13 @@ void children_wait(children *self, double seconds) {
   read_reports(self);  // last, so that a child that is seen to have ended has been heard
 }
 
-void children_close(children *self) {
+void children_kill(children *self) {
   signal_all(self, SIGKILL);
   reap(self, 0);
+}
+
+void children_close(children *self) {
+  children_kill(self);
   read_signals(self);
   close(self->signals);
   close(self->reports[0]);
@@ -122,7 +126,9 @@ child *children_start(children *self, const char *name, char *const *words, stat
     status_set_errno(error, "cannot start %s", name);
     return NULL;
   }
-  child *started = &self->members[self->count++];
+  child *started = self->members;
+  while (started < self->members + self->count && strcmp(started->name, name) != 0) started++;
+  self->count += started == self->members + self->count;
   *started = (child){.pid = pid};
   snprintf(started->name, sizeof started->name, "%s", name);
   return started;

@@ -29,9 +29,11 @@ typedef struct children {
 bool children_open(children *self, status *error);
 
 // Kills those that still run, and waits for them.
-void children_close(children *self);
+void children_kill(children *self);
+void children_close(children *self);  // does that too
 
-// `words` follow the program's name, and end with NULL. Returns NULL on failure.
+// `words` follow the program's name, and end with NULL. Returns NULL on failure. It takes the place
+// of a child of that name, which must have ended.
 child *children_start(children *self, const char *name, char *const *words, status *error);
 
 // Waits until something happens, for `seconds` at most, and brings the fields above up to date.

@@ -12,6 +12,7 @@
 typedef struct rank_settings {
   int64_t rank;
   const char *host;
+  double patience;
   bool is_private;
   rpc_credential_files files;
   rpc_credentials credentials;
@@ -27,6 +28,8 @@ static const key rank_options[] = {
              "(Kubernetes)."},
     {"host", KEY_TEXT, SETTING(host), "127.0.0.1",
      .help = "Where the neighbouring stages can reach this one."},
+    {"patience", KEY_NUMBER, SETTING(patience), "0", "[0, inf)",
+     .help = "Seconds to wait for the services at the start. 0 has no end."},
     CREDENTIAL_OPTIONS(rank_settings),
     {"private", KEY_FLAG, SETTING(is_private),
      .help =
@@ -58,7 +61,8 @@ static outcome run_rank(const job *plan, workload *work, const rank_settings *se
                             .host = settings->host,
                             .credentials = &settings->credentials,
                             .link_credentials = &settings->for_links,
-                            .stop = &stop_requested};
+                            .stop = &stop_requested,
+                            .patience_seconds = settings->patience};
   if (plan->service_count == 0) {
     status_set(error, STATUS_INVALID,
                "a worker needs the job's 'services', such as services=127.0.0.1:7070; "
@@ -115,7 +119,9 @@ const command worker_command = {
     .summary = "runs one stage of a job",
     .details =
         "Runs one stage of a job against the job's `services`, from its last commit on. SIGINT or "
-        "SIGTERM to rank 0 makes all stages commit and end.",
+        "SIGTERM makes the job commit and this rank end. The other ranks wait for one that has "
+        "ended "
+        "or died, and for the services, and go on when they are back.",
     .options = rank_options,
     .settings = job_keys,
     .run = work,

@@ -228,7 +228,7 @@ static bool recall(component *self, const history_commit *commit, snapshot *cont
 
 bool commit_rewind(component *self, const PbRewindRequest *request, const waiter *caller,
                    status *error) {
-  if (!claim_when_free(self, CLAIM_BOTH, 0, caller, error)) return false;
+  if (!claim_when_free(self, CLAIM_BOTH, request->generation, caller, error)) return false;
   const history_commit *commit =
       history_find_tag(&self->history, request->label_case ? &request->tag : NULL);
   snapshot content = {0};
@@ -271,7 +271,7 @@ bool commit_release(component *self, const PbReleaseRequest *request, const wait
     return status_fail(error, STATUS_EXHAUSTED, "one call releases at most %d", MAX_RELEASED);
   }
   claim needed = request->n_commits ? CLAIM_STORE : CLAIM_NONE;
-  if (!claim_when_free(self, needed, 0, caller, error)) return false;
+  if (!claim_when_free(self, needed, request->generation, caller, error)) return false;
   record_list doomed = {0};
   bool ok = !needed || history_releasable(&self->history, request->commits, request->n_commits,
                                           &doomed, error);
@@ -283,8 +283,8 @@ bool commit_release(component *self, const PbReleaseRequest *request, const wait
   return ok;
 }
 
-bool commit_delete(component *self, const waiter *caller, status *error) {
-  if (!claim_when_free(self, CLAIM_BOTH, 0, caller, error)) return false;
+bool commit_delete(component *self, uint64_t generation, const waiter *caller, status *error) {
+  if (!claim_when_free(self, CLAIM_BOTH, generation, caller, error)) return false;
   record_list doomed = history_all(&self->history);
   bool ok = remove_records(self, CLAIM_BOTH, true, &doomed, error);
   if (ok) component_install(self, &(snapshot){0}, 0);

@@ -33,7 +33,7 @@ bool commit_replace(component *self, state *replacement, const PbSetStateRequest
 bool commit_release(component *self, const PbReleaseRequest *request, const waiter *caller,
                     status *error);
 
-bool commit_delete(component *self, const waiter *caller, status *error);
+bool commit_delete(component *self, uint64_t generation, const waiter *caller, status *error);
 
 // Commits the present state on a thread, which takes over CLAIM_STORE. It needs the lock.
 void commit_in_background(component *self, const PbCommitOptions *options);

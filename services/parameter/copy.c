@@ -190,7 +190,7 @@ bool copy_release(catalog *components, const PbInventory *wanted, status *error)
     memory_append(request.commits, request.n_commits) = history_info(each)->tag;
   }
   bool ok = wanted->n_commits ? commit_release(target, &request, NULL, error)
-                              : commit_delete(target, NULL, error);
+                              : commit_delete(target, 0, NULL, error);
   if (ok && !wanted->n_commits) catalog_remove(components, target);
   free(request.commits);
   component_release(target);

@@ -66,8 +66,8 @@ static bool handle_describe(request *self, const void *message, status *error) {
 }
 
 static bool handle_delete(request *self, const void *message, status *error) {
-  (void)message;
-  if (!commit_delete(self->target, &self->caller, error)) return false;
+  const PbDeleteRequest *wanted = message;
+  if (!commit_delete(self->target, wanted->generation, &self->caller, error)) return false;
   catalog_remove(self->components, self->target);
   return request_reply(self, &empty, NULL, error);
 }

@@ -177,6 +177,7 @@ static void commit_last(component *each, void *first_error) {
 }
 
 bool service_stop(service *self, status *error) {
+  if (self->server) meetings_dismiss(self->meetings);
   follower_stop(self->follower);
   rpc_server_stop(self->server, 0);
   pthread_mutex_lock(&self->lock);

@@ -4,8 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "services/base/fault.h"
+#include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/worker/fallback.h"
+#include "services/worker/retention.h"
 
 static bool describe(const team *self, part *target, bool with_metadata, PbComponent **found,
                      status *error) {
@@ -18,11 +21,12 @@ static bool describe(const team *self, part *target, bool with_metadata, PbCompo
   for (size_t i = 0; i < count; i++) {
     client *service = self->services[(target->index + i) % count];
     if (target->service && target->service != service) continue;
-    if (team_call(self, service, (client_request){&message}, (void *)found, error)) {
+    client_request request = {&message, .limits = crew_limits(self->crew)};
+    if (client_call(service, &request, (void *)found, error)) {
       if (!target->service) target->service = service;
       return true;
     }
-    if (error->code != STATUS_NOT_FOUND) return false;
+    if (error->code != STATUS_NOT_FOUND) return team_judge(error);
   }
   if (!target->service) target->service = self->services[target->index % count];
   return true;
@@ -34,6 +38,10 @@ bool survey_take(const team *self, bool with_metadata, survey *result, status *e
     if (!describe(self, &self->parts[i], with_metadata, &result->found[i], error)) return false;
   }
   return true;
+}
+
+void survey_forget_places(const team *self) {
+  for (size_t i = 0; i < self->partition.count; i++) self->parts[i].service = NULL;
 }
 
 void survey_clear(survey *self) {
@@ -65,6 +73,10 @@ int64_t survey_newest_complete(const survey *self) {
   return newest;
 }
 
+json_t *commits_parse(ProtobufCBinaryData metadata) {
+  return metadata.len ? json_loadb((const char *)metadata.data, metadata.len, 0, NULL) : NULL;
+}
+
 PbCommitOptions commits_options(int64_t step, char *metadata) {
   PbCommitOptions options = PB_COMMIT_OPTIONS__INIT;
   options.label_case = PB_COMMIT_OPTIONS__LABEL_TAG;
@@ -74,17 +86,21 @@ PbCommitOptions commits_options(int64_t step, char *metadata) {
   return options;
 }
 
-static bool release_others(const team *self, const part *target, const survey *all, int64_t kept,
+static bool release_others(const team *self, const part *target, const retention *rule,
                            bool also_newer, status *error) {
-  const PbComponent *found = all->found[target->index];
+  const PbComponent *found = rule->all->found[target->index];
+  int64_t newest = survey_newest_complete(rule->all);
   PbReleaseRequest message = PB_RELEASE_REQUEST__INIT;
   message.component = target->name;
-  for (size_t i = 0; i < found->n_commits; i++) {
+  message.generation = target->generation;
+  for (size_t i = 0; newest >= 0 && i < found->n_commits; i++) {
     int64_t step = (int64_t)found->commits[i]->tag;
-    if ((step < kept && !fallback_keeps(all, step)) || (also_newer && step > kept)) {
+    bool is_kept = retention_keeps(rule, step) || fallback_keeps(rule->all, step);
+    if (step > newest ? also_newer : !is_kept) {
       memory_append(message.commits, message.n_commits) = (uint64_t)step;
     }
   }
+  fault_point("worker.pruning");
   bool ok = !message.n_commits ||
             team_call(self, target->service, (client_request){&message}, NULL, error);
   free(message.commits);
@@ -93,28 +109,47 @@ static bool release_others(const team *self, const part *target, const survey *a
 
 bool commits_prune(const team *self, bool also_newer, status *error) {
   survey all;
-  bool ok = survey_take(self, false, &all, error);
-  int64_t kept = ok ? survey_newest_complete(&all) : -1;
-  for (size_t i = 0; ok && kept >= 0 && i < all.count; i++) {
+  bool ok = survey_take(self, self->job->keep_best > 0, &all, error);
+  retention rule = retention_open(self->job, &all);
+  for (size_t i = 0; ok && i < all.count; i++) {
     const part *each = &self->parts[i];
-    ok = !each->is_owned || release_others(self, each, &all, kept, also_newer, error);
+    ok = !each->is_owned || release_others(self, each, &rule, also_newer, error);
   }
+  retention_close(&rule);
   survey_clear(&all);
   return ok;
+}
+
+static bool is_disk_full(const team *self, part *target, const status *refusal) {
+  PbComponent *found = NULL;
+  bool is_full = refusal->code == STATUS_EXHAUSTED &&
+                 describe(self, target, false, &found, &(status){0}) && found &&
+                 *found->commit_error;
+  rpc_free(found);
+  return is_full;
+}
+
+// The steps since the last commit exist only in the service's memory, so a full disk is waited out.
+static bool commit_part(const team *self, part *target, PbCommitOptions *options, status *error) {
+  PbCommitRequest message = PB_COMMIT_REQUEST__INIT;
+  message.component = target->name;
+  message.options = options;
+  message.generation = target->generation;
+  for (int tries = 0;; tries++) {
+    if (team_call(self, target->service, (client_request){&message}, NULL, error)) return true;
+    if (!is_disk_full(self, target, error) || self->is_pausing) break;
+    if (tries == 0) log_line("waiting for room: %s", error->message);
+    if (!team_rest(self, error)) break;
+  }
+  return status_wrap(error, "cannot commit");
 }
 
 bool commits_conclude(const team *self, int64_t step, char *metadata, status *error) {
   PbCommitOptions options = commits_options(step, metadata);
   for (size_t i = 0; i < self->used_count; i++) {
-    const part *each = self->used[i];
-    PbCommitRequest message = PB_COMMIT_REQUEST__INIT;
-    message.component = each->name;
-    message.options = &options;
-    message.generation = each->generation;
-    if (each->is_owned &&
-        !team_call(self, each->service, (client_request){&message}, NULL, error)) {
-      return status_wrap(error, "cannot commit");
-    }
+    if (!self->used[i]->is_owned) continue;
+    if (!commit_part(self, self->used[i], &options, error)) return false;
+    fault_point("ending.committing");
   }
   return team_barrier(self, "committed", error) && commits_prune(self, false, error);
 }

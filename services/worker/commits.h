@@ -15,6 +15,9 @@ typedef struct survey {
 bool survey_take(const team *self, bool with_metadata, survey *result, status *error);
 void survey_clear(survey *self);
 
+// Has the next survey look for the parts on all services again.
+void survey_forget_places(const team *self);
+
 bool survey_is_complete(const survey *self, int64_t step);
 
 // The newest complete commit, or -1.
@@ -22,11 +25,14 @@ int64_t survey_newest_complete(const survey *self);
 
 const PbCommitInfo *survey_find_commit(const PbComponent *component, int64_t step);
 
+// A commit's or a component's metadata as JSON, or NULL. The caller owns it.
+json_t *commits_parse(ProtobufCBinaryData metadata);
+
 // The options of a job's commit. `metadata` may be NULL, and must outlive them.
 PbCommitOptions commits_options(int64_t step, char *metadata);
 
-// Releases this rank's components' commits from before the newest complete one, and with
-// `also_newer` the incomplete ones after it, which no rank may be making.
+// Releases this rank's components' commits from before the newest complete one that the job does
+// not keep, and with `also_newer` the incomplete ones after it, which no rank may be making.
 bool commits_prune(const team *self, bool also_newer, status *error);
 
 // Commits this rank's components, which must be at rest, and returns when all ranks have.

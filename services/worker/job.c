@@ -166,6 +166,12 @@ bool job_fit_epochs(job *self, int64_t epoch_batches, status *error) {
   return fit_schedule(self, error) && check_schedule_length(self, error);
 }
 
+static bool check_retention(const job *self, status *error) {
+  return !self->keep_best || self->eval_every ||
+         status_fail(error, STATUS_INVALID,
+                     "keep_best goes by val_loss, so it needs eval_every, such as eval_every=100");
+}
+
 static bool settle_size(job *self, status *error) {
   if (self->epochs && !is_given(self, "steps")) self->steps = MAX_STEPS;
   return job_ranks(self) <= JOB_MAX_RANKS ||
@@ -202,8 +208,8 @@ static bool settle(job_settings *settings, status *error) {
   return require(self->out, "out", "the folder for its results", error) &&
          require(self->text, "data.text", "the file to learn from", error) &&
          settle_name(self, error) && settle_model(self, error) && settle_size(self, error) &&
-         settle_lag(self, settings->lag, error) && settle_optimizer(self, error) &&
-         settle_services(self, settings->services, error);
+         check_retention(self, error) && settle_lag(self, settings->lag, error) &&
+         settle_optimizer(self, error) && settle_services(self, settings->services, error);
 }
 
 bool job_read(const char *path, char *const *overrides, size_t override_count, job *result,

@@ -59,6 +59,7 @@ typedef struct job {
   int64_t eval_batches;  // at most so many micro-batches of the held-out text
   int64_t commit_every;  // steps; 0: by time
   double commit_seconds;
+  int64_t keep_last, keep_best;
 
   const char **services;
   size_t service_count;

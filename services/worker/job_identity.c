@@ -15,6 +15,8 @@ static bool may_change(const char *name) {
                                       "threads",
                                       "commit_every",
                                       "commit_seconds",
+                                      "keep_last",
+                                      "keep_best",
                                       "services",
                                       "mirror",
                                       "epochs",

@@ -87,6 +87,12 @@ const key job_keys[] = {
      .help = "Steps between commits. 0 goes by `commit_seconds`."},
     {"commit_seconds", KEY_NUMBER, JOB(commit_seconds), "120", "(0, 1e9]",
      .help = "Seconds between commits."},
+    {"keep_last", KEY_INTEGER, JOB(keep_last), "1", "[1, 1000]",
+     .help = "How many of the newest commits are kept."},
+    {"keep_best", KEY_INTEGER, JOB(keep_best), "0", "[0, 1000]",
+     .help =
+         "How many commits are kept for their low `val_loss`. It needs `eval_every`, and commits "
+         "those steps."},
     {"services", KEY_TREE, SETTING(services),
      .help = "A list of HOST:PORT, over which components are spread. By default `train` starts "
              "a service of its own."},

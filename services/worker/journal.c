@@ -4,20 +4,26 @@
 
 #include "services/base/clock.h"
 #include "services/base/log.h"
+#include "services/worker/retention.h"
 
 int64_t journal_evaluated(const json_t *progress) {
   return json_integer_value(json_object_get(progress, "evaluated"));
 }
 
-bool journal_open(journal *self, const job *settings, const json_t *progress, status *error) {
+bool journal_open(journal *self, const job *settings, const json_t *progress, const drafts *fence,
+                  status *error) {
   metrics_options options = {
+      .fence = fence,
       .out = settings->out,
       .steps = settings->steps,
       .tokens_per_step =
           settings->replicas * settings->step_every * settings->micro_batch * settings->length,
       .checkpoint = json_object_get(progress, "metrics"),
   };
+  const json_t *best = json_object_get(progress, "best");
   *self = (journal){.metrics = metrics_open(&options, error),
+                    .best = json_is_array(best) ? json_deep_copy(best) : json_array(),
+                    .keep_best = settings->keep_best,
                     .evaluated = journal_evaluated(progress),
                     .step_began = clock_seconds()};
   return self->metrics != NULL;
@@ -25,7 +31,8 @@ bool journal_open(journal *self, const job *settings, const json_t *progress, st
 
 void journal_close(journal *self) {
   metrics_close(self->metrics);
-  self->metrics = NULL;
+  json_decref(self->best);
+  *self = (journal){0};
 }
 
 bool journal_end_step(journal *self, const schedule *plan, int64_t step, status *error) {
@@ -42,12 +49,13 @@ bool journal_end_step(journal *self, const schedule *plan, int64_t step, status 
 bool journal_end_evaluation(journal *self, int64_t step, const json_t *figures, double began,
                             status *error) {
   if (!self->metrics) return true;
+  const json_t *loss = json_object_get(figures, "loss");
+  retention_rank(self->best, self->keep_best, step, loss);
   self->evaluated = step;
   self->step_began += clock_seconds() - began;
   if (metrics_awaited_step(self->metrics) == step)
     return metrics_validate(self->metrics, figures, error);
   // The job was cut short to end at a step whose line had been written.
-  const json_t *loss = json_object_get(figures, "loss");
   if (loss) log_line("val_loss %.4f at step %" PRId64, json_number_value(loss), step);
   return true;
 }
@@ -59,6 +67,7 @@ bool journal_checkpoint(journal *self, json_t *states, char **metadata, status *
   json_t *progress =
       lines ? json_pack("{sIso}", "evaluated", (json_int_t)self->evaluated, "metrics", lines)
             : json_object();
+  if (self->keep_best) json_object_set(progress, "best", self->best);
   if (states) json_object_set(progress, "states", states);
   *metadata = json_dumps(progress, JSON_COMPACT);
   json_decref(progress);

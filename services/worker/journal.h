@@ -11,11 +11,14 @@ typedef struct journal {
   int64_t evaluated;  // the last step that was
   double loss;        // of the step that is ending
   double step_began;
+  json_t *best;  // see retention.h
+  int64_t keep_best;
 } journal;
 
 // `progress` is what journal_checkpoint gave for the commit that the run starts from, or NULL.
 int64_t journal_evaluated(const json_t *progress);
-bool journal_open(journal *self, const job *settings, const json_t *progress, status *error);
+bool journal_open(journal *self, const job *settings, const json_t *progress, const drafts *fence,
+                  status *error);
 void journal_close(journal *self);
 
 bool journal_end_step(journal *self, const schedule *plan, int64_t step, status *error);

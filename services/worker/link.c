@@ -226,7 +226,7 @@ parcel *links_receive(links *self, link_side side, int64_t number, status *error
   parcel *next;
   if (!queue_take(&other->in.full, (void *)&next, error)) return NULL;
   if (next && next->label.number == number) return next;
-  status_set(error, STATUS_CONFLICT,
+  status_set(error, STATUS_UNAVAILABLE,
              "stage %d did not send micro-batch %" PRId64 " when it was due", other->stage, number);
   return NULL;
 }

@@ -1,6 +1,5 @@
 #include "services/worker/metrics.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -47,9 +46,19 @@ static size_t find_end(const buffer *content, int64_t last_step, int64_t *found_
   return 0;
 }
 
-static bool open_file(metrics *self, status *error) {
-  self->descriptor = open(self->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-  if (self->descriptor < 0) return status_fail_errno(error, "cannot write '%s'", self->path);
+int64_t metrics_last_step(const char *out) {
+  char *path = memory_format("%s/" METRICS_FILE, out);
+  buffer *content = files_map(path, &(status){0});
+  int64_t step = 0;
+  if (content) find_end(content, INT64_MAX, &step);
+  buffer_release(content);
+  free(path);
+  return step;
+}
+
+static bool open_file(metrics *self, const drafts *fence, status *error) {
+  self->descriptor = drafts_take_file(fence, METRICS_FILE, error);
+  if (self->descriptor < 0) return false;
   buffer *content = files_map(self->path, error);
   if (!content) return false;
   int64_t found_step;
@@ -71,7 +80,7 @@ metrics *metrics_open(const metrics_options *options, status *error) {
                     .written_step = step_of(options->checkpoint),
                     .waiting = json_is_array(waiting) ? json_deep_copy(waiting) : json_array(),
                     .progress = progress_start(stderr, options->steps, options->tokens_per_step)};
-  if (files_make_folder(options->out, error) && open_file(self, error)) return self;
+  if (open_file(self, options->fence, error)) return self;
   metrics_close(self);
   return NULL;
 }

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "services/base/status.h"
+#include "services/worker/drafts.h"
 
 #define METRICS_FILE "metrics.jsonl"
 
@@ -13,6 +14,7 @@ typedef struct metrics metrics;
 
 typedef struct metrics_options {
   const char *out;
+  const drafts *fence;  // open on `out`
   int64_t steps, tokens_per_step;
   // What metrics_checkpoint gave for the commit that the run resumes from, or NULL at the start.
   // Lines that were written after it are dropped.
@@ -20,6 +22,10 @@ typedef struct metrics_options {
 } metrics_options;
 
 metrics *metrics_open(const metrics_options *options, status *error);
+
+// The step of the last whole line of a run's file, or 0.
+int64_t metrics_last_step(const char *out);
+
 void metrics_close(metrics *self);  // accepts NULL; ends the progress bar's line
 
 typedef struct metrics_step {

@@ -5,21 +5,20 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "services/base/fault.h"
+#include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/worker/commits.h"
 #include "services/worker/creation.h"
+#include "services/worker/journal.h"
 #include "services/worker/metrics.h"
 
 enum { NEW_RUN = -1 };
 
-static json_t *parse_metadata(ProtobufCBinaryData bytes) {
-  return bytes.len ? json_loadb((const char *)bytes.data, bytes.len, 0, NULL) : NULL;
-}
-
 // Checks that a component was made by this job, and takes its precision.
 static bool check_origin(team *self, const part *each, const PbComponent *found,
                          const json_t *identity, status *error) {
-  json_t *origin = parse_metadata(found->definition->metadata);
+  json_t *origin = commits_parse(found->definition->metadata);
   const json_t *earlier = json_object_get(origin, "job");
   char *whose =
       memory_format("the run that made '%s' on %s", each->name, client_address(each->service));
@@ -35,50 +34,67 @@ static bool check_origin(team *self, const part *each, const PbComponent *found,
 
 // Whether it is what a job's start left, and holds no training.
 static bool is_unused(const PbComponent *found) {
-  json_t *origin = parse_metadata(found->definition->metadata);
+  json_t *origin = commits_parse(found->definition->metadata);
   bool is_jobs = json_object_get(origin, "job") != NULL;
   json_decref(origin);
   return is_jobs && found->version == 0 && found->n_commits == 1;
 }
 
-static bool refuse_incomplete(const team *self, const survey *all, status *error) {
+static bool refuse_incomplete(const team *self, const survey *all, status_code code,
+                              status *error) {
   for (size_t i = 0; i < all->count; i++) {
     if (all->found[i]) continue;
-    return status_fail(error, STATUS_CONFLICT, "the run cannot be resumed: no service has its '%s'",
+    return status_fail(error, code, "the run cannot be resumed: no service has its '%s'",
                        self->parts[i].name);
   }
-  return status_fail(error, STATUS_CONFLICT,
-                     "the run cannot be resumed: its components share no commit");
+  return status_fail(error, code, "the run cannot be resumed: its components share no commit");
 }
 
-static bool delete_leftovers(const team *self, const survey *all, status *error) {
-  for (size_t i = 0; i < all->count; i++) {
-    PbDeleteRequest message = PB_DELETE_REQUEST__INIT;
-    message.component = self->parts[i].name;
-    if (all->found[i] &&
-        !team_call(self, self->parts[i].service, (client_request){&message}, NULL, error)) {
-      return false;
-    }
-  }
-  return true;
-}
-
-// Rank 0's choice of a commit, or NEW_RUN.
-static bool decide(team *self, const survey *all, const json_t *identity, bool has_metrics,
-                   int64_t *step, status *error) {
-  bool has_trained = has_metrics;
-  for (size_t i = 0; i < all->count; i++) has_trained |= all->found[i] && !is_unused(all->found[i]);
-  *step = has_trained ? survey_newest_complete(all) : NEW_RUN;
-  if (!has_trained) return delete_leftovers(self, all, error);
+static bool check_origins(team *self, const survey *all, const json_t *identity, status *error) {
   for (size_t i = 0; i < all->count; i++) {
     if (all->found[i] && !check_origin(self, &self->parts[i], all->found[i], identity, error))
       return false;
   }
-  if (*step < 0) return refuse_incomplete(self, all, error);
+  return true;
+}
+
+// What the ranks know of the job's past, besides what the services have.
+typedef enum past { PAST_NONE, PAST_METRICS, PAST_RUNNING } past;
+
+// Rank 0's choice of a commit, or NEW_RUN. STATUS_UNAVAILABLE says that a running job has none.
+static bool decide(team *self, const survey *all, const json_t *identity, past known, int64_t *step,
+                   status *error) {
+  bool has_trained = known != PAST_NONE;
+  for (size_t i = 0; i < all->count; i++) has_trained |= all->found[i] && !is_unused(all->found[i]);
+  *step = has_trained ? survey_newest_complete(all) : NEW_RUN;
+  if (!has_trained) return true;
+  if (!check_origins(self, all, identity, error)) return false;
+  if (*step < 0) {
+    return refuse_incomplete(self, all,
+                             known == PAST_RUNNING ? STATUS_UNAVAILABLE : STATUS_CONFLICT, error);
+  }
   return *step <= self->job->steps ||
          status_fail(error, STATUS_CONFLICT,
                      "steps is %" PRId64 ", but the run is at step %" PRId64, self->job->steps,
                      *step);
+}
+
+static bool await_decision(team *self, const json_t *identity, past known, int64_t *step,
+                           status *error) {
+  for (int tries = 0;; tries++) {
+    survey all;
+    bool has_looked = survey_take(self, false, &all, error);
+    bool ok = has_looked && decide(self, &all, identity, known, step, error);
+    survey_clear(&all);
+    survey_forget_places(self);
+    if (ok || !has_looked || error->code != STATUS_UNAVAILABLE) return ok;
+    if (tries == 0) {
+      log_line(
+          "%s; waiting until the services have it again, as from a replica with `serve --peers`",
+          error->message);
+    }
+    if (!team_rest(self, error)) return false;
+  }
 }
 
 static bool has_metrics(const job *settings) {
@@ -90,17 +106,14 @@ static bool has_metrics(const job *settings) {
 }
 
 // Rank 0 alone looks, because a commit that the last run began may complete at any moment.
-static bool agree(team *self, const json_t *identity, int64_t *step, status *error) {
-  double written = has_metrics(self->job);
-  if (!team_broadcast(self, "metrics", (int)self->job->stages - 1, &written, error)) return false;
-  if (self->rank == 0) {
-    survey all;
-    bool ok = survey_take(self, false, &all, error) &&
-              decide(self, &all, identity, written > 0, step, error);
-    survey_clear(&all);
-    if (!ok) return false;
-    for (size_t i = 0; i < self->partition.count; i++) self->parts[i].service = NULL;
-  }
+static bool agree(team *self, const json_t *identity, bool is_running, int64_t *step,
+                  status *error) {
+  bool has_written = self->rank == self->job->stages - 1 && has_metrics(self->job);
+  team_share own = {(uint32_t)self->rank, is_running ? PAST_RUNNING : has_written};
+  double sum;
+  if (!team_sum(self, "past", (uint32_t)job_ranks(self->job), &own, 1, &sum, error)) return false;
+  past known = (past)MINIMUM(sum, PAST_RUNNING);
+  if (self->rank == 0 && !await_decision(self, identity, known, step, error)) return false;
   double start = (double)*step;
   double precision = self->precision;
   if (!team_broadcast(self, "start", 0, &start, error) ||
@@ -112,29 +125,44 @@ static bool agree(team *self, const json_t *identity, int64_t *step, status *err
   return true;
 }
 
-static bool prepare_part(const team *self, const part *target, const json_t *identity, int64_t step,
-                         status *error) {
-  if (step == NEW_RUN) {
-    json_t *origin = json_pack("{sOsb}", "job", identity, "bf16", self->precision == DTYPE_BF16);
-    bool ok = creation_run(self, target, origin, error);
-    json_decref(origin);
-    return ok;
-  }
+static bool create_part(const team *self, const part *target, const PbComponent *leftover,
+                        const json_t *identity, status *error) {
+  PbDeleteRequest message = PB_DELETE_REQUEST__INIT;
+  message.component = target->name;
+  message.generation = leftover ? leftover->generation : 0;
+  json_t *origin = json_pack("{sOsb}", "job", identity, "bf16", self->precision == DTYPE_BF16);
+  bool ok =
+      (!leftover || team_call(self, target->service, (client_request){&message}, NULL, error)) &&
+      creation_run(self, target, origin, error);
+  json_decref(origin);
+  return ok;
+}
+
+static bool rewind_part(const team *self, const part *target, const PbComponent *found,
+                        int64_t step, status *error) {
+  if (!found) return status_fail(error, STATUS_UNAVAILABLE, "'%s' is gone", target->name);
   PbRewindRequest message = PB_REWIND_REQUEST__INIT;
   message.component = target->name;
+  message.generation = found->generation;
   message.label_case = PB_REWIND_REQUEST__LABEL_TAG;
   message.tag = (uint64_t)step;
   return team_call(self, target->service, (client_request){&message}, NULL, error);
 }
 
+// Every write states a generation that was read before a barrier. So a process that has stalled
+// anywhere, and has been replaced, fails at the barrier or is refused.
 static bool prepare_parts(const team *self, const json_t *identity, int64_t step, status *error) {
   survey all;
-  bool ok = survey_take(self, false, &all, error);
-  survey_clear(&all);
+  bool ok = survey_take(self, false, &all, error) && team_barrier(self, "surveyed", error);
   for (size_t i = 0; ok && i < self->used_count; i++) {
-    ok = !self->used[i]->is_owned || prepare_part(self, self->used[i], identity, step, error);
+    const part *each = self->used[i];
+    if (!each->is_owned) continue;
+    fault_point("resume.rewinding");
+    ok = step == NEW_RUN ? create_part(self, each, all.found[each->index], identity, error)
+                         : rewind_part(self, each, all.found[each->index], step, error);
   }
-  return ok && team_barrier(self, "rewound", error) && commits_prune(self, true, error);
+  survey_clear(&all);
+  return ok && team_barrier(self, "rewound", error);
 }
 
 bool resume_read(team *self, resume_point *result, status *error) {
@@ -143,12 +171,12 @@ bool resume_read(team *self, resume_point *result, status *error) {
   bool ok = survey_take(self, true, &all, error);
   for (size_t i = 0; ok && i < all.count; i++) {
     const PbCommitInfo *commit = survey_find_commit(all.found[i], result->step);
-    ok = commit != NULL || refuse_incomplete(self, &all, error);
+    ok = commit != NULL || refuse_incomplete(self, &all, STATUS_UNAVAILABLE, error);
     if (!commit) break;
     self->parts[i].generation = all.found[i]->generation;
     if (i >= (size_t)self->job->stages) continue;
     json_decref(result->progress);
-    result->progress = parse_metadata(commit->metadata);
+    result->progress = commits_parse(commit->metadata);
     json_t *states = json_object_get(result->progress, "states");
     json_array_append(result->states, states ? states : json_null());
   }
@@ -156,12 +184,31 @@ bool resume_read(team *self, resume_point *result, status *error) {
   return ok;
 }
 
-bool resume_run(team *self, const json_t *identity, resume_point *result, status *error) {
+bool resume_run(team *self, const json_t *identity, bool is_running, resume_point *result,
+                status *error) {
   int64_t step = NEW_RUN;
-  if (!agree(self, identity, &step, error) || !prepare_parts(self, identity, step, error))
+  if (!agree(self, identity, is_running, &step, error) ||
+      !prepare_parts(self, identity, step, error))
     return false;
   *result = (resume_point){.step = MAXIMUM(step, 0)};
-  return resume_read(self, result, error) && team_barrier(self, "ready", error);
+  return resume_read(self, result, error) && team_barrier(self, "read", error) &&
+         commits_prune(self, true, error) && team_barrier(self, "ready", error);
+}
+
+bool resume_is_finished(team *self, const json_t *identity) {
+  survey all;
+  status error;
+  resume_point end = {.step = self->job->steps};
+  bool is_finished = survey_take(self, false, &all, &error) && survey_is_complete(&all, end.step);
+  for (size_t i = 0; is_finished && i < all.count; i++) {
+    is_finished = all.found[i]->version == (uint64_t)end.step;
+  }
+  is_finished = is_finished && check_origins(self, &all, identity, &error) &&
+                resume_read(self, &end, &error) && journal_evaluated(end.progress) == end.step;
+  if (!is_finished) survey_forget_places(self);
+  resume_point_clear(&end);
+  survey_clear(&all);
+  return is_finished;
 }
 
 void resume_point_clear(resume_point *self) {

@@ -4,6 +4,7 @@
 
 #include "kernels/update/update.h"
 #include "services/base/clock.h"
+#include "services/base/fault.h"
 #include "services/base/memory.h"
 #include "services/worker/fetcher.h"
 #include "services/worker/passage.h"
@@ -72,8 +73,9 @@ static bool choose_label(stage *self, int64_t number, parcel_label *label, statu
   bool is_due = self->job->commit_every
                     ? step % self->job->commit_every == 0
                     : clock_seconds() - self->committed_at >= self->job->commit_seconds;
+  is_due |= self->job->keep_best && schedule_evaluates(&self->plan, step);
   // One replica's wish is enough, and a wish to stop outweighs all those for a commit.
-  double wishes = *self->with.stop ? JOB_MAX_RANKS + 1 : is_due;
+  double wishes = self->team->is_pausing ? JOB_MAX_RANKS + 1 : is_due;
   if (!team_sum_replicas(self->team, "wishes", step, &wishes, error)) return false;
   label->stop = wishes > JOB_MAX_RANKS;
   if (wishes == 0) return true;
@@ -184,6 +186,7 @@ static bool end_step(stage *self, const parcel_label *label, double count, statu
       (!order.commits || journal_checkpoint(self->with.journal, *states, &order.metadata, error));
   json_decref(*states);
   *states = NULL;
+  fault_point("worker.recorded");
   if (ok) stepper_submit(self->stepper, order);
   return ok;
 }
@@ -260,7 +263,7 @@ bool stage_run(const stage_options *options, int64_t *end_step, status *error) {
                 .slots = schedule_slots(&owner->schedule, owner->stage)};
   bool ok =
       (open_stage(&self, error) && run_actions(&self, error)) || crew_fail(owner->crew, error);
-  *end_step = self.plan.end_step;
+  *end_step = self.position.backwards / self.plan.step_every;
   close_stage(&self);
   return ok;
 }

@@ -12,13 +12,12 @@ typedef struct stage_options {
   links *links;
   journal *journal;
   schedule_position start;
-  const atomic_bool *stop;
 } stage_options;
 
 int stage_module_slots(const team *owner);
 
 // Returns when this stage's last step has been taken. That is *end_step, and is not yet committed.
-// On failure the crew has failed.
+// On failure the crew has failed, and *end_step tells how far the stage came.
 bool stage_run(const stage_options *options, int64_t *end_step, status *error);
 
 #endif

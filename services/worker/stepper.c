@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "services/base/fault.h"
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/base/thread.h"
@@ -187,6 +188,7 @@ static bool take_steps(stepper *self, const step_order *order, const gradient_se
   for (size_t i = 0; i < owner->used_count; i++) {
     if (!owner->used[i]->is_owned) continue;
     if (!step(self, order, i, carried, total, error)) return false;
+    if (order->commits) fault_point("worker.committing");
   }
   return true;
 }

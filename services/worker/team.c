@@ -6,14 +6,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "services/base/clock.h"
-#include "services/base/log.h"
 #include "services/base/memory.h"
 
-// Ranks that start together meet well within this. Until then a stop waits for training to begin,
-// where it ends all of them in order.
-static const double PROMPT_SECONDS = 5;
-static const double SERVICE_PATIENCE_SECONDS = 60;
+enum { REST_MICROSECONDS = 250000 };
 
 static schedule schedule_of(const job *settings) {
   return (schedule){.kind = settings->schedule,
@@ -67,83 +62,38 @@ void team_clear(team *self) {
   free(self->parts);
 }
 
+bool team_is_break(status_code code) {
+  return code == STATUS_UNAVAILABLE || code == STATUS_DEADLINE || code == STATUS_CANCELLED ||
+         code == STATUS_INTERNAL;
+}
+
+// A rank asks only for what fits the state that it knows, so a misfit means that this is past: the
+// service has restarted, or other ranks have rewound it.
+bool team_judge(status *error) {
+  status_code code = error->code;
+  bool is_misfit = code == STATUS_CONFLICT || code == STATUS_NOT_FOUND || code == STATUS_EXISTS;
+  if (is_misfit || team_is_break(code)) error->code = STATUS_UNAVAILABLE;
+  return false;
+}
+
 bool team_call(const team *self, client *service, client_request request, void *response,
                status *error) {
   request.limits = crew_limits(self->crew);
-  return client_call(service, &request, response, error);
+  return client_call(service, &request, response, error) || team_judge(error);
 }
 
-typedef struct vigil {
-  const atomic_bool *stop;
-  double since;
-  const char *awaited;  // NULL once it has been said
-} vigil;
-
-static bool is_stopped(void *context) {
-  vigil *self = context;
-  if (clock_seconds() - self->since < PROMPT_SECONDS) return false;
-  if (self->awaited) log_line("waiting for %s", self->awaited);
-  self->awaited = NULL;
-  return *self->stop;
+bool team_rest(const team *self, status *error) {
+  usleep(REST_MICROSECONDS);
+  return !self->is_pausing && (!self->crew->has_failed || crew_fail(self->crew, error));
 }
 
-static bool await_service(client *service, const atomic_bool *stop, status *error) {
-  char awaited[STATUS_MESSAGE_BYTES];
-  snprintf(awaited, sizeof awaited, "the `weighpoint serve` that `services` names at %s",
-           client_address(service));
-  vigil watch = {stop, clock_seconds(), awaited};
-  PbShareRequest message = PB_SHARE_REQUEST__INIT;
-  client_request request = {&message, .limits = {SERVICE_PATIENCE_SECONDS, is_stopped, &watch}};
-  while (!client_call(service, &request, NULL, error)) {
-    bool is_late = clock_seconds() - watch.since > SERVICE_PATIENCE_SECONDS;
-    if (error->code != STATUS_UNAVAILABLE || is_late || is_stopped(&watch)) return false;
-    usleep(100000);
-  }
-  return true;
-}
-
-static bool check_partners(const team *self, const json_t *identity, const PbJoinResponse *met,
-                           status *error) {
-  bool ok = (int64_t)met->n_notes == job_ranks(self->job) && met->n_addresses == met->n_notes;
-  if (!ok) return status_fail(error, STATUS_INTERNAL, "the service answered for other ranks");
-  for (size_t i = 0; ok && i < met->n_notes; i++) {
-    char whose[48];
-    snprintf(whose, sizeof whose, "the job of rank %zu", i);
-    json_t *theirs = keys_parse(met->notes[i], whose, error);
-    ok = theirs && job_check_identity(identity, theirs, whose, error);
-    json_decref(theirs);
-  }
-  return ok;
-}
-
-PbJoinResponse *team_join(team *self, const char *address, const json_t *identity,
-                          const atomic_bool *stop, status *error) {
-  for (size_t i = 0; i < self->job->service_count; i++) {
-    if (!await_service(self->services[i], stop, error)) return NULL;
-  }
-  json_t *note = json_deep_copy(identity);
-  json_object_set_new(note, "steps", json_integer(self->job->steps));
-  PbJoinRequest message = PB_JOIN_REQUEST__INIT;
+void team_announce(const team *self, const char *failure, rpc_limits limits) {
+  PbAnnounceRequest message = PB_ANNOUNCE_REQUEST__INIT;
   message.job = (char *)self->job->name;
-  message.rank = (uint32_t)self->rank;
-  message.ranks = (uint32_t)job_ranks(self->job);
-  message.address = (char *)address;
-  message.note = json_dumps(note, JSON_COMPACT);
-  vigil watch = {stop, clock_seconds(), "the other ranks"};
-  client_request request = {&message, .limits = {.interrupted = is_stopped, .context = &watch}};
-  PbJoinResponse *met;
-  if (client_call(self->services[0], &request, (void *)&met, error) &&
-      check_partners(self, note, met, error)) {
-    self->generation = met->generation;
-  } else {
-    if (error->code == STATUS_CANCELLED)
-      status_set(error, error->code, "stopped before the other ranks came");
-    rpc_free(met);
-    met = NULL;
-  }
-  free(message.note);
-  json_decref(note);
-  return met;
+  message.generation = self->generation;
+  message.failure = (char *)failure;
+  // If this is lost, so is the service, and with it the generation.
+  client_call(self->services[0], &(client_request){&message, .limits = limits}, NULL, &(status){0});
 }
 
 static PbExchangeRequest exchange_of(const team *self, const char *round, uint32_t total) {
@@ -259,5 +209,5 @@ bool team_pull(const part *source, int64_t version, PbView view, void *values, r
   struct iovec place = {values,
                         (size_t)source->model->tensors.elements * dtype_size((dtype)view.dtype)};
   client_request request = {&message, .receive = {&place, 1}, .limits = limits};
-  return client_call(source->service, &request, NULL, error);
+  return client_call(source->service, &request, NULL, error) || team_judge(error);
 }

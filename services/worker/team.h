@@ -26,7 +26,8 @@ typedef struct team {
   crew *crew;
   schedule schedule;  // of the whole job
   dtype precision;
-  uint64_t generation;  // Join's
+  uint64_t generation;     // Join's
+  atomic_bool is_pausing;  // the job is to commit soon, and to end the generation there
 
   client **services;
   model_partition partition;          // the workload's
@@ -43,12 +44,21 @@ void team_init(team *self, const job *settings, workload *work, int rank,
                const rpc_credentials *credentials, crew *threads);
 void team_clear(team *self);  // accepts {0}
 
-// Waits for the services and the other ranks, and refuses if one has another `identity`.
-// The answer is for rpc_free. `stop` ends a long wait.
-PbJoinResponse *team_join(team *self, const char *address, const json_t *identity,
-                          const atomic_bool *stop, status *error);
+// Whether a call that failed so may work once the service is back.
+bool team_is_break(status_code code);
 
-// A call that ends when the crew fails. `request.limits` is ignored.
+// Gives a call's failure STATUS_UNAVAILABLE, the code on which a job heals, if going back to a
+// commit may cure it. Returns false.
+bool team_judge(status *error);
+
+// Waits a moment before something is tried again. It fails with the crew, and during a pause, which
+// leaves `error` as it is.
+bool team_rest(const team *self, status *error);
+
+// Tells all ranks that the job has failed for good, or with "" that it is to pause.
+void team_announce(const team *self, const char *failure, rpc_limits limits);
+
+// A call that ends when the crew fails, and whose failure is judged. `request.limits` is ignored.
 bool team_call(const team *self, client *service, client_request request, void *response,
                status *error);
 

@@ -5,13 +5,20 @@
 
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/cuda.h"
+#include "services/base/fault.h"
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/worker/commits.h"
+#include "services/worker/joining.h"
+#include "services/worker/lookout.h"
 #include "services/worker/resume.h"
+#include "services/worker/setbacks.h"
 #include "services/worker/stage.h"
 #include "services/worker/states.h"
 
+static const double ANNOUNCE_SECONDS = 10;
+
+// A rank during one generation.
 typedef struct worker {
   const worker_options *options;
   const job *job;
@@ -19,7 +26,8 @@ typedef struct worker {
   int gpu;         // -1 for the CPU
   crew crew;
   team team;
-  json_t *identity;
+  membership *member;
+  lookout *lookout;
   links *links;
   resume_point start;
   device *device;
@@ -40,17 +48,22 @@ static bool choose_device(worker *self, status *error) {
   return true;
 }
 
+// The team is left without a generation if the job turns out to be finished.
 static bool meet(worker *self, status *error) {
-  const job *settings = self->job;
+  const worker_options *options = self->options;
   if (!choose_device(self, error)) return false;
-  self->identity = job_identity(settings, self->team.work->identity);
-  self->links = links_open(&self->crew, self->options->host, self->options->link_credentials,
-                           self->team.stage, (int)settings->stages, error);
+  self->links = links_open(&self->crew, options->host, options->link_credentials, self->team.stage,
+                           (int)self->job->stages, error);
   if (!self->links) return false;
-  PbJoinResponse *met = team_join(&self->team, links_address(self->links), self->identity,
-                                  self->options->stop, error);
-  int64_t first_rank = self->team.replica * settings->stages;
-  bool ok = met && links_connect(self->links, met->generation, met->addresses + first_rank, error);
+  PbJoinResponse *met;
+  bool ok = joining_run(&self->team, self->member, links_address(self->links), &met, error);
+  if (ok && met) {
+    fault_point("resume.joined");
+    int64_t first_rank = self->team.replica * self->job->stages;
+    self->lookout = lookout_start(&self->team, options->credentials, options->stop, error);
+    ok = self->lookout &&
+         links_connect(self->links, met->generation, met->addresses + first_rank, error);
+  }
   rpc_free(met);
   return ok;
 }
@@ -69,12 +82,30 @@ static bool open_module(worker *self, status *error) {
 }
 
 static void announce(const worker *self) {
+  const status *cause = &self->member->last_break;
+  if (cause->code) log_line("the job goes on after: %s", cause->message);
   const char *place = self->gpu < 0 ? "CPU" : "GPU";
   log_line("%.2fM parameters in %" PRId64 " stage%s, %s on %s",
            (double)model_partition_elements(&self->team.partition) / 1e6, self->job->stages,
            self->job->stages > 1 ? "s" : "", dtype_name(self->team.precision),
            self->device ? self->device->name : place);
   if (self->start.step) log_line("resuming from step %" PRId64, self->start.step);
+}
+
+// A round of no parts waits for nobody, but needs the generation.
+static bool check_membership(const void *context, status *error) {
+  const team *own = context;
+  double unused;
+  return !own->generation || team_sum(own, "member", 0, NULL, 0, &unused, error);
+}
+
+static bool open_journal(worker *self, status *error) {
+  drafts fence;
+  bool ok = drafts_open(&fence, self->job->out, check_membership, &self->team, error);
+  fault_point("resume.opening_metrics");
+  ok = ok && journal_open(&self->journal, self->job, self->start.progress, &fence, error);
+  drafts_close(&fence);
+  return ok;
 }
 
 static bool train(worker *self, int64_t *steps_done, status *error) {
@@ -84,8 +115,7 @@ static bool train(worker *self, int64_t *steps_done, status *error) {
                          .module = self->module,
                          .links = self->links,
                          .journal = &self->journal,
-                         .start = {first, first, journal_evaluated(self->start.progress)},
-                         .stop = self->options->stop};
+                         .start = {first, first, journal_evaluated(self->start.progress)}};
   *steps_done = self->start.step;
   if (stage.start.evaluated == self->job->steps) {
     if (self->is_writer) log_line("all %" PRId64 " steps are done already", self->job->steps);
@@ -93,15 +123,13 @@ static bool train(worker *self, int64_t *steps_done, status *error) {
   }
   if (self->is_writer) announce(self);
   if (!team_barrier(&self->team, "allocated", error)) return false;
-  if (self->is_writer && !journal_open(&self->journal, self->job, self->start.progress, error))
-    return false;
+  if (self->is_writer && !open_journal(self, error)) return false;
   char *metadata = NULL;
   json_t *states = NULL;
   bool ok = stage_run(&stage, steps_done, error) &&
             states_collect(&self->team, self->module, *steps_done, &states, error) &&
             journal_checkpoint(&self->journal, states, &metadata, error);
   json_decref(states);
-  journal_close(&self->journal);
   ok = ok && commits_conclude(&self->team, *steps_done, metadata, error);
   free(metadata);
   return ok;
@@ -114,33 +142,78 @@ static bool final_weights(void *context, size_t component, float *values, status
 }
 
 static bool export_model(worker *self, status *error) {
-  char *folder = memory_format("%s/model", self->job->out);
+  drafts fence;
+  bool ok = drafts_open(&fence, self->job->out, check_membership, &self->team, error);
+  char *folder = memory_format("%s/model", fence.folder);
   resume_point end = {.step = self->job->steps};
   state_list states = {0};
-  bool ok = resume_read(&self->team, &end, error) && states_decode(end.states, 0, &states, error);
+  ok = ok && resume_read(&self->team, &end, error) && states_decode(end.states, 0, &states, error);
   workload_result result = {final_weights, self, states.items};
   ok = ok && self->team.work->table->write_model(self->team.work, folder, &result, error);
+  fault_point("ending.model_written");
+  ok = ok && drafts_publish_folder(&fence, "model", error);
+  drafts_close(&fence);
   state_list_clear(&states);
   resume_point_clear(&end);
   free(folder);
   return ok;
 }
 
-bool worker_run(const worker_options *options, int64_t *steps_done, status *error) {
-  worker self = {.options = options,
-                 .job = options->job,
-                 .is_writer = options->rank == options->job->stages - 1};
-  team_init(&self.team, self.job, options->work, options->rank, options->credentials, &self.crew);
-  bool ok = meet(&self, error) && resume_run(&self.team, self.identity, &self.start, error) &&
-            open_module(&self, error) && train(&self, steps_done, error) &&
-            links_finish(self.links, error) &&
-            (!self.is_writer || *steps_done < self.job->steps || export_model(&self, error));
-  if (!ok) crew_fail(&self.crew, error);
+static bool work(worker *self, bool is_running, int64_t *steps_done, status *error) {
+  if (!meet(self, error)) return false;
+  if (!self->team.generation) {
+    *steps_done = self->job->steps;
+  } else if (!resume_run(&self->team, self->member->identity, is_running, &self->start, error) ||
+             !open_module(self, error) || !train(self, steps_done, error) ||
+             !links_finish(self->links, error)) {
+    return false;
+  }
+  fault_point("ending.committed");
+  return !self->is_writer || *steps_done < self->job->steps || export_model(self, error);
+}
 
-  links_destroy(self.links);
-  if (self.module) self.module->table->destroy(self.module);
-  resume_point_clear(&self.start);
-  json_decref(self.identity);
-  team_clear(&self.team);
+static void worker_clear(worker *self) {
+  lookout_stop(self->lookout);
+  links_destroy(self->links);
+  journal_close(&self->journal);
+  if (self->module) self->module->table->destroy(self->module);
+  resume_point_clear(&self->start);
+  team_clear(&self->team);
+}
+
+// Whether the rank is to meet the others again after a failure. If not, they are told.
+static bool may_heal(worker *self, setbacks *failures, int64_t step, status *error) {
+  if (!self->team.generation) return false;
+  if (error->code == STATUS_UNAVAILABLE && setbacks_allow(failures, step, error)) return true;
+  status told = *error;
+  status_add_context(&told, "%s failed", job_rank_name(self->job, self->team.rank).text);
+  team_announce(&self->team, told.message, (rpc_limits){ANNOUNCE_SECONDS});
+  return false;
+}
+
+bool worker_run(const worker_options *options, int64_t *steps_done, status *error) {
+  const job *settings = options->job;
+  json_t *identity = job_identity(settings, options->work->identity);
+  membership member = {identity, options->stop, options->patience_seconds};
+  setbacks failures = {0};
+  bool ok = true;
+  *steps_done = 0;
+  for (bool goes_on = true; goes_on;) {
+    worker self = {.options = options,
+                   .job = settings,
+                   .is_writer = options->rank == settings->stages - 1,
+                   .member = &member};
+    team_init(&self.team, settings, options->work, options->rank, options->credentials, &self.crew);
+    ok = work(&self, *steps_done > 0 || failures.furthest_step > 0, steps_done, error) ||
+         crew_fail(&self.crew, error);
+    goes_on = ok ? *steps_done < settings->steps : may_heal(&self, &failures, *steps_done, error);
+    member.last_break = ok ? (status){0} : *error;
+    worker_clear(&self);
+    if (goes_on && *options->stop) {
+      if (!ok) error->code = STATUS_CANCELLED;
+      break;
+    }
+  }
+  json_decref(identity);
   return ok;
 }

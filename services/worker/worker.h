@@ -15,14 +15,19 @@ typedef struct worker_options {
   int local_rank, local_ranks;  // among the job's workers on this machine, which share its devices
   const char *host;             // where the neighbouring stages can reach this one
   const rpc_credentials *credentials, *link_credentials;  // for services, and for other stages
-  // Raised, say by a signal handler, to have the whole job commit and end early. Only rank 0 can
-  // choose the step to stop at, so only its flag counts once training has begun.
+  // Raised, say by a signal handler, to have the whole job commit and this rank end. Ranks whose
+  // flag is not raised then wait for it to come back.
   const atomic_bool *stop;
+  double patience_seconds;  // for the services, until the ranks have first met; 0 has no end
 } worker_options;
 
 // Resumes from the job's newest complete commit, or starts it. The first replica's last stage
 // writes metrics.jsonl, and model/ when all steps are done. `*steps_done` is less than the job's
 // steps after a stop.
+//
+// It heals: when a partner or a service is lost, or the module fails with STATUS_UNAVAILABLE, it
+// destroys the module, waits for all ranks, and goes back to that commit. Any other failure ends
+// all ranks, the others with STATUS_CANCELLED. So does `stop` for this rank, if it cannot commit.
 bool worker_run(const worker_options *options, int64_t *steps_done, status *error);
 
 #endif

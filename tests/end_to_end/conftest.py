@@ -102,6 +102,13 @@ class Weighpoint:
         (found,) = (pid for pid, line in self.processes().items() if part in line)
         return found
 
+    def signal(self, part, name):
+        """Sends SIGNAME to that process, once it is there, and returns its id."""
+        self.wait_until(lambda: sum(part in line for line in self.processes().values()) == 1)
+        found = self.process_id(part)
+        os.kill(found, signal.Signals[f"SIG{name}"])
+        return found
+
     @staticmethod
     def wait_until(condition):
         deadline = time.monotonic() + TIMEOUT_SECONDS

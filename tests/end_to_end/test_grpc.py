@@ -428,7 +428,7 @@ def test_ranks_join_and_exchange(stubs, channel):
 
     def meet():
         second, first = join(1), join(0)
-        assert first.result() == second.result()
+        assert first.result().generation == second.result().generation
         return first.result()
 
     def exchange(generation, parts):

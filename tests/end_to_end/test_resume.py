@@ -1,9 +1,10 @@
 """A job gives the same bits every time, however it is stopped, killed or spread."""
 
-import os
 import signal
 
 import pytest
+
+from tests.end_to_end.ranks import await_steps, outcome
 
 JOB = [
     "model.layers=3",
@@ -17,12 +18,6 @@ VARIANTS = [
     ["pipeline.stash=false", "precision=bf16", "clip_norm=0.5", "clip_mode=global"],
     ["pipeline.schedule=sync", "clip_norm=0.5"],
 ]
-
-
-def outcome(weighpoint, out="run"):
-    lines = [(line["step"], line["loss"], line.get("val_loss")) for line in weighpoint.metrics(out)]
-    assert [line[0] for line in lines] == list(range(1, len(lines) + 1))
-    return lines, (weighpoint.folder / out / "model/model.safetensors").read_bytes()
 
 
 def assert_ends_as_if_undisturbed(weighpoint, *job):
@@ -58,12 +53,12 @@ def test_ctrl_c_loses_nothing(weighpoint, variant):
     ("variant", "victim"),
     list(zip(VARIANTS, ["serve", "--rank 0", "--rank 2", "serve"], strict=True)),
 )
-def test_a_killed_run_resumes_from_its_last_complete_commit(weighpoint, variant, victim):
-    for _ in range(2):
-        until_step = len(weighpoint.metrics()) + 20
-        process = weighpoint.start_training(*JOB, *variant, "commit_every=3", until_step=until_step)
-        os.kill(weighpoint.process_id(victim), signal.SIGKILL)
-        weighpoint.finish(process, status=1)
+def test_a_run_goes_on_from_its_last_complete_commit_after_a_kill(weighpoint, variant, victim):
+    process = weighpoint.start_training(*JOB, *variant, "commit_every=3", until_step=20)
+    weighpoint.signal(victim, "KILL")
+    await_steps(weighpoint, 20, process)
+    process.kill()
+    weighpoint.finish(process, status=-signal.SIGKILL)
 
     assert_ends_as_if_undisturbed(weighpoint, *JOB, *variant)
 
@@ -153,8 +148,8 @@ def test_a_job_resumes_on_a_service_that_has_loaded_it_from_a_peer(weighpoint, s
     donor, address = weighpoint.serve(data="donor")
     job = [*JOB, *VARIANTS[1], "commit_every=7"]
     process = weighpoint.start_training(*job, f"services=[{address}]", until_step=20)
-    os.kill(process.pid if stop == signal.SIGINT else weighpoint.process_id("--rank 1"), stop)
-    weighpoint.finish(process, status=1)
+    process.send_signal(stop)
+    weighpoint.finish(process, status=1 if stop == signal.SIGINT else -stop)
     loader = weighpoint.serve("--peers", address, data="loader")[1]
     donor.kill()
 

@@ -15,6 +15,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.end_to_end.ranks import await_line, await_steps
+
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -189,15 +191,16 @@ def test_the_built_in_job_keeps_its_text_and_can_be_continued(weighpoint):
     ("part", "name"),
     [("serve", "the parameter service"), ("--rank 0", "stage 0"), ("--rank 1", "stage 1")],
 )
-def test_a_killed_child_is_named_and_none_is_left(weighpoint, part, name):
+def test_a_killed_child_is_named_and_replaced(weighpoint, part, name):
     train = weighpoint.start_training()
     assert len(weighpoint.processes()) == 4
-    victim = weighpoint.process_id(f" {part}")
-    os.kill(victim, signal.SIGKILL)
-    stderr = weighpoint.finish(train, status=1).stderr
-    messages = re.sub(r"(?s).*tokens/s  [\d:]+ left\n", "", stderr).splitlines()
-    assert messages == [f"weighpoint: {name} (process {victim}) was killed by signal 9 (Killed)"]
-    assert not weighpoint.processes()
+    victim = weighpoint.signal(f" {part}", "KILL")
+    assert await_line(train, "weighpoint: ") == (
+        f"weighpoint: {name} (process {victim}) was killed by signal 9 (Killed); "
+        "starting it again\n"
+    )
+    await_steps(weighpoint, 20, train)
+    assert len(weighpoint.processes()) == 4
 
 
 def test_the_children_die_with_a_killed_parent(weighpoint):

@@ -1,6 +1,6 @@
 // Preloaded into the program. A fault point kills its process if it can remove the file of its name
 // from the folder $WEIGHPOINT_TRAPS, so a trap springs once, whichever process comes first.
-// The file NAME.stall stops the process there instead.
+// The file NAME.stall stops the process there instead, and NAME.always kills every time.
 #include <limits.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -10,14 +10,14 @@
 
 #include "services/base/fault.h"
 
-static bool take_trap(const char *name, const char *ending) {
+static bool take_trap(const char *name, const char *ending, bool stays) {
   const char *folder = getenv("WEIGHPOINT_TRAPS");
   char path[PATH_MAX];
   return folder && snprintf(path, sizeof path, "%s/%s%s", folder, name, ending) > 0 &&
-         unlink(path) == 0;
+         (stays ? access(path, F_OK) : unlink(path)) == 0;
 }
 
 void weighpoint_fault(const char *name) {
-  if (take_trap(name, "")) raise(SIGKILL);
-  if (take_trap(name, ".stall")) raise(SIGSTOP);
+  if (take_trap(name, "", false) || take_trap(name, ".always", true)) raise(SIGKILL);
+  if (take_trap(name, ".stall", false)) raise(SIGSTOP);
 }

@@ -24,12 +24,20 @@ static int new_folder(void **state) {
   return 0;
 }
 
+static bool is_member(const void *context, status *error) {
+  (void)context, (void)error;
+  return true;
+}
+
 // The checkpoint passes through text, as it does in a commit.
 static metrics *open_run(const json_t *checkpoint) {
   char *stored = json_dumps(checkpoint, 0);
   json_t *loaded = stored ? json_loads(stored, 0, NULL) : NULL;
   metrics *opened;
-  assert_ok(opened = metrics_open(&(metrics_options){out, 100, 50, loaded}, &error));
+  drafts fence;
+  assert_ok(drafts_open(&fence, out, is_member, NULL, &error));
+  assert_ok(opened = metrics_open(&(metrics_options){out, &fence, 100, 50, loaded}, &error));
+  drafts_close(&fence);
   json_decref(loaded);
   free(stored);
   return opened;
