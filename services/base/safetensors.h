@@ -42,6 +42,7 @@ typedef struct safetensors_content {
   dtype type;  // of the source's values, and in the file
   safetensors_source *source;
   void *context;
+  const dtype *types;  // NULL, or one for each tensor in place of `type`
 } safetensors_content;
 
 // Both refuse to replace weights, sync what they write, and leave no file behind on failure.

@@ -14,27 +14,33 @@ typedef struct shard {
   char *path;
 } shard;
 
-static json_int_t bytes_of(const safetensors_content *content, int64_t elements) {
-  return elements * (json_int_t)dtype_size(content->type);
+static dtype type_of(const safetensors_content *content, size_t index) {
+  return content->types ? content->types[index] : content->type;
 }
 
-static json_t *describe(const safetensors_content *content, const layout_tensor *tensor,
-                        json_int_t begin) {
+static json_int_t bytes_of(const safetensors_content *content, size_t index) {
+  return content->tensors->tensors[index].elements *
+         (json_int_t)dtype_size(type_of(content, index));
+}
+
+static json_t *describe(const safetensors_content *content, size_t index, json_int_t begin) {
+  const layout_tensor *tensor = &content->tensors->tensors[index];
   json_t *shape = json_array();
   for (int i = 0; i < tensor->shape.rank; i++) {
     json_array_append_new(shape, json_integer(tensor->shape.sizes[i]));
   }
-  return json_pack("{s:s, s:o, s:[II]}", "dtype", safetensors_types[content->type].name, "shape",
-                   shape, "data_offsets", begin, begin + bytes_of(content, tensor->elements));
+  return json_pack("{s:s, s:o, s:[II]}", "dtype", safetensors_types[type_of(content, index)].name,
+                   "shape", shape, "data_offsets", begin, begin + bytes_of(content, index));
 }
 
 static bool write_header(int descriptor, const safetensors_content *content, const shard *file,
                          status *error) {
   const layout_tensor *tensors = content->tensors->tensors;
   json_t *header = json_pack("{s:{s:s}}", SAFETENSORS_METADATA, "format", "pt");
+  json_int_t begin = 0;
   for (size_t i = file->first; i < file->end; i++) {
-    json_int_t begin = bytes_of(content, tensors[i].offset - tensors[file->first].offset);
-    json_object_set_new(header, tensors[i].name, describe(content, &tensors[i], begin));
+    json_object_set_new(header, tensors[i].name, describe(content, i, begin));
+    begin += bytes_of(content, i);
   }
   uint64_t length = (json_dumpb(header, NULL, 0, JSON_COMPACT) + 7) / 8 * 8;
   char *text = memset(memory_new(char, length), ' ', length);  // the padding aligns the tensors
@@ -65,8 +71,7 @@ static bool write_shard(const safetensors_content *content, const shard *file, s
     const layout_tensor *tensor = &content->tensors->tensors[i];
     const void *values = NULL;
     ok = content->source(content->context, tensor, &values, error) &&
-         files_write_all(descriptor, values, (size_t)bytes_of(content, tensor->elements),
-                         file->path, error);
+         files_write_all(descriptor, values, (size_t)bytes_of(content, i), file->path, error);
   }
   ok = ok && sync_with_folder(descriptor, file->path, error);
   close(descriptor);
@@ -85,7 +90,7 @@ static shard *plan_shards(const char *folder, const safetensors_content *content
   memory_append(shards, *count) = (shard){0};
   uint64_t filled = 0;
   for (size_t i = 0; i < content->tensors->count; i++) {
-    uint64_t size = (uint64_t)bytes_of(content, content->tensors->tensors[i].elements);
+    uint64_t size = (uint64_t)bytes_of(content, i);
     if (i > 0 && filled + size > shard_bytes) {
       memory_append(shards, *count) = (shard){.first = i};
       filled = 0;
@@ -103,14 +108,15 @@ static shard *plan_shards(const char *folder, const safetensors_content *content
 
 static json_t *make_index(const safetensors_content *content, const shard *shards, size_t count) {
   json_t *map = json_object();
+  json_int_t total = 0;
   for (const shard *file = shards; file < shards + count; file++) {
     for (size_t i = file->first; i < file->end; i++) {
       json_object_set_new(map, content->tensors->tensors[i].name,
                           json_string(strrchr(file->path, '/') + 1));
+      total += bytes_of(content, i);
     }
   }
-  return json_pack("{s:{s:I}, s:o}", "metadata", "total_size",
-                   bytes_of(content, content->tensors->elements), "weight_map", map);
+  return json_pack("{s:{s:I}, s:o}", "metadata", "total_size", total, "weight_map", map);
 }
 
 bool safetensors_write_folder(const char *folder, const safetensors_content *content,

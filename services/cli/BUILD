@@ -15,6 +15,7 @@ cc_binary(
         "//services/parameter",
         "//services/rpc",
         "//services/worker",
+        "//services/worker:generator",
         "//services/worker:job",
         "//services/worker:metrics",
         "//services/worker:native",

@@ -15,9 +15,10 @@
 #define DEFAULT_SHARD_SIZE "5G"
 
 typedef struct export_settings {
-  const char *service, *shard_size;
+  const char *service, *shard_size, *base;
+  bool merge;
   rpc_credential_files files;
-  dtype type;
+  int type;  // a dtype, or -1
 
   const char *out;
   bool is_file;
@@ -26,9 +27,14 @@ typedef struct export_settings {
 
 static const key export_options[] = {
     CONNECTION_OPTIONS(export_settings),
-    {"dtype", KEY_CHOICE, offsetof(export_settings, type), "fp32",
+    {"dtype", KEY_CHOICE, offsetof(export_settings, type),
      .choices = (const char *const[]){"fp32", "bf16", "fp16", NULL},
-     .help = "The type of the tensors that are written."},
+     .help = "The type of the tensors that are written. By default fp32, and a job's frozen "
+             "tensors stay as they are."},
+    {"merge", KEY_FLAG, offsetof(export_settings, merge),
+     .help = "Adds a job's adapters to its model, and writes that whole."},
+    {"base", KEY_TEXT, offsetof(export_settings, base),
+     .help = "Where the model that a job started from is now. By default its model.path."},
     {"max-shard-size", KEY_TEXT, offsetof(export_settings, shard_size),
      .help = "A size such as 500M; by default " DEFAULT_SHARD_SIZE
              ". A folder's weights past it are cut into shards, between tensors."},
@@ -51,28 +57,28 @@ static bool read_settings(const arguments *given, export_settings *self, status 
   return arguments_read_size("--max-shard-size", size, &self->shard_bytes, error);
 }
 
-static bool check_no_description(const char *folder, status *error) {
-  static const char *const names[] = {"config.json", "generation_config.json", "tokenizer.json",
-                                      "tokenizer_config.json"};
-  for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
-    if (!safetensors_folder_has(folder, names[i])) continue;
-    return status_fail(error, STATUS_EXISTS, "'%s' already has a %s", folder, names[i]);
+static bool write_weights(const export_settings *settings, export_set *set, status *error) {
+  if (settings->merge || settings->base) {
+    return status_fail(error, STATUS_INVALID, "--merge and --base are for a job's model");
   }
-  return true;
-}
-
-// `model` is NULL for weights alone.
-static bool write_out(const export_settings *settings, export_set *set, const model_config *model,
-                      status *error) {
-  const char *out = settings->out;
   safetensors_content content;
   if (!export_set_content(set, &content, error)) return false;
-  if (settings->is_file) return safetensors_write_file(out, &content, error);
-  bool is_new = !files_exist(out);
-  bool ok = (!model || check_no_description(out, error)) &&
-            safetensors_write_folder(out, &content, settings->shard_bytes, error) &&
-            (!model || export_job_describe(out, model, set->type, error));
-  if (!ok && is_new) rmdir(out);
+  return settings->is_file
+             ? safetensors_write_file(settings->out, &content, error)
+             : safetensors_write_folder(settings->out, &content, settings->shard_bytes, error);
+}
+
+// `identity` is NULL for weights alone.
+static bool write_out(const export_settings *settings, export_set *set, const json_t *identity,
+                      status *error) {
+  export_job_options options = {settings->out, settings->is_file, settings->base, settings->merge,
+                                .format = {.converts = settings->type >= 0,
+                                           .type = set->type,
+                                           .shard_bytes = settings->shard_bytes}};
+  bool is_new = !files_exist(settings->out);
+  bool ok = identity ? export_job_write(set, identity, &options, error)
+                     : write_weights(settings, set, error);
+  if (!ok && is_new) rmdir(settings->out);
   return ok;
 }
 
@@ -92,15 +98,14 @@ static bool add_named(export_set *set, const char *word, json_t **identity, stat
 static bool export_names(const export_settings *settings, char *const *names, size_t count,
                          status *error) {
   connection source;
-  export_set set = {.source = &source, .type = settings->type};
+  export_set set = {.source = &source,
+                    .type = settings->type < 0 ? DTYPE_FP32 : (dtype)settings->type};
   json_t *identity = NULL;
-  model_config model;
   bool ok = connection_open(&source, settings->service, &settings->files, false, error);
   for (size_t i = 0; ok && i < count; i++) {
     ok = add_named(&set, names[i], count == 1 ? &identity : NULL, error);
   }
-  ok = ok && (!identity || export_job_gather(&set, identity, &model, error)) &&
-       write_out(settings, &set, identity ? &model : NULL, error);
+  ok = ok && write_out(settings, &set, identity, error);
   if (ok) {
     log_line("wrote %" PRId64 " parameters of version %" PRIu64 " to '%s'", set.tensors.elements,
              set.version, settings->out);

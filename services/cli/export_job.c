@@ -5,9 +5,7 @@
 
 #include "services/base/memory.h"
 #include "services/worker/commits.h"
-#include "services/worker/models/folder_config.h"
-
-#define POSITION_TABLE "transformer.wpe.weight"
+#include "services/worker/job_model.h"
 
 static const char *name_of(const json_t *identity) {
   return json_string_value(json_object_get(identity, "name"));
@@ -25,24 +23,31 @@ json_t *export_job_identity(const export_set *set, const char *name) {
   return found;
 }
 
-static int64_t integer_of(const json_t *identity, const char *name) {
-  return json_integer_value(json_object_get(identity, name));
+static bool has_tensors(const export_set *set, size_t first, const layout *wanted) {
+  bool same = set->tensors.count - first == wanted->count;
+  for (size_t i = 0; same && i < wanted->count; i++) {
+    const layout_tensor *found = &set->tensors.tensors[first + i];
+    same = !strcmp(found->name, wanted->tensors[i].name) &&
+           shape_equal(&found->shape, &wanted->tensors[i].shape);
+  }
+  return same;
 }
 
-static bool add_components(export_set *set, const json_t *identity, const model_config *config,
-                           status *error) {
-  int64_t stages = integer_of(identity, "pipeline.stages");
-  if (!model_check(config, stages, error)) return false;
-  model_partition partition;
-  model_partition_create(config, (int)stages, &partition);
-  bool ok = true;
-  for (size_t i = 0; ok && i < partition.count; i++) {
-    char *name = memory_format("%s/%s", name_of(identity), partition.components[i].name);
-    ok = export_set_add(set, name, error);
+static bool add_components(export_set *set, const json_t *identity,
+                           const model_partition *partition, status *error) {
+  export_set_clear(set);
+  for (size_t i = 0; i < partition->count; i++) {
+    char *name = memory_format("%s/%s", name_of(identity), partition->components[i].name);
+    size_t first = set->tensors.count;
+    bool added = export_set_add(set, name, error);
     free(name);
+    if (!added) return status_wrap(error, "%s does not have all of the job", set->source->where);
+    if (!has_tensors(set, first, &partition->components[i].tensors)) {
+      return status_fail(error, STATUS_CONFLICT, "'%s' has other tensors than the job's model",
+                         set->components[i]->name);
+    }
   }
-  model_partition_clear(&partition);
-  return ok || status_wrap(error, "%s does not have all of the job", set->source->where);
+  return true;
 }
 
 // A run that was killed may have left a commit on only some of its components.
@@ -66,36 +71,49 @@ static bool rewind_to_complete(export_set *set, status *error) {
   return true;
 }
 
-bool export_job_gather(export_set *set, const json_t *identity, model_config *config,
-                       status *error) {
-  *config = (model_config){
-      .layers = integer_of(identity, "model.layers"),
-      .width = integer_of(identity, "model.width"),
-      .heads = integer_of(identity, "model.heads"),
-      .context = integer_of(identity, "model.context"),
-      .vocabulary = integer_of(identity, "model.vocabulary"),
-      .hidden = integer_of(identity, "model.hidden"),
-      .norm_epsilon = json_number_value(json_object_get(identity, "model.norm_epsilon")),
-      .tied = json_is_true(json_object_get(identity, "model.tied")),
-  };
-  export_set_clear(set);
-  if (!add_components(set, identity, config, error)) return false;
-  // A job may train on shorter sequences than its model takes.
-  const layout_tensor *positions = layout_find(&set->tensors, POSITION_TABLE);
-  if (positions) config->context = positions->shape.sizes[0];
-  return !set->source->own || rewind_to_complete(set, error);
+typedef struct job_source {
+  export_set *set;
+  model_partition partition;
+} job_source;
+
+static bool pull(void *context, size_t component, float *values, status *error) {
+  job_source *self = context;
+  size_t size = (size_t)self->partition.components[component].tensors.elements * sizeof(float);
+  return export_set_pull(self->set, component, values, size, error);
 }
 
-bool export_job_describe(const char *folder, const model_config *config, dtype type,
-                         status *error) {
-  static const char *const torch_names[] = {
-      [DTYPE_FP32] = "float32", [DTYPE_BF16] = "bfloat16", [DTYPE_FP16] = "float16"};
-  if (!folder_write_tokenizer(folder, config, error) ||
-      !folder_write_config(folder, config, error)) {
-    return false;
+static bool write_model(export_set *set, const json_t *identity, const model_config *config,
+                        const export_job_options *options, status *error) {
+  job_source source = {.set = set};
+  int stages = (int)json_integer_value(json_object_get(identity, "pipeline.stages"));
+  model_partition_create(config, stages, &source.partition);
+  folder_content content = options->format;
+  content.config = config;
+  content.partition = &source.partition;
+  content.source = pull;
+  content.context = &source;
+  set->type = DTYPE_FP32;
+  bool ok = add_components(set, identity, &source.partition, error) &&
+            (!set->source->own || rewind_to_complete(set, error)) &&
+            export_set_check_versions(set, error) &&
+            (options->is_file ? folder_export_file : folder_export)(options->out, &content, error);
+  model_partition_clear(&source.partition);
+  return ok;
+}
+
+bool export_job_write(export_set *set, const json_t *identity, const export_job_options *options,
+                      status *error) {
+  const char *base = json_string_value(json_object_get(identity, "model.path"));
+  if (options->base && !base) {
+    return status_fail(error, STATUS_INVALID, "--base is for a job with a model.path");
   }
-  json_t *file = safetensors_load_json(folder, "config.json", error);
-  if (!file) return false;
-  json_object_set_new(file, "dtype", json_string(torch_names[type]));
-  return safetensors_save_json(folder, "config.json", file, error);
+  model_config config;
+  if (!job_recall_model(identity, options->base ? options->base : base, &config, error)) {
+    return status_wrap(error, "the job's model.path, or --base if it has moved");
+  }
+  if (options->merge && !config.lora.rank) {
+    return status_fail(error, STATUS_INVALID, "--merge is for a job with adapters");
+  }
+  config.lora.merge = options->merge;
+  return write_model(set, identity, &config, options, error);
 }

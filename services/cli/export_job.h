@@ -3,18 +3,23 @@
 #define SERVICES_CLI_EXPORT_JOB_H
 
 #include "services/cli/export_set.h"
-#include "services/worker/models/model.h"
+#include "services/worker/models/folder.h"
 
 // The identity of the job `name` that made one of the set's components, which the caller owns, or
 // NULL if no such job did.
 json_t *export_job_identity(const export_set *set, const char *name);
 
-// Makes the set hold that job's components and no others. On a service of its own, it takes them
-// back to their newest complete commit, as resuming the job would.
-bool export_job_gather(export_set *set, const json_t *identity, model_config *config,
-                       status *error);
+typedef struct export_job_options {
+  const char *out;
+  bool is_file;
+  const char *base;  // in place of the job's model.path
+  bool merge;
+  folder_content format;  // its type and its shards
+} export_job_options;
 
-// Writes the configuration and the tokenizer beside weights of that type.
-bool export_job_describe(const char *folder, const model_config *config, dtype type, status *error);
+// Makes the set hold that job's components and no others, and writes its model. On a service of its
+// own, it first takes them back to their newest complete commit, as resuming the job would.
+bool export_job_write(export_set *set, const json_t *identity, const export_job_options *options,
+                      status *error);
 
 #endif

@@ -35,16 +35,8 @@ bool export_set_add_group(export_set *self, const char *group, status *error) {
                      self->source->where, group, group);
 }
 
-static bool pull_next(export_set *self, status *error) {
-  const PbComponent *component = self->components[self->next++];
-  self->first = self->end;
-  self->end += component->definition->n_tensors;
-  const layout_tensor *last = &self->tensors.tensors[self->end - 1];
-  int64_t elements = last->offset + last->elements - self->tensors.tensors[self->first].offset;
-  buffer_release(self->held);
-  self->held = buffer_create((size_t)elements * dtype_size(self->type), error);
-  if (!self->held) return false;
-
+bool export_set_pull(export_set *self, size_t index, void *values, size_t size, status *error) {
+  const PbComponent *component = self->components[index];
   PbView view = PB_VIEW__INIT;
   view.dtype = (PbDtype)self->type;
   PbWeightsRequest weights = PB_WEIGHTS_REQUEST__INIT;
@@ -53,8 +45,7 @@ static bool pull_next(export_set *self, status *error) {
   message.component = component->name;
   message.generation = component->generation;
   message.weights = &weights;
-  client_request request = {&message,
-                            .receive = {&(struct iovec){self->held->data, self->held->size}, 1}};
+  client_request request = {&message, .receive = {&(struct iovec){values, size}, 1}};
   PbPullResponse *response;
   if (!client_call(self->source->client, &request, (void *)&response, error)) return false;
   self->version = response->version;
@@ -64,6 +55,17 @@ static bool pull_next(export_set *self, status *error) {
                      "'%s' went from version %" PRIu64 " to %" PRIu64
                      " during the export: stop the training first",
                      component->name, component->version, self->version);
+}
+
+static bool pull_next(export_set *self, status *error) {
+  self->first = self->end;
+  self->end += self->components[self->next]->definition->n_tensors;
+  const layout_tensor *last = &self->tensors.tensors[self->end - 1];
+  int64_t elements = last->offset + last->elements - self->tensors.tensors[self->first].offset;
+  buffer_release(self->held);
+  self->held = buffer_create((size_t)elements * dtype_size(self->type), error);
+  return self->held &&
+         export_set_pull(self, self->next++, self->held->data, self->held->size, error);
 }
 
 static bool serve_tensor(void *context, const layout_tensor *tensor, const void **values,
@@ -76,7 +78,7 @@ static bool serve_tensor(void *context, const layout_tensor *tensor, const void 
   return true;
 }
 
-bool export_set_content(export_set *self, safetensors_content *content, status *error) {
+bool export_set_check_versions(const export_set *self, status *error) {
   const PbComponent *first = self->components[0];
   for (size_t i = 1; i < self->count; i++) {
     const PbComponent *other = self->components[i];
@@ -86,8 +88,12 @@ bool export_set_content(export_set *self, safetensors_content *content, status *
                        ", but a merged export must be of one version",
                        first->name, first->version, other->name, other->version);
   }
-  *content = (safetensors_content){&self->tensors, self->type, serve_tensor, self};
   return true;
+}
+
+bool export_set_content(export_set *self, safetensors_content *content, status *error) {
+  *content = (safetensors_content){&self->tensors, self->type, serve_tensor, self};
+  return export_set_check_versions(self, error);
 }
 
 void export_set_clear(export_set *self) {

@@ -13,8 +13,9 @@
 
 #define VERSION "0.1.0"
 
-static const command *const commands[] = {&train_command,  &serve_command,  &worker_command,
-                                          &status_command, &import_command, &export_command};
+static const command *const commands[] = {&train_command,   &serve_command,  &worker_command,
+                                          &status_command,  &import_command, &export_command,
+                                          &generate_command};
 
 static const int exit_statuses[] = {
     [OUTCOME_DONE] = 0, [OUTCOME_FAILED] = 1, [OUTCOME_STOPPED] = 1, [OUTCOME_WRONG_USAGE] = 2};

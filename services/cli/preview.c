@@ -1,35 +1,17 @@
 #include "services/cli/preview.h"
 
-#include <locale.h>
 #include <stdio.h>
 #include <string.h>
-#include <wchar.h>
-#include <wctype.h>
 
 #include "services/base/files.h"
 #include "services/base/memory.h"
-#include "services/worker/models/sample.h"
+#include "services/cli/printer.h"
+#include "services/worker/generator.h"
+#include "services/worker/models/folder_config.h"
 
 enum { PROMPT_BYTES = 24, SAMPLE_BYTES = 400 };
 
-// A model can write any bytes, a terminal's commands among them. Those that are not printable
-// UTF-8 become question marks.
-static void print_safely(const char *bytes, size_t size) {
-  setlocale(LC_CTYPE, "C.UTF-8");
-  for (size_t done = 0, length; done < size; done += length) {
-    wchar_t character;
-    length = mbrtowc(&character, bytes + done, size - done, &(mbstate_t){0});
-    bool decoded = length >= 1 && length <= size - done;
-    if (!decoded) length = 1;
-    if (decoded && (iswprint((wint_t)character) || character == '\n' || character == '\t')) {
-      fwrite(bytes + done, 1, length, stdout);
-    } else if (bytes[done] != '\r') {
-      putchar('?');
-    }
-  }
-}
-
-static size_t copy_prompt(const buffer *text, uint8_t *prompt) {
+static size_t copy_prompt(const buffer *text, char *prompt) {
   const char *end = (const char *)text->data + text->size;
   const char *start = end - text->size / 10;
   const char *gap = memmem(start, (size_t)(end - start), "\n\n", 2);
@@ -40,21 +22,35 @@ static size_t copy_prompt(const buffer *text, uint8_t *prompt) {
   return size;
 }
 
+static bool print_sample(generator *writer, const buffer *text, status *error) {
+  char bytes[PROMPT_BYTES];
+  int32_t tokens[PROMPT_BYTES];
+  token_list prompt = {tokens, copy_prompt(text, bytes)};
+  for (size_t i = 0; i < prompt.count; i++) tokens[i] = (uint8_t)bytes[i];
+  printf("A sample, from a prompt of %zu bytes:\n\n", prompt.count);
+  printer out = {0};
+  bool ok = printer_add(&out, bytes, prompt.count, error) &&
+            generator_continue(writer, &prompt, printer_add, &out, &(generator_report){0}, error);
+  printer_finish(&out);
+  return ok;
+}
+
 bool preview_print(const job *plan, const char *model_folder, status *error) {
+  if (!folder_check_tokenizer(model_folder, &(status){0})) {
+    printf("`weighpoint generate` continues a text with it, or chats.\n");
+    return true;
+  }
+  generator_options options = {.model = model_folder,
+                               .device = JOB_DEVICE_CPU,
+                               .precision = JOB_FP32,
+                               .choice = {.temperature = 0.7, .top_p = 1},
+                               .seed = plan->seed,
+                               .max_tokens = SAMPLE_BYTES,
+                               .max_seconds = 3};
   buffer *text = files_map(plan->text, error);
-  if (!text) return false;
-  uint8_t bytes[PROMPT_BYTES + SAMPLE_BYTES];
-  sample_options options = {.folder = model_folder,
-                            .prompt = bytes,
-                            .prompt_size = copy_prompt(text, bytes),
-                            .temperature = 0.7,
-                            .seed = (uint64_t)plan->seed,
-                            .max_seconds = 3};
+  generator *writer = text ? generator_open(&options, error) : NULL;
+  bool ok = writer && print_sample(writer, text, error);
+  generator_close(writer);
   buffer_release(text);
-  size_t size = SAMPLE_BYTES;
-  if (!sample_text(&options, bytes + options.prompt_size, &size, error)) return false;
-  printf("A sample, from a prompt of %zu bytes:\n\n", options.prompt_size);
-  print_safely((const char *)bytes, options.prompt_size + size);
-  printf("\n");
-  return true;
+  return ok;
 }

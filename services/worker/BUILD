@@ -103,13 +103,12 @@ cc_library(
         "worker.h",
     ],
     deps = [
+        ":devices",
         ":job",
         ":metrics",
         ":module",
         ":schedule",
         "//kernels:device",
-        "//kernels/cpu",
-        "//kernels/cuda",
         "//kernels/update",
         "//proto",
         "//services/base",
@@ -124,10 +123,32 @@ cc_library(
     srcs = ["native.c"],
     hdrs = ["native.h"],
     deps = [
+        ":devices",
         ":job",
         ":module",
+        "//services/base",
+        "//services/worker/data",
+        "//services/worker/models",
+    ],
+)
+
+cc_library(
+    name = "devices",
+    srcs = ["devices.c"],
+    hdrs = ["devices.h"],
+    deps = [
+        ":job",
         "//kernels/cpu",
         "//kernels/cuda",
+    ],
+)
+
+cc_library(
+    name = "generator",
+    srcs = ["generator.c"],
+    hdrs = ["generator.h"],
+    deps = [
+        ":devices",
         "//services/base",
         "//services/worker/data",
         "//services/worker/models",

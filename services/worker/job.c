@@ -11,15 +11,13 @@
 #include "services/base/memory.h"
 #include "services/worker/job_document.h"
 #include "services/worker/job_keys.h"
-#include "services/worker/models/folder.h"
+#include "services/worker/job_model.h"
 
 enum {
-  BYTE_VOCABULARY = 256,
   DEFAULT_LAG = 1,
   MAX_LAG = 65536,
   MAX_STEPS = 1000000000,
   MAX_NAME_BYTES = 256,
-  MAX_MICRO_BATCH_TOKENS = 1 << 24,
 };
 
 static bool is_given(const job *self, const char *name) {
@@ -42,48 +40,6 @@ static bool settle_name(job *self, status *error) {
   }
   if (*self->name && strlen(self->name) <= MAX_NAME_BYTES) return true;
   return status_fail(error, STATUS_INVALID, "name must have 1 to %d bytes", MAX_NAME_BYTES);
-}
-
-static bool check_size(const job *self, const char *name, int64_t given, int64_t found,
-                       status *error) {
-  if (!is_given(self, name) || given == found) return true;
-  return status_fail(error, STATUS_INVALID,
-                     "%s is %" PRId64 ", but the model in '%s' has %" PRId64
-                     "; leave the key out, or pass %s=null",
-                     name, given, self->model_path, found, name);
-}
-
-static bool adopt_folder(job *self, status *error) {
-  model_config given = self->model;
-  const model_config *found = &self->model;
-  if (!folder_read_config(self->model_path, &self->model, error)) {
-    return status_wrap(error, "model.path");
-  }
-  if (is_given(self, "model.tied") && given.tied != found->tied) {
-    return status_fail(error, STATUS_INVALID, "model.tied is %s, unlike the model in '%s'",
-                       given.tied ? "true" : "false", self->model_path);
-  }
-  if (!is_given(self, "model.context")) self->length = found->context;
-  return check_size(self, "model.layers", given.layers, found->layers, error) &&
-         check_size(self, "model.width", given.width, found->width, error) &&
-         check_size(self, "model.heads", given.heads, found->heads, error) &&
-         (self->length <= found->context ||
-          check_size(self, "model.context", self->length, found->context, error));
-}
-
-static bool settle_model(job *self, status *error) {
-  self->model.context = self->length;
-  self->model.vocabulary = BYTE_VOCABULARY;
-  self->model.hidden = 4 * self->model.width;
-  self->model.norm_epsilon = 1e-5;
-  if (self->model_path && !adopt_folder(self, error)) return false;
-  if (!is_given(self, "pipeline.stages")) self->stages = MINIMUM(self->stages, self->model.layers);
-  if (self->length > MAX_MICRO_BATCH_TOKENS / self->micro_batch) {
-    return status_fail(error, STATUS_INVALID,
-                       "micro_batch times model.context may be at most %d tokens",
-                       MAX_MICRO_BATCH_TOKENS);
-  }
-  return model_check(&self->model, self->stages, error);
 }
 
 static bool settle_lag(job *self, const json_t *lag, status *error) {
@@ -207,7 +163,7 @@ static bool settle(job_settings *settings, status *error) {
   }
   return require(self->out, "out", "the folder for its results", error) &&
          require(self->text, "data.text", "the file to learn from", error) &&
-         settle_name(self, error) && settle_model(self, error) && settle_size(self, error) &&
+         settle_name(self, error) && job_settle_model(self, error) && settle_size(self, error) &&
          check_retention(self, error) && settle_lag(self, settings->lag, error) &&
          settle_optimizer(self, error) && settle_services(self, settings->services, error);
 }

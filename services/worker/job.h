@@ -32,6 +32,8 @@ typedef struct job {
   model_config model;
   const char *model_path;  // NULL for a model from scratch
   int64_t length;          // tokens in a sequence: model.context, at most the model's own
+  bool streams;
+  uint64_t fingerprint;  // of the folder's weights, if any of them are frozen
   const char *text;
 
   int64_t steps, micro_batch, step_every, seed;

@@ -4,6 +4,7 @@
 
 #include "services/base/memory.h"
 #include "services/worker/job_keys.h"
+#include "services/worker/job_model.h"
 
 static const char total_steps[] = "lr_schedule.total_steps";
 
@@ -19,6 +20,8 @@ static bool may_change(const char *name) {
                                       "keep_best",
                                       "services",
                                       "mirror",
+                                      "model.stream",
+                                      "lora.merge",
                                       "epochs",
                                       "pipeline.recompute"};
   for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
@@ -70,9 +73,7 @@ json_t *job_identity(const job *self, json_t *facts) {
     json_decref(value);
   }
   json_decref(settings.lag);
-  json_object_set_new(identity, "model.vocabulary", json_integer(self->model.vocabulary));
-  json_object_set_new(identity, "model.hidden", json_integer(self->model.hidden));
-  json_object_set_new(identity, "model.norm_epsilon", json_real(self->model.norm_epsilon));
+  job_identify_model(self, identity);
   json_object_update(identity, facts);
   return identity;
 }

@@ -7,7 +7,6 @@
 // What the table fills: a job, and the keys that the job holds in another form.
 typedef struct job_settings {
   job job;
-  int model_type;
   json_t *lag, *services;
 } job_settings;
 

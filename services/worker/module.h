@@ -49,7 +49,10 @@ typedef struct module_pass {
   bool *has_gradient[MODULE_MAX_COMPONENTS];
 
   const int32_t *tokens;   // native models, first stage: [sequences, length], in host memory
-  const int32_t *targets;  // native models, last stage: likewise
+  const int32_t *targets;  // native models, last stage: likewise; negative for no loss
+  // Native models, every stage: likewise, and 0 where a packed example begins. NULL for 0, 1, 2,
+  // ...
+  const int32_t *positions;
 
   const void *input;  // all stages but the first: what the one before it sent
   size_t input_size;

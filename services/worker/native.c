@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "kernels/cpu/cpu.h"
-#include "kernels/cuda/cuda.h"
+#include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/worker/data/text.h"
+#include "services/worker/devices.h"
 #include "services/worker/models/folder.h"
 
 typedef struct native {
@@ -41,8 +41,6 @@ static bool forward(module *public, module_pass *pass, status *error) {
   }
   pass->tokens = tokens;
   pass->targets = targets;
-  pass->count = 0;
-  for (size_t i = 0; i < count; i++) pass->count += targets[i] >= 0;
   return self->model->table->forward(self->model, pass, error);
 }
 
@@ -61,15 +59,19 @@ static void destroy_module(module *public) {
 
 static bool fill_module(fed_module *self, const workload_stage *stage, status *error) {
   const job *settings = self->source->job;
-  self->device = stage->gpu < 0 ? cpu_open(stage->precision, stage->threads, error)
-                                : cuda_open(stage->precision, stage->gpu, error);
+  self->device = devices_open((device_choice){stage->gpu, stage->precision}, stage->threads, error);
   if (!self->device) return false;
+  if (settings->model.dropout > 0 && stage->stage == 0) {
+    log_line("the model's config.json names dropout of %g, and it trains without",
+             settings->model.dropout);
+  }
   model_stage shape = {.device = self->device,
                        .stage = stage->stage,
                        .stages = (int)settings->stages,
                        .slots = stage->slots,
                        .sequences = settings->micro_batch,
-                       .length = settings->length};
+                       .length = settings->length,
+                       .streams = settings->streams};
   self->model = model_create_module(&settings->model, &shape, error);
   if (!self->model) return false;
   self->batches =
@@ -88,20 +90,14 @@ static module *open_module(workload *public, const workload_stage *stage, device
   }
   made->public = *made->model;
   made->public.table = &table;
-  *memory = made->device;
+  *memory = made->source->job->streams ? NULL : made->device;
   return &made->public;
 }
 
 static bool initialize(workload *public, size_t component, float *values, status *error) {
   const job *settings = ((native *)public)->job;
   const layout *tensors = &public->partition.components[component].tensors;
-  if (settings->model_path)
-    return folder_read_weights(settings->model_path, tensors, values, error);
-  for (size_t i = 0; i < tensors->count; i++) {
-    const layout_tensor *tensor = &tensors->tensors[i];
-    model_initialize(&settings->model, (uint64_t)settings->seed, tensor, values + tensor->offset);
-  }
-  return true;
+  return model_first_weights(&settings->model, tensors, DTYPE_FP32, values, error);
 }
 
 static bool is_hidden_matrix(const workload *public, const layout_tensor *tensor) {

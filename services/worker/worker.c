@@ -3,12 +3,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "kernels/cpu/cpu.h"
-#include "kernels/cuda/cuda.h"
 #include "services/base/fault.h"
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/worker/commits.h"
+#include "services/worker/devices.h"
 #include "services/worker/joining.h"
 #include "services/worker/lookout.h"
 #include "services/worker/resume.h"
@@ -36,15 +35,12 @@ typedef struct worker {
 } worker;
 
 static bool choose_device(worker *self, status *error) {
-  status why = {0};
-  int gpus = self->job->device == JOB_DEVICE_CPU ? 0 : cuda_device_count(&why);
-  if (!gpus && self->job->device == JOB_DEVICE_CUDA) {
-    return status_fail(error, why.code, "device is cuda, but %s", why.message);
-  }
-  self->gpu = gpus ? self->options->local_rank % gpus : -1;
-  bool is_bf16 = self->job->precision == JOB_PRECISION_AUTO ? gpus || cpu_has_bf16()
-                                                            : self->job->precision == JOB_BF16;
-  self->team.precision = is_bf16 ? DTYPE_BF16 : DTYPE_FP32;
+  device_choice choice;
+  if (!devices_choose(self->job->device, self->job->precision, self->options->local_rank, &choice,
+                      error))
+    return false;
+  self->gpu = choice.gpu;
+  self->team.precision = choice.precision;
   return true;
 }
 

@@ -9,10 +9,10 @@ cc_library(
     ],
     deps = [
         "//kernels:device",
-        "//kernels/cpu",
         "//kernels/update:arrays",
         "//services/base",
         "//services/base:safetensors",
         "//services/worker:module",
+        "@env//:xxhash",
     ],
 )

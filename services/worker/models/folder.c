@@ -1,5 +1,6 @@
 #include "services/worker/models/folder.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -7,113 +8,115 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "kernels/update/arrays.h"
 #include "services/base/files.h"
 #include "services/base/memory.h"
 #include "services/base/safetensors.h"
+#include "services/worker/models/adapter.h"
 #include "services/worker/models/folder_config.h"
+#include "services/worker/models/folder_weights.h"
 
-#define SHARD_BYTES ((uint64_t)5 * 1000 * 1000 * 1000)
-#define BODY_PREFIX "transformer."
-#define TOKEN_TABLE BODY_PREFIX "wte.weight"
-#define OUTPUT_TABLE "lm_head.weight"
+#define MORE_TEMPLATES "additional_chat_templates"
 
-static const layout_tensor *find_saved(const layout *saved, const char *name) {
-  const layout_tensor *found = layout_find(saved, name);
-  // GPT2Model, which has no output layer, saves its tensors without the prefix.
-  if (!found && !strncmp(name, BODY_PREFIX, strlen(BODY_PREFIX))) {
-    found = layout_find(saved, name + strlen(BODY_PREFIX));
+// What a result takes over from the folder that it started from. The first are vocabularies.
+enum { VOCABULARY_FILES = 3 };
+static const char *const inherited[] = {"tokenizer.json",
+                                        "tokenizer.model",
+                                        "vocab.json",
+                                        "merges.txt",
+                                        "added_tokens.json",
+                                        "special_tokens_map.json",
+                                        "tokenizer_config.json",
+                                        "chat_template.json",
+                                        "chat_template.jinja",
+                                        "generation_config.json"};
+
+static bool copy_file(const char *from, const char *to, const char *name, status *error) {
+  char *source = memory_format("%s/%s", from, name);
+  char *target = memory_format("%s/%s", to, name);
+  buffer *content = files_map(source, error);
+  bool ok = content && files_replace(target, content->data, content->size, error);
+  buffer_release(content);
+  free(source);
+  free(target);
+  return ok;
+}
+
+static bool copy_templates(const char *from, const char *to, status *error) {
+  char *source = memory_format("%s/" MORE_TEMPLATES, from);
+  char *target = memory_format("%s/" MORE_TEMPLATES, to);
+  DIR *list = opendir(source);
+  bool ok = !list || files_make_folder(target, error);
+  for (struct dirent *entry; ok && list && (entry = readdir(list));) {
+    if (strstr(entry->d_name, ".jinja")) ok = copy_file(source, target, entry->d_name, error);
   }
-  // Of a tied pair, safetensors' save_model keeps the name that sorts first.
-  if (!found && !strcmp(name, TOKEN_TABLE)) found = layout_find(saved, OUTPUT_TABLE);
-  return found;
+  if (list) closedir(list);
+  free(source);
+  free(target);
+  return ok;
 }
 
-static bool read_tensor(safetensors *files, const layout_tensor *wanted, float *values,
-                        status *error) {
-  const layout_tensor *saved = find_saved(&files->tensors, wanted->name);
-  if (!saved) return status_fail(error, STATUS_INVALID, "tensor '%s' is missing", wanted->name);
-  if (!shape_equal(&saved->shape, &wanted->shape)) {
-    return status_fail(error, STATUS_INVALID,
-                       "tensor '%s' has shape %s, where config.json means %s", saved->name,
-                       shape_format(&saved->shape).text, shape_format(&wanted->shape).text);
+static bool has_any(const char *folder, const char *const *names, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    if (safetensors_folder_has(folder, names[i])) return true;
   }
-  dtype type;
-  const void *source = safetensors_values(files, saved, &type, error);
-  if (!source) return false;
-  array_span span = {
-      .target = values + wanted->offset, .source = source, .count = wanted->elements};
-  arrays_cast(NULL, &span, 1, DTYPE_FP32, type);
-  return true;
+  return false;
 }
 
-// transformers unties a model that has two different tables, whatever its config says.
-static bool check_tie(const char *folder, const safetensors *files, status *error) {
-  const layout_tensor *output = layout_find(&files->tensors, OUTPUT_TABLE);
-  if (!output) return true;
-  const safetensors_entry *a = &files->entries[output - files->tensors.tensors];
-  const safetensors_entry *b =
-      &files->entries[find_saved(&files->tensors, TOKEN_TABLE) - files->tensors.tensors];
-  if (a->size == b->size && !memcmp(a->bytes, b->bytes, a->size)) return true;
-  model_config config;
-  if (!folder_read_config(folder, &config, error)) return false;
-  return !config.tied ||
-         status_fail(
-             error, STATUS_INVALID,
-             OUTPUT_TABLE
-             " differs from the token embedding: set tie_word_embeddings to false in config.json");
-}
-
-bool folder_read_weights(const char *folder, const layout *tensors, float *values, status *error) {
-  safetensors files;
-  if (!safetensors_open(&files, folder, error)) return false;
-  bool ok = check_tie(folder, &files, error);
-  for (size_t i = 0; ok && i < tensors->count; i++) {
-    ok = read_tensor(&files, &tensors->tensors[i], values, error);
+static bool write_tokenizer(const char *folder, const model_config *config, status *error) {
+  if (!config->path || !has_any(config->path, inherited, VOCABULARY_FILES)) {
+    // A pipeline's default of 256 new tokens would run past a short context and fail.
+    json_int_t new_tokens = MINIMUM((config->context + 1) / 2, 256);
+    return folder_write_tokenizer(folder, config, error) &&
+           safetensors_save_json(folder, "generation_config.json",
+                                 json_pack("{s:I}", "max_new_tokens", new_tokens), error);
   }
-  safetensors_close(&files);
-  return ok || status_wrap(error, "the weights in '%s'", folder);
-}
-
-// Serves the components' tensors in order, and fetches each component when its turn comes.
-typedef struct component_cursor {
-  const model_partition *partition;
-  folder_source *source;
-  void *context;
-  float *values;          // has room for the largest component
-  size_t next;            // the component after the one in `values`
-  const layout *present;  // NULL at first
-} component_cursor;
-
-static bool serve_tensor(void *context, const layout_tensor *tensor, const void **values,
-                         status *error) {
-  component_cursor *self = context;
-  while (!self->present || !layout_find(self->present, tensor->name)) {
-    self->present = &self->partition->components[self->next].tensors;
-    if (!self->source(self->context, self->next++, self->values, error)) return false;
-  }
-  *values = self->values + layout_find(self->present, tensor->name)->offset;
-  return true;
-}
-
-static bool write_weights(const char *folder, component_cursor *cursor, status *error) {
-  layout all = {0};
-  int64_t largest = 0;
-  bool ok = true;
-  for (size_t i = 0; i < cursor->partition->count; i++) {
-    const layout *part = &cursor->partition->components[i].tensors;
-    largest = MAXIMUM(largest, part->elements);
-    for (size_t j = 0; ok && j < part->count; j++) {
-      ok = layout_add(&all, part->tensors[j].name, part->tensors[j].shape, error);
+  for (size_t i = 0; i < ARRAY_LENGTH(inherited); i++) {
+    if (safetensors_folder_has(config->path, inherited[i]) &&
+        !copy_file(config->path, folder, inherited[i], error)) {
+      return false;
     }
   }
-  buffer *room = ok ? buffer_create((size_t)largest * sizeof(float), error) : NULL;
-  if (room) cursor->values = room->data;
-  safetensors_content content = {&all, DTYPE_FP32, serve_tensor, cursor};
-  ok = room && safetensors_write_folder(folder, &content, SHARD_BYTES, error);
-  buffer_release(room);
-  layout_clear(&all);
+  return copy_templates(config->path, folder, error);
+}
+
+static const char *const configs[] = {"config.json", ADAPTER_CONFIG_FILE};
+
+static bool check_absent(const char *folder, const char *const *names, size_t count,
+                         status *error) {
+  for (size_t i = 0; i < count; i++) {
+    if (!safetensors_folder_has(folder, names[i])) continue;
+    return status_fail(error, STATUS_EXISTS, "'%s' already has a %s", folder, names[i]);
+  }
+  return true;
+}
+
+bool folder_export_file(const char *path, const folder_content *content, status *error) {
+  return folder_write_weights(path, true, content, error);
+}
+
+static bool export_adapter(const char *folder, const folder_content *content, status *error) {
+  char *path = memory_format("%s/" ADAPTER_WEIGHTS_FILE, folder);
+  bool ok = files_make_folder(folder, error) && folder_export_file(path, content, error) &&
+            adapter_write_config(folder, content->config, error);
+  free(path);
   return ok;
+}
+
+bool folder_export(const char *folder, const folder_content *content, status *error) {
+  const model_config *config = content->config;
+  if (!check_absent(folder, configs, ARRAY_LENGTH(configs), error) ||
+      !check_absent(folder, inherited, ARRAY_LENGTH(inherited), error)) {
+    return false;
+  }
+  if (folder_holds_adapter(config)) {
+    return export_adapter(folder, content, error) && write_tokenizer(folder, config, error);
+  }
+  json_t *described =
+      folder_describe(config, content->converts ? content->type : DTYPE_FP32, error);
+  bool ok = described && folder_write_weights(folder, false, content, error) &&
+            safetensors_save_json(folder, "config.json", json_incref(described), error);
+  json_decref(described);
+  return ok && write_tokenizer(folder, config, error);
 }
 
 // Afterwards `draft` is the old folder, or gone.
@@ -122,7 +125,7 @@ static bool put_in_place(const char *draft, const char *folder, status *error) {
     if (errno != ENOTEMPTY && errno != EEXIST) {
       return status_fail_errno(error, "cannot write the folder '%s'", folder);
     }
-    if (!safetensors_folder_has(folder, "config.json")) {
+    if (!has_any(folder, configs, ARRAY_LENGTH(configs))) {
       return status_fail(error, STATUS_EXISTS, "'%s' holds other files than a model's", folder);
     }
     // Network file systems cannot exchange two names.
@@ -138,10 +141,9 @@ bool folder_write(const char *folder, const model_config *config, const model_pa
   char *target = memory_string(folder);
   for (size_t end = strlen(target); end > 1 && target[end - 1] == '/';) target[--end] = '\0';
   char *draft = memory_format("%s.partial", target);
-  component_cursor cursor = {.partition = partition, .source = source, .context = context};
-  bool ok = files_remove_tree(draft, error) && write_weights(draft, &cursor, error) &&
-            folder_write_config(draft, config, error) &&
-            folder_write_tokenizer(draft, config, error) && put_in_place(draft, target, error);
+  folder_content content = {config, partition, source, context};
+  bool ok = files_remove_tree(draft, error) && folder_export(draft, &content, error) &&
+            put_in_place(draft, target, error);
   files_remove_tree(draft, &(status){0});
   free(draft);
   free(target);

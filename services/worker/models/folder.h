@@ -1,21 +1,36 @@
-// Models as folders in Hugging Face's layout.
+// Models as folders in Hugging Face's layout, and adapters in PEFT's.
 #ifndef SERVICES_WORKER_MODELS_FOLDER_H
 #define SERVICES_WORKER_MODELS_FOLDER_H
 
 #include "services/worker/models/model.h"
 
-// Reads config.json. Refuses what the native model would compute differently, and a folder whose
-// tokenizer does not take bytes as tokens.
+// Reads config.json, and refuses what the native model would compute differently. The config's
+// path is `folder`, and nothing in it is frozen.
 bool folder_read_config(const char *folder, model_config *config, status *error);
-
-// Fills `values` [tensors->elements] from the folder's safetensors, whatever their float type.
-bool folder_read_weights(const char *folder, const layout *tensors, float *values, status *error);
 
 // Gives the weights [tensors.elements] of one of the partition's components.
 typedef bool folder_source(void *context, size_t component, float *values, status *error);
 
-// Writes config, weights and a byte tokenizer, one component in memory at a time. The folder is
-// replaced only when all of it is on the disk, and only if it is empty or has a config.json.
+// A trained model: its components, and all else as the config starts it. With adapters that are
+// not to be merged, it is those alone.
+typedef struct folder_content {
+  const model_config *config;
+  const model_partition *partition;
+  folder_source *source;
+  void *context;
+  // Without it, frozen tensors keep their bytes and the others are fp32.
+  bool converts;
+  dtype type;
+  uint64_t shard_bytes;  // 0 for 5 GB
+} folder_content;
+
+// Both hold one component in memory at a time, and overwrite nothing. The folder gets the config
+// and the tokenizer too: those of the config's folder, or else one whose tokens are bytes.
+bool folder_export_file(const char *path, const folder_content *content, status *error);
+bool folder_export(const char *folder, const folder_content *content, status *error);
+
+// Exports in place of an earlier folder. That is replaced only when all of the new one is on the
+// disk, and only if it is empty or a model's.
 bool folder_write(const char *folder, const model_config *config, const model_partition *partition,
                   folder_source *source, void *context, status *error);
 

@@ -6,6 +6,7 @@
 #include "services/base/keys.h"
 #include "services/base/memory.h"
 #include "services/base/safetensors.h"
+#include "services/worker/models/folder_config.h"
 #include "tests/support/check.h"
 
 static const model_config small = {.layers = 3,
@@ -26,7 +27,7 @@ typedef struct origin {
 
 static bool initialize(void *context, size_t component, float *values, status *error) {
   origin *self = context;
-  assert_int_equal(component, self->calls++);
+  self->calls++;
   const layout *tensors = &self->partition.components[component].tensors;
   for (size_t i = 0; i < tensors->count; i++) {
     model_initialize(self->config, self->seed, &tensors->tensors[i],
@@ -41,6 +42,7 @@ static bool write_model(const char *folder, const model_config *config, uint64_t
   origin source = {.config = config, .seed = seed};
   model_partition_create(config, 3, &source.partition);
   bool ok = folder_write(folder, config, &source.partition, initialize, &source, error);
+  assert_true(!ok || source.calls == source.partition.count);
   model_partition_clear(&source.partition);
   return ok;
 }
@@ -56,7 +58,7 @@ static void assert_model(const char *folder, const model_config *config, uint64_
   float *expected = memory_new(float, 2 * (size_t)tensors->elements);
   float *found = expected + tensors->elements;
   assert_ok(initialize(&source, 0, expected, &error));
-  assert_ok(folder_read_weights(folder, tensors, found, &error));
+  assert_ok(model_first_weights(&read, tensors, DTYPE_FP32, found, &error));
   assert_memory_equal(found, expected, (size_t)tensors->elements * sizeof(float));
   free(expected);
   model_partition_clear(&source.partition);
@@ -86,8 +88,10 @@ static void a_tie_of_two_different_tables_is_refused(void **state) {
   assert_ok((file = safetensors_load_json(folder, "config.json", &error)));
   json_object_del(file, "tie_word_embeddings");
   assert_ok(safetensors_save_json(folder, "config.json", file, &error));
+  model_config read;
+  assert_ok(folder_read_config(folder, &read, &error));
   assert_refused(STATUS_INVALID, "set tie_word_embeddings to false",
-                 folder_read_weights(folder, &(layout){0}, NULL, &error));
+                 model_first_weights(&read, &(layout){0}, DTYPE_FP32, NULL, &error));
 }
 
 static void a_folder_of_other_files_is_kept(void **state) {
@@ -99,11 +103,10 @@ static void a_folder_of_other_files_is_kept(void **state) {
   assert_true(safetensors_folder_has(folder, "mine.json"));
 }
 
-// Reads a config.json that has no dropout and otherwise only `changes`, which it takes over.
+// Reads a config.json that has only `changes`, which it takes over.
 static bool read_config(json_t *changes, model_config *config, status *error) {
   const char *folder = check_scratch_path("");
-  json_t *file = json_pack("{s:s, s:i, s:i, s:f, s:i}", "model_type", "gpt2", "attn_pdrop", 0,
-                           "embd_pdrop", 0, "resid_pdrop", 0.0, "unrelated", 1);
+  json_t *file = json_pack("{s:s, s:i}", "model_type", "gpt2", "unrelated", 1);
   json_object_update_new(file, changes);
   return safetensors_save_json(folder, "config.json", file, error) &&
          folder_read_config(folder, config, error);
@@ -115,25 +118,29 @@ static void absent_keys_mean_what_they_do_in_transformers(void **state) {
   assert_ok(read_config(json_pack("{s:n}", "n_inner"), &read, &error));
   assert_true(read.layers == 12 && read.width == 768 && read.heads == 12 && read.context == 1024);
   assert_true(read.vocabulary == 50257 && read.hidden == 3072 && read.norm_epsilon == 1e-5);
-  assert_true(read.tied);
+  assert_true(read.tied && read.dropout == 0.1);
   assert_ok(read_config(json_pack("{s:i, s:i, s:s}", "hidden_size", 24, "n_embd", 48,
                                   "activation_function", "gelu_pytorch_tanh"),
                         &read, &error));
   assert_true(read.width == 24 && read.hidden == 96);
+  assert_ok(read_config(json_pack("{s:s}", "model_type", "mistral"), &read, &error));
+  assert_true(read.window == 4096 && read.key_heads == 8 && read.hidden == 14336 && !read.tied);
+  assert_ok(read_config(json_pack("{s:s, s:n}", "model_type", "mistral", "sliding_window"), &read,
+                        &error));
+  assert_true(read.window == 0 && read.rotary.base == 10000 && read.norm_epsilon == 1e-6);
+  assert_ok(read_config(json_pack("{s:s}", "model_type", "qwen2"), &read, &error));
+  assert_true(read.window == 0 && read.vocabulary == 151936 && read.qkv_bias && !read.output_bias);
 }
 
 static void what_would_be_computed_differently_is_refused(void **state) {
   (void)state;
   static const char *const cases[][3] = {
-      {"model_type", "\"llama\"", "llama"},
+      {"model_type", "\"gemma\"", "gemma"},
       {"model_type", "null", "model_type is missing"},
       {"activation_function", "\"gelu\"", "activation_function must be"},
       {"scale_attn_weights", "false", "scale_attn_weights is false"},
       {"scale_attn_by_inverse_layer_idx", "true", "scale_attn_by_inverse_layer_idx is true"},
       {"add_cross_attention", "true", "add_cross_attention is true"},
-      {"attn_pdrop", "0.2", "attn_pdrop is 0.2"},
-      {"embd_pdrop", "null", "embd_pdrop is 0.1"},
-      {"resid_pdrop", "0.5", "to 0 in config.json"},
       {"vocab_size", "255", "vocab_size must be"},
       {"n_layer", "\"2\"", "n_layer must be"},
       {"n_head", "7", "heads"},
@@ -142,6 +149,24 @@ static void what_would_be_computed_differently_is_refused(void **state) {
     json_t *change =
         json_pack("{s:o}", cases[i][0], json_loads(cases[i][1], JSON_DECODE_ANY, NULL));
     assert_refused(STATUS_INVALID, cases[i][2], read_config(change, &(model_config){0}, &error));
+  }
+  static const char *const llama_cases[][3] = {
+      {"hidden_act", "\"gelu\"", "hidden_act must be"},
+      {"rope_scaling", "{\"type\": \"dynamic\", \"factor\": 2}", "dynamic"},
+      {"rope_parameters", "{\"rope_type\": \"yarn\"}", "yarn"},
+      {"rope_parameters", "{\"rope_type\": \"linear\"}", "needs a factor"},
+      {"rope_scaling", "{\"rope_type\": \"llama3\", \"factor\": 8}", "low_freq_factor"},
+      {"rope_parameters", "{\"full_attention\": {}}", "the same for all layers"},
+      {"partial_rotary_factor", "0.5", "partial_rotary_factor"},
+      {"layer_types", "[\"linear_attention\"]", "layer_types"},
+      {"quantization_config", "{\"bits\": 4}", "quantization_config is set"},
+      {"num_key_value_heads", "5", "key_heads"},
+  };
+  for (size_t i = 0; i < ARRAY_LENGTH(llama_cases); i++) {
+    json_t *change = json_pack("{s:s, s:o}", "model_type", "llama", llama_cases[i][0],
+                               json_loads(llama_cases[i][1], JSON_DECODE_ANY, NULL));
+    assert_refused(STATUS_INVALID, llama_cases[i][2],
+                   read_config(change, &(model_config){0}, &error));
   }
   assert_refused(STATUS_NOT_FOUND, "config.json",
                  folder_read_config(check_scratch_path("none"), &(model_config){0}, &error));
@@ -163,19 +188,18 @@ static void only_a_byte_tokenizer_is_accepted(void **state) {
       {"{\"normalizer\": {\"type\": \"Lowercase\"}}", "changes the text"},
       {"{\"pre_tokenizer\": {\"add_prefix_space\": true}}", "changes the text"},
   };
-  model_config read;
   for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
     json_t *changed = json_deep_copy(written);
     json_t *change = json_loads(cases[i][0], 0, NULL);
     json_object_update_recursive(changed, change);
     json_decref(change);
     assert_ok(safetensors_save_json(folder, "tokenizer.json", changed, &error));
-    assert_refused(STATUS_UNSUPPORTED, cases[i][1], folder_read_config(folder, &read, &error));
+    assert_refused(STATUS_UNSUPPORTED, cases[i][1], folder_check_tokenizer(folder, &error));
   }
   char *path = memory_format("%s/tokenizer.json", folder);
-  assert_ok(files_remove_tree(path, &error) && folder_read_config(folder, &read, &error));
+  assert_ok(files_remove_tree(path, &error) && folder_check_tokenizer(folder, &error));
   assert_ok(safetensors_save_json(folder, "vocab.json", written, &error));
-  assert_refused(STATUS_UNSUPPORTED, "vocab.json", folder_read_config(folder, &read, &error));
+  assert_refused(STATUS_UNSUPPORTED, "vocab.json", folder_check_tokenizer(folder, &error));
   free(path);
 }
 
@@ -194,7 +218,8 @@ static bool read_as(const char *saved, dtype type, const char *wanted, int64_t s
   bool ok = layout_add(&file, saved, (tensor_shape){1, {2}}, error) &&
             layout_add(&model, wanted, (tensor_shape){1, {size}}, error) &&
             safetensors_write_folder(folder, &content, UINT64_MAX, error) &&
-            folder_read_weights(folder, &model, values, error);
+            model_first_weights(&(model_config){.tied = true, .path = folder}, &model, DTYPE_FP32,
+                                values, error);
   layout_clear(&model);
   layout_clear(&file);
   return ok;
@@ -208,7 +233,7 @@ static void weights_are_found_by_name_and_widened(void **state) {
   assert_true(values[0] == 1 && values[1] == -2);
   assert_ok(read_as("lm_head.weight", DTYPE_BF16, table, 2, values, &error));
   assert_true(values[0] == 0x1p-7F && values[1] == -2);
-  assert_refused(STATUS_INVALID, "has shape [2], where config.json means [3]",
+  assert_refused(STATUS_INVALID, "has shape [2], where the config means [3]",
                  read_as(table, DTYPE_BF16, table, 3, values, &error));
   assert_refused(STATUS_INVALID, "'lm_head.weight' is missing",
                  read_as(table, DTYPE_BF16, "lm_head.weight", 2, values, &error));

@@ -21,6 +21,10 @@ static void refuses_sizes_that_do_not_fit(void **state) {
   check_refusal((model_config){2, 10, 2, 8, 256, 40, NAN}, 1, "epsilon");
   check_refusal((model_config){2, INT64_MAX, 1, 8, 256, 40, 1e-5}, 1, "model.width");
   check_refusal((model_config){2, 1 << 24, 1, 8, 256, 40, 1e-5}, 1, "too large");
+  check_refusal((model_config){2, 12, 4, 8, 256, 40, 1e-5, .key_heads = 2}, 1, "must equal");
+  check_refusal((model_config){2, 12, 4, 8, 256, 40, 1e-5, .type = MODEL_LLAMA}, 1, "even width");
+  check_refusal((model_config){2, 16, 4, 8, 256, 40, 1e-5, .type = MODEL_LLAMA, .key_heads = 3}, 1,
+                "multiple of model.key_heads");
 }
 
 static int count_layers(const model_component *component) {
@@ -51,24 +55,70 @@ static void any_cut_holds_the_published_number_of_weights(void **state) {
   }
 }
 
-static void check_cut(int64_t vocabulary, int stages, const int *layers) {
-  model_config config = gpt2_small;
-  config.vocabulary = vocabulary;
+static void check_cut(const model_config *config, int stages, const int *layers) {
   model_partition partition;
-  model_partition_create(&config, stages, &partition);
+  model_partition_create(config, stages, &partition);
+  int64_t first_layers[PARTITION_MAX_STAGES + 1];
+  model_cut(config, stages, first_layers);
   for (int stage = 0; stage < stages; stage++) {
-    assert_int_equal(count_layers(&partition.components[stage]), layers[stage]);
+    assert_int_equal(first_layers[stage + 1] - first_layers[stage], layers[stage]);
+    if (!config->frozen)
+      assert_int_equal(count_layers(&partition.components[stage]), layers[stage]);
   }
   model_partition_clear(&partition);
 }
 
-// GPT-2's own head costs 4.9 layers.
-static void a_large_head_takes_the_place_of_layers(void **state) {
+// GPT-2's own head costs 4.9 layers, and a layer with no backward a third of one.
+static void stages_are_cut_by_cost_or_as_told(void **state) {
   (void)state;
-  check_cut(256, 2, (int[]){6, 6});
-  check_cut(256, 5, (int[]){2, 3, 2, 3, 2});
-  check_cut(50257, 2, (int[]){8, 4});
-  check_cut(50257, 4, (int[]){3, 4, 4, 1});
+  model_config config = gpt2_small;
+  check_cut(&config, 2, (int[]){8, 4});
+  check_cut(&config, 4, (int[]){3, 4, 4, 1});
+  config.vocabulary = 256;
+  check_cut(&config, 2, (int[]){6, 6});
+  config.frozen = json_integer(6);
+  check_cut(&config, 2, (int[]){8, 4});
+  config.cuts = json_pack("[ii]", 1, 11);
+  check_cut(&config, 2, (int[]){1, 11});
+  check_refusal(config, 3, "pipeline.layers must list 3");
+  json_decref(config.frozen);
+  json_decref(config.cuts);
+}
+
+static const model_config llama3_8b = {32,    4096, 32,    8192,        128256,
+                                       14336, 1e-5, false, MODEL_LLAMA, .key_heads = 8};
+
+static model_cost total_cost(const model_config *config, const model_stage *stage) {
+  model_cost costs[34], total = {0};
+  assert_ok(model_costs(config, stage, costs, &error));
+  for (size_t i = 0; i < ARRAY_LENGTH(costs); i++) {
+    total.parameters += costs[i].parameters;
+    total.trainable += costs[i].trainable;
+    total.operations += costs[i].operations;
+    total.activation_bytes += costs[i].activation_bytes;
+  }
+  return total;
+}
+
+// The numbers of parameters are those that transformers and PEFT print.
+static void costs_are_found_without_a_device(void **state) {
+  (void)state;
+  model_stage stage = {&(device){.precision = DTYPE_BF16}, 0, 1, 1, .sequences = 1, .length = 8192};
+  model_cost full = total_cost(&llama3_8b, &stage);
+  assert_int_equal(full.trainable, 8030261248);
+  double per_token = 6.0 * (8030261248 - 128256.0 * 4096) + 6.0 * 32 * 4096 * 8192;
+  assert_true(fabs(full.operations / 8192 / per_token - 1) < 1e-3);
+  size_t bytes;
+  assert_ok(model_stage_bytes(&llama3_8b, &stage, &bytes, &error));
+  // All logits at once would take 2.1 GB.
+  assert_uint_in_range(bytes, full.activation_bytes, full.activation_bytes + (1 << 30));
+
+  model_config adapted = llama3_8b;
+  adapted.lora = (model_lora){.rank = 8, .alpha = 8};
+  model_cost light = total_cost(&adapted, &stage);
+  assert_int_equal(light.trainable, 3407872);
+  assert_int_equal(light.parameters, full.parameters + light.trainable);
+  assert_true(light.activation_bytes < full.activation_bytes * 0.8);
 }
 
 // Returns the tensor's last value.
@@ -108,7 +158,8 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(refuses_sizes_that_do_not_fit),
       cmocka_unit_test(any_cut_holds_the_published_number_of_weights),
-      cmocka_unit_test(a_large_head_takes_the_place_of_layers),
+      cmocka_unit_test(stages_are_cut_by_cost_or_as_told),
+      cmocka_unit_test(costs_are_found_without_a_device),
       cmocka_unit_test(weights_start_as_gpt2_does)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

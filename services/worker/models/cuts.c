@@ -1,0 +1,121 @@
+#include "services/worker/models/cuts.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "services/base/memory.h"
+
+block_work cuts_work_of(const model_config *config, int64_t index, int64_t length, int64_t lowest) {
+  block_work work = {0};
+  if (index == 0) return work;
+  block_tensors found;
+  block_describe(config, index, &found);
+  for (const block_tensor *each = found.tensors; each < found.tensors + found.count; each++) {
+    if (each->shape.rank != 2) continue;
+    double product = 2 * (double)each->elements;
+    work.forward += product;
+    work.backward += product * (each->trainable + (lowest < block_place(index, each->part)));
+  }
+  if (index > config->layers) return work;
+  int64_t window = model_window(config, index - 1);
+  double seen = fmin((double)length / 2, window ? (double)window : INFINITY);
+  double attention = 4 * (double)(config->heads * model_head_width(config)) * seen;
+  work.forward += attention;
+  if (lowest < block_place(index, PART_ATTENTION_OUT)) work.backward += 2 * attention;
+  return work;
+}
+
+// [layers + 1]: the work below each layer. The head's counts as the last layer's.
+static double *work_below(const model_config *config) {
+  double *below = memory_new(double, (size_t)config->layers + 1);
+  int64_t length = config->length ? config->length : config->context;
+  int64_t lowest = block_lowest_trainable(config);
+  double sum = 0;
+  for (int64_t index = 1; index < block_count(config); index++) {
+    block_work work = cuts_work_of(config, index, length, lowest);
+    sum += work.forward + work.backward;
+    below[MINIMUM(index, config->layers)] = sum;
+  }
+  return below;
+}
+
+// The best way to give the layers before some end to a number of stages.
+typedef struct split {
+  double squares;  // of the stages' work. Unlike the largest, their sum evens out all stages.
+  int64_t start;   // of the last of these stages
+} split;
+
+static void cut_by_cost(const model_config *config, int stages, int64_t *first_layers) {
+  double *below = work_below(config);
+  int64_t ends = config->layers + 1;
+  split *best = memory_new(split, (size_t)(stages * ends));
+  for (int64_t end = 1; end < ends; end++) best[end].squares = below[end] * below[end];
+  for (int stage = 1; stage < stages; stage++) {
+    for (int64_t end = stage + 1; end < ends; end++) {
+      split *here = &best[stage * ends + end];
+      here->squares = INFINITY;
+      for (int64_t start = stage; start < end; start++) {
+        double work = below[end] - below[start];
+        double squares = best[(stage - 1) * ends + start].squares + work * work;
+        if (squares < here->squares) *here = (split){squares, start};
+      }
+    }
+  }
+  for (int stage = stages - 1; stage > 0; stage--) {
+    first_layers[stage] = best[stage * ends + first_layers[stage + 1]].start;
+  }
+  free(best);
+  free(below);
+}
+
+void model_cut(const model_config *config, int stages, int64_t *first_layers) {
+  first_layers[0] = 0;
+  first_layers[stages] = config->layers;
+  if (json_array_size(config->cuts) != (size_t)stages) {
+    cut_by_cost(config, stages, first_layers);
+    return;
+  }
+  for (int stage = 0; stage < stages; stage++) {
+    first_layers[stage + 1] =
+        first_layers[stage] + json_integer_value(json_array_get(config->cuts, (size_t)stage));
+  }
+}
+
+static block_range range_of(const int64_t *first_layers, int stage, int stages) {
+  return (block_range){first_layers[stage] + (stage > 0),
+                       first_layers[stage + 1] + 1 + (stage == stages - 1)};
+}
+
+block_range cuts_blocks_of(const model_config *config, int stage, int stages) {
+  int64_t first_layers[PARTITION_MAX_STAGES + 1];
+  model_cut(config, stages, first_layers);
+  return range_of(first_layers, stage, stages);
+}
+
+// `shared` is NULL unless a tied table is on two stages.
+static void add_blocks(const model_config *config, block_range range, layout *own, layout *shared) {
+  for (int64_t index = range.first; index < range.end; index++) {
+    block_tensors found;
+    block_describe(config, index, &found);
+    for (const block_tensor *each = found.tensors; each < found.tensors + found.count; each++) {
+      bool is_table = each->part == PART_TOKENS || each->part == PART_HEAD;
+      if (each->trainable) block_add_tensor(shared && is_table ? shared : own, each);
+    }
+  }
+}
+
+void model_partition_create(const model_config *config, int stages, model_partition *partition) {
+  int64_t first_layers[PARTITION_MAX_STAGES + 1];
+  model_cut(config, stages, first_layers);
+  model_component *components = memory_new(model_component, (size_t)stages + 1);
+  model_component *tie = &components[stages];
+  *tie = (model_component){.name = "embedding", .users = {0, stages - 1}, .user_count = 2};
+  for (int stage = 0; stage < stages; stage++) {
+    components[stage] = (model_component){.users = {stage}, .user_count = 1};
+    snprintf(components[stage].name, sizeof components->name, "stage%d", stage);
+    add_blocks(config, range_of(first_layers, stage, stages), &components[stage].tensors,
+               config->tied && stages > 1 ? &tie->tensors : NULL);
+  }
+  *partition = (model_partition){components, (size_t)stages + (tie->tensors.count > 0)};
+}

@@ -1,0 +1,218 @@
+// The transformer as a module: forward, backward, and the extension of a cached sequence.
+#include <assert.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "services/worker/models/rotary.h"
+#include "services/worker/models/stream.h"
+
+static run start_run(transformer *stage, const module_pass *pass) {
+  assert(pass->slot >= 0 && pass->slot < stage->options.slots);
+  return (run){
+      .stage = stage,
+      .device = stage->options.device,
+      .slot = &stage->slots[pass->slot],
+      .sequences = stage->options.sequences,
+      .length = stage->options.length,
+      .rows = stage->rows,
+      .weights = {pass->weights[SOURCE_OWN], pass->weights[SOURCE_TIED], stage->frozen.values}};
+}
+
+// A GPU would read outside its tables, so the host checks.
+static bool check_tokens(const run *self, const int32_t *tokens, int32_t lowest, status *error) {
+  int64_t vocabulary = self->stage->config.vocabulary;
+  for (int64_t row = 0; row < self->rows; row++) {
+    if (tokens[row] >= lowest && tokens[row] < vocabulary) continue;
+    return status_fail(error, STATUS_INVALID,
+                       "token %d is outside the model's vocabulary of %" PRId64, tokens[row],
+                       vocabulary);
+  }
+  return true;
+}
+
+static size_t number_bytes(const run *self) { return (size_t)self->rows * sizeof(int32_t); }
+
+static bool take_tokens(const run *self, const int32_t *tokens, status *error) {
+  if (!check_tokens(self, tokens, 0, error)) return false;
+  memcpy(self->slot->host_tokens, tokens, number_bytes(self));
+  self->device->table->upload(self->device, self->slot->tokens, tokens, number_bytes(self));
+  return true;
+}
+
+static bool take_targets(const run *self, module_pass *pass, status *error) {
+  if (!check_tokens(self, pass->targets, INT32_MIN, error)) return false;
+  memcpy(self->slot->host_targets, pass->targets, number_bytes(self));
+  self->slot->loss_scale = pass->loss_scale;
+  pass->count = 0;
+  for (int64_t row = 0; row < self->rows; row++) pass->count += pass->targets[row] >= 0;
+  return true;
+}
+
+static bool take_positions(run *self, const int32_t *positions, status *error) {
+  self->slot->packed = positions != NULL;
+  if (!positions) return true;
+  for (int64_t row = 0; row < self->rows; row++) {
+    if (positions[row] == 0 || (row % self->length && positions[row] == positions[row - 1] + 1)) {
+      continue;
+    }
+    return status_fail(error, STATUS_INVALID,
+                       "position %d is neither 0 nor one more than the one before it",
+                       positions[row]);
+  }
+  self->device->table->upload(self->device, self->slot->positions, positions, number_bytes(self));
+  self->positions = self->slot->positions;
+  return true;
+}
+
+static embedding_args describe_embedding(const run *self) {
+  const model_config *config = &self->stage->config;
+  const char *position_table = run_weight(self, PART_POSITIONS, ROLE_WEIGHT);
+  if (position_table && self->extension) {
+    position_table += transformer_bytes(self->stage, self->extension->cached * config->width);
+  }
+  return (embedding_args){.sequences = self->sequences,
+                          .length = self->length,
+                          .width = config->width,
+                          .vocabulary = config->vocabulary,
+                          .tokens = self->slot->tokens,
+                          .positions = self->positions,
+                          .token_table = run_weight(self, PART_TOKENS, ROLE_WEIGHT),
+                          .position_table = position_table,
+                          .output = self->output,
+                          .d_output = self->stage->d_stream,
+                          .d_token_table = run_gradient(self, PART_TOKENS, ROLE_WEIGHT),
+                          .d_position_table = run_gradient(self, PART_POSITIONS, ROLE_WEIGHT)};
+}
+
+static void clear_padding_gradients(const run *self) {
+  const transformer *stage = self->stage;
+  size_t row_bytes = transformer_bytes(stage, stage->config.width);
+  for (int64_t start = 0, end; start < self->rows; start = end + 1) {
+    end = start;
+    while (end < self->rows && self->slot->host_tokens[end] == stage->config.padding_token) end++;
+    if (end == start) continue;
+    self->device->table->zero(self->device, (char *)stage->d_stream + (size_t)start * row_bytes,
+                              (size_t)(end - start) * row_bytes);
+  }
+}
+
+static void enter_block(run *self, int position, const module_pass *pass) {
+  self->arrays = &self->slot->blocks[position];
+  self->input = self->arrays->input ? self->arrays->input : pass->input;
+}
+
+static void forward_block(run *self, int position, void *context) {
+  module_pass *pass = context;
+  const transformer *stage = self->stage;
+  enter_block(self, position, pass);
+  self->output = stage->transfers ? stage->scratch.input : pass->output;
+  if (position + 1 < stage->block_count) self->output = self->arrays[1].input;
+  if (self->block->index == 0) {
+    embedding_args embedding = describe_embedding(self);
+    self->device->table->embedding_forward(self->device, &embedding);
+  } else if (!transformer_is_head(stage, self->block)) {
+    layer_forward(self);
+  } else if (self->extension) {
+    head_predict(self, self->extension->logits);
+  } else {
+    pass->loss = head_forward(self, pass->mode == MODULE_TRAIN);
+  }
+}
+
+static bool forward(module *public, module_pass *pass, status *error) {
+  transformer *stage = (transformer *)public;
+  run self = start_run(stage, pass);
+  device *on = self.device;
+  if ((stage->first && !take_tokens(&self, pass->tokens, error)) ||
+      (stage->last && !take_targets(&self, pass, error)) ||
+      !take_positions(&self, pass->positions, error)) {
+    return false;
+  }
+  if (stage->transfers && !stage->first) {
+    on->table->upload(on, self.slot->blocks[0].input, pass->input, public->input_bytes);
+  }
+  return stream_walk(&self, 0, stage->block_count - 1, forward_block, pass, error) &&
+         (!stage->transfers || stage->last ||
+          on->table->transfer(on, pass->output, stage->scratch.input, public->output_bytes, error));
+}
+
+static void backward_block(run *self, int position, void *context) {
+  const module_pass *pass = context;
+  const transformer *stage = self->stage;
+  enter_block(self, position, pass);
+  bool at_top = position == stage->block_count - 1;
+  self->d_output = at_top && !stage->transfers ? pass->d_output : stage->d_stream;
+  self->d_input = position == 0 && !stage->transfers ? pass->d_input : stage->d_stream;
+  if (self->block->index == 0) {
+    if (stage->config.has_padding) clear_padding_gradients(self);
+    embedding_args embedding = describe_embedding(self);
+    self->device->table->embedding_backward(self->device, &embedding);
+  } else if (transformer_is_head(stage, self->block)) {
+    head_backward(self);
+  } else {
+    if (stage->options.streams) layer_forward(self);
+    layer_backward(self);
+  }
+}
+
+// Where nothing below is trained, the stage before gets zeros, and does not look at them.
+static bool hand_down(const transformer *stage, const module_pass *pass, status *error) {
+  device *on = stage->options.device;
+  size_t size = stage->public.input_bytes;
+  if (transformer_trains_below(stage, stage->blocks, 0)) {
+    return !stage->transfers ||
+           on->table->transfer(on, pass->d_input, stage->d_stream, size, error);
+  }
+  if (stage->transfers) {
+    memset(pass->d_input, 0, size);
+  } else {
+    on->table->zero(on, pass->d_input, size);
+  }
+  return on->table->finish(on, error);
+}
+
+static bool backward(module *public, const module_pass *pass, status *error) {
+  transformer *stage = (transformer *)public;
+  run self = start_run(stage, pass);
+  self.positions = self.slot->packed ? self.slot->positions : NULL;
+  self.gradients[SOURCE_OWN] = pass->gradients[SOURCE_OWN];
+  self.gradients[SOURCE_TIED] = pass->gradients[SOURCE_TIED];
+  int top = stage->block_count - 1;
+  int bottom = 0;
+  while (bottom <= top && !transformer_has_backward(stage, &stage->blocks[bottom])) bottom++;
+  if (bottom <= top) {
+    if (stage->transfers && !stage->last) {
+      self.device->table->upload(self.device, stage->d_stream, pass->d_output,
+                                 public->output_bytes);
+    }
+    if (!stream_walk(&self, top, bottom, backward_block, (void *)pass, error)) return false;
+  }
+  return stage->first || hand_down(stage, pass, error);
+}
+
+static void destroy(module *public) { transformer_destroy((transformer *)public); }
+
+module *model_create_module(const model_config *config, const model_stage *stage, status *error) {
+  static const module_table table = {.forward = forward, .backward = backward, .destroy = destroy};
+  transformer *made = transformer_create(config, stage, error);
+  if (!made) return NULL;
+  made->public.table = &table;
+  return &made->public;
+}
+
+bool model_extend(module *only_stage, const model_extension *extension, status *error) {
+  transformer *stage = (transformer *)only_stage;
+  assert(stage->first && stage->last && extension->count <= stage->options.length);
+  assert(extension->cached + extension->count <= extension->capacity);
+  assert(extension->capacity <= stage->config.context);
+  module_pass pass = {.weights = {extension->weights}};
+  run self = start_run(stage, &pass);
+  self.extension = extension;
+  self.sequences = 1;
+  self.length = self.rows = extension->count;
+  if (stage->rotary_table) {
+    rotary_upload(&stage->config, self.device, stage->rotary_table, extension->cached, self.length);
+  }
+  return take_tokens(&self, extension->tokens, error) &&
+         stream_walk(&self, 0, stage->block_count - 1, forward_block, &pass, error);
+}

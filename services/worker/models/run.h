@@ -1,0 +1,61 @@
+// One pass through a stage, and the work of each kind of block in it. Each operation's arguments
+// are put together once, for both directions.
+#ifndef SERVICES_WORKER_MODELS_RUN_H
+#define SERVICES_WORKER_MODELS_RUN_H
+
+#include "services/worker/models/transformer.h"
+
+typedef struct run {
+  transformer *stage;
+  device *device;
+  stage_slot *slot;
+  int64_t sequences, length, rows;
+  const int32_t *positions;          // on the device, or NULL
+  const model_extension *extension;  // NULL without a cache
+  const void *weights[SOURCE_COUNT];
+  float *gradients[SOURCE_COUNT];  // NULL in a forward
+
+  // The block whose turn it is, with the residual stream before and after it.
+  const stage_block *block;
+  const block_arrays *arrays;
+  block_memory memory;
+  const void *input;
+  void *output;
+  const void *d_output;
+  void *d_input;
+} run;
+
+// Both are NULL where the block has no such tensor.
+static inline const void *run_weight(const run *self, model_part part, tensor_role role) {
+  const tensor_place *place = &self->block->places[part][role];
+  if (!place->present) return NULL;
+  return (const char *)self->memory.weights[place->span] +
+         transformer_bytes(self->stage, place->offset);
+}
+
+static inline float *run_gradient(const run *self, model_part part, tensor_role role) {
+  const tensor_place *place = &self->block->places[part][role];
+  float *span = place->present ? self->memory.gradients[place->span] : NULL;
+  return span ? span + place->offset : NULL;
+}
+
+static inline bool run_trains_below(const run *self, model_part part) {
+  return transformer_trains_below(self->stage, self->block, part);
+}
+
+// Its backward starts from d_branch.
+layer_norm_args run_describe_norm(const run *self, model_part part, const void *input,
+                                  const norm_arrays *arrays, void *d_input);
+
+// With no output, it only makes what backward reads.
+void layer_forward(const run *self);
+void layer_backward(const run *self);
+
+// Scores the slot's targets, and returns the sum of their losses.
+double head_forward(const run *self, bool trains);
+void head_backward(const run *self);
+
+// Downloads the logits of the last row.
+void head_predict(const run *self, void *logits);
+
+#endif

@@ -1,0 +1,155 @@
+#include "services/worker/models/transformer.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "services/base/memory.h"
+#include "services/worker/models/cuts.h"
+#include "services/worker/models/rotary.h"
+
+enum { MAX_ROWS = 1 << 26 };
+
+static bool check_options(const model_config *config, const model_stage *options, status *error) {
+  assert(options->stage >= 0 && options->stage < options->stages && options->slots >= 1);
+  if (options->length < 1 || options->length > config->context) {
+    return status_fail(error, STATUS_INVALID,
+                       "sequences of %" PRId64 " tokens do not fit the model's context of %" PRId64,
+                       options->length, config->context);
+  }
+  return (options->sequences >= 1 && options->sequences <= MAX_ROWS / options->length) ||
+         status_fail(error, STATUS_INVALID,
+                     "a micro-batch takes 1 to %" PRId64 " sequences, not %" PRId64,
+                     MAX_ROWS / options->length, options->sequences);
+}
+
+static tensor_place join_span(stage_block *self, weight_source source,
+                              const layout_tensor *tensor) {
+  weight_span *span = self->spans;
+  weight_span *end = self->spans + self->span_count;
+  while (span < end &&
+         (span->source != source || span->offset + span->elements != tensor->offset)) {
+    span++;
+  }
+  if (span == end) {
+    assert(self->span_count < MAX_SPANS);
+    self->spans[self->span_count++] = (weight_span){source, tensor->offset, 0};
+  }
+  span->elements += tensor->elements;
+  return (tensor_place){.present = true,
+                        .trainable = source != SOURCE_FROZEN,
+                        .span = (int)(span - self->spans),
+                        .offset = tensor->offset - span->offset};
+}
+
+static void place_block(transformer *self, const model_partition *partition, stage_block *placed) {
+  const layout *sources[SOURCE_COUNT] = {&partition->components[self->options.stage].tensors,
+                                         &partition->components[partition->count - 1].tensors,
+                                         &self->frozen_tensors};
+  block_tensors found;
+  block_describe(&self->config, placed->index, &found);
+  for (const block_tensor *each = found.tensors; each < found.tensors + found.count; each++) {
+    const char *name = each->name.text;
+    weight_source source = layout_find(sources[SOURCE_OWN], name) ? SOURCE_OWN : SOURCE_TIED;
+    if (!each->trainable) {
+      source = SOURCE_FROZEN;
+      block_add_tensor(&self->frozen_tensors, each);
+    }
+    placed->places[each->part][each->role] =
+        join_span(placed, source, layout_find(sources[source], name));
+  }
+}
+
+static void place_blocks(transformer *self) {
+  block_range range = cuts_blocks_of(&self->config, self->options.stage, self->options.stages);
+  self->block_count = (int)(range.end - range.first);
+  self->blocks = memory_new(stage_block, (size_t)self->block_count);
+  model_partition partition;
+  model_partition_create(&self->config, self->options.stages, &partition);
+  for (int i = 0; i < self->block_count; i++) {
+    self->blocks[i].index = range.first + i;
+    place_block(self, &partition, &self->blocks[i]);
+  }
+  model_partition_clear(&partition);
+}
+
+transformer *transformer_plan(const model_config *config, const model_stage *options,
+                              status *error) {
+  if (!model_check(config, options->stages, error) || !check_options(config, options, error)) {
+    return NULL;
+  }
+  transformer *self = memory_new(transformer, 1);
+  *self =
+      (transformer){.config = *config,
+                    .options = *options,
+                    .family = family_of(config),
+                    .first = options->stage == 0,
+                    .last = options->stage == options->stages - 1,
+                    .transfers = options->streams && !options->device->uses_host_memory,
+                    .rows = options->sequences * options->length,
+                    .lowest = options->forward_only ? INT64_MAX : block_lowest_trainable(config),
+                    .slots = memory_new(stage_slot, (size_t)options->slots)};
+  for (model_part part = 0; part < PART_COUNT; part++) {
+    self->sizes[part] = family_part_sizes(config, part);
+  }
+  size_t stream_bytes = transformer_bytes(self, self->rows * config->width);
+  self->public.input_bytes = self->first ? 0 : stream_bytes;
+  self->public.output_bytes = self->last ? 0 : stream_bytes;
+  place_blocks(self);
+  for (int slot = 0; slot < options->slots; slot++) {
+    self->slots[slot].blocks = memory_new(block_arrays, (size_t)self->block_count);
+  }
+  return self;
+}
+
+static bool allocate_arrays(transformer *self, status *error) {
+  device *on = self->options.device;
+  self->memory = on->table->allocate(on, transformer_carve(self), error);
+  if (!self->memory) return status_wrap(error, "stage %d's activations", self->options.stage);
+  transformer_carve(self);
+  size_t rows = (size_t)self->rows;
+  for (int slot = 0; slot < self->options.slots; slot++) {
+    if (self->first) self->slots[slot].host_tokens = memory_new(int32_t, rows);
+    if (self->last) self->slots[slot].host_targets = memory_new(int32_t, rows);
+  }
+  if (self->last) {
+    self->head.host_numbers = memory_new(int32_t, 3 * rows);
+    self->head.host_losses = memory_new(float, rows);
+  }
+  if (self->rotary_table) {
+    rotary_upload(&self->config, on, self->rotary_table, 0, self->options.length);
+  }
+  return true;
+}
+
+static bool load_frozen(transformer *self, status *error) {
+  return !self->frozen_tensors.count ||
+         weights_load(&self->frozen, &self->config, &self->frozen_tensors, self->options.device,
+                      self->transfers, error) ||
+         status_wrap(error, "stage %d's frozen weights", self->options.stage);
+}
+
+transformer *transformer_create(const model_config *config, const model_stage *options,
+                                status *error) {
+  transformer *self = transformer_plan(config, options, error);
+  if (!self || (allocate_arrays(self, error) && load_frozen(self, error))) return self;
+  transformer_destroy(self);
+  return NULL;
+}
+
+void transformer_destroy(transformer *self) {
+  device *on = self->options.device;
+  if (self->memory) on->table->release(on, self->memory);
+  weights_unload(&self->frozen, on);
+  layout_clear(&self->frozen_tensors);
+  for (int slot = 0; slot < self->options.slots; slot++) {
+    free(self->slots[slot].blocks);
+    free(self->slots[slot].host_tokens);
+    free(self->slots[slot].host_targets);
+  }
+  free(self->slots);
+  free(self->blocks);
+  free(self->head.host_numbers);
+  free(self->head.host_losses);
+  free(self);
+}
