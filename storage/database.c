@@ -1,6 +1,7 @@
 #include "storage/database.h"
 
 #include <assert.h>
+#include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -52,6 +53,11 @@ bool database_check(char *message, status *error) {
   return false;
 }
 
+bool database_explain_read(const database *self, record_id id, status *error) {
+  return status_wrap(error, "record %" PRIu64 " of the store in '%s' %s", id, self->folder,
+                     error->code == STATUS_DAMAGED ? "is damaged" : "cannot be read");
+}
+
 database *database_create(const char *folder) {
   database *self = memory_new(database, 1);
   self->folder = memory_string(folder);
@@ -64,6 +70,8 @@ database *database_create(const char *folder) {
   }
   rocksdb_options_destroy(defaults);
   self->read_options = rocksdb_readoptions_create();
+  // `no_block_cache` in a string of options leaves the default cache in use.
+  rocksdb_readoptions_set_fill_cache(self->read_options, false);
   self->lock = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
   return self;
 }

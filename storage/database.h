@@ -43,6 +43,9 @@ bool database_ingest(database *self, char *const *paths, size_t count, status *e
 // Deletes the bulk files of the records in [first, end).
 bool database_drop_files(database *self, record_id first, record_id end, status *error);
 
+// Puts the record and the folder before the cause of a failed read, and returns false.
+bool database_explain_read(const database *self, record_id id, status *error);
+
 // Turns what a RocksDB call left in its last argument into a status, and frees it.
 bool database_check(char *message, status *error);
 

@@ -88,8 +88,9 @@ bool format_chunks(const store_record *record, record_id id, chunk_visitor *visi
       stored_key key = format_chunk_key(id, i, start / CHUNK_BYTES);
       store_bytes chunk = {(const char *)part.data + start,
                            MINIMUM(part.size - start, (size_t)CHUNK_BYTES)};
-      size_t size = format_seal(&key, chunk, value->data);
-      ok = visit(context, &key, (store_bytes){value->data, size}, error);
+      ok = feed_fetch(record->feed, chunk.data, chunk.size, error) &&
+           visit(context, &key, (store_bytes){value->data, format_seal(&key, chunk, value->data)},
+                 error);
     }
   }
   buffer_release(value);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "services/base/memory.h"
 
@@ -18,7 +19,8 @@ static bool copy_record(store_hold *self, status *error) {
   self->header = records_read_header(self->list->source, self->id, error);
   if (!self->header) return false;
   self->copies = memory_new(buffer *, self->header->part_count);
-  size_t copied = self->header->flags & RECORD_BULK ? 1 : self->header->part_count;
+  size_t copied =
+      self->header->flags & (RECORD_BULK | RECORD_TEMPORARY) ? 1 : self->header->part_count;
   for (size_t i = 0; i < copied; i++) {
     if (i && (self->header->parts[i] & PART_ZEROS)) continue;
     self->copies[i] = records_read_part(self->list->source, self->id, self->header, i, error);
@@ -48,6 +50,24 @@ void hold_list_unlink(hold_list *self, record_id id) {
   if (!holder) database_drop_files(self->source, id, id + 1, &(status){0});
 }
 
+static record_id lowest_held(hold_list *self, record_id first, record_id end) {
+  pthread_mutex_lock(&self->lock);
+  for (const store_hold *each = self->first; each; each = each->next) {
+    if (each->id >= first) end = MINIMUM(end, each->id);
+  }
+  pthread_mutex_unlock(&self->lock);
+  return end;
+}
+
+bool hold_list_sweep(hold_list *self, record_id first, record_id end, status *error) {
+  for (;;) {
+    record_id held = lowest_held(self, first, end);
+    if (first < held && !database_drop_files(self->source, first, held, error)) return false;
+    if (held == end) return true;
+    first = held + 1;
+  }
+}
+
 void store_hold_release(store_hold *self) {
   if (!self) return;
   pthread_mutex_lock(&self->list->lock);
@@ -74,6 +94,21 @@ size_t store_hold_array_size(const store_hold *self, size_t array) {
   return array < store_hold_array_count(self) ? self->header->parts[array + 1] & ~PART_ZEROS : 0;
 }
 
+bool store_hold_is_zeros(const store_hold *self, size_t array) {
+  return array < store_hold_array_count(self) && (self->header->parts[array + 1] & PART_ZEROS);
+}
+
+bool store_hold_fill(const store_hold *self, size_t array, size_t offset, buffer target,
+                     status *error) {
+  const buffer *copy = self->copies[array + 1];
+  if (copy) memcpy(target.data, (const char *)copy->data + offset, target.size);
+  database *source = self->list->source;
+  return copy ||
+         records_fill(source, self->id, self->header, (record_place){array + 1, offset}, target,
+                      error) ||
+         database_explain_read(source, self->id, error);
+}
+
 buffer *store_hold_read(const store_hold *self, size_t array, size_t block, status *error) {
   size_t size = store_hold_array_size(self, array);
   if (block >= store_block_count(size)) {
@@ -81,7 +116,9 @@ buffer *store_hold_read(const store_hold *self, size_t array, size_t block, stat
                block, array);
     return NULL;
   }
-  if (self->copies[array + 1]) return buffer_retain(self->copies[array + 1]);
-  record_span span = {array + 1, block * STORE_BLOCK_BYTES, store_block_size(size, block)};
-  return records_read_span(self->list->source, self->id, self->header, span, error);
+  buffer *content = buffer_create(store_block_size(size, block), error);
+  if (!content || store_hold_fill(self, array, block * STORE_BLOCK_BYTES, *content, error))
+    return content;
+  buffer_release(content);
+  return NULL;
 }

@@ -1,6 +1,6 @@
 // Records that stay readable after their removal. Removing a bulk record deletes its header and
 // then its files, so a hold copies the first and puts off the second. A small record is copied
-// whole.
+// whole, unless it is temporary.
 #ifndef STORAGE_HOLD_H
 #define STORAGE_HOLD_H
 
@@ -20,5 +20,8 @@ store_hold *hold_list_take(hold_list *self, record_id id, status *error);
 // Deletes a removed record's files, now or when its last hold ends. The next recovery deletes what
 // stays behind.
 void hold_list_unlink(hold_list *self, record_id id);
+
+// Deletes the bulk files of the records in [first, end) that are not held.
+bool hold_list_sweep(hold_list *self, record_id first, record_id end, status *error);
 
 #endif

@@ -47,30 +47,29 @@ static void explain_missing_chunk(database *source, record_id id, status *error)
   free(header);
 }
 
-buffer *records_read_span(database *source, record_id id, const record_header *header,
-                          record_span span, status *error) {
-  size_t part = span.part;
-  size_t size = span.size;
-  buffer *content = buffer_create(size, error);
-  if (!content) return NULL;
-  if (header->parts[part] & PART_ZEROS) memset(content->data, 0, size);
+bool records_fill(database *source, record_id id, const record_header *header, record_place from,
+                  buffer target, status *error) {
+  uint64_t zeros = header->parts[from.part] & PART_ZEROS;
+  if (zeros) memset(target.data, 0, target.size);
   database_family family = header->flags & RECORD_BULK ? FAMILY_BULK : FAMILY_SMALL;
-  for (size_t i = 0; i < format_chunk_count((header->parts[part] & PART_ZEROS) | size); i++) {
+  for (size_t i = 0; i < format_chunk_count(zeros | target.size); i++) {
     size_t start = i * CHUNK_BYTES;
-    buffer chunk = {(char *)content->data + start, MINIMUM(size - start, (size_t)CHUNK_BYTES)};
-    stored_key key = format_chunk_key(id, part, span.offset / CHUNK_BYTES + i);
+    buffer chunk = {(char *)target.data + start, MINIMUM(target.size - start, (size_t)CHUNK_BYTES)};
+    stored_key key = format_chunk_key(id, from.part, from.offset / CHUNK_BYTES + i);
     if (database_get(source, family, key, take_exactly, &chunk, error)) continue;
     if (error->code == STATUS_NOT_FOUND) explain_missing_chunk(source, id, error);
-    buffer_release(content);
-    return NULL;
+    return false;
   }
-  return content;
+  return true;
 }
 
 buffer *records_read_part(database *source, record_id id, const record_header *header, size_t part,
                           status *error) {
-  record_span whole = {part, 0, header->parts[part] & ~PART_ZEROS};
-  return records_read_span(source, id, header, whole, error);
+  buffer *content = buffer_create(header->parts[part] & ~PART_ZEROS, error);
+  if (!content || records_fill(source, id, header, (record_place){part}, *content, error))
+    return content;
+  buffer_release(content);
+  return NULL;
 }
 
 bool records_visit(database *source, record_visitor *visit, void *context, status *error) {

@@ -14,13 +14,14 @@ record_header *records_read_header(database *source, record_id id, status *error
 buffer *records_read_part(database *source, record_id id, const record_header *header, size_t part,
                           status *error);
 
-// Some whole chunks of a part, in bytes.
-typedef struct record_span {
-  size_t part, offset, size;
-} record_span;
+// Where a chunk begins, in bytes.
+typedef struct record_place {
+  size_t part, offset;
+} record_place;
 
-buffer *records_read_span(database *source, record_id id, const record_header *header,
-                          record_span span, status *error);
+// Fills `target` with whole chunks from there on.
+bool records_fill(database *source, record_id id, const record_header *header, record_place from,
+                  buffer target, status *error);
 
 // Calls `visit` for each record in order of id, with no lock held, until it returns false.
 typedef bool record_visitor(void *context, record_id id, const record_header *header,

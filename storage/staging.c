@@ -28,7 +28,7 @@ bool staging_check_room(const char *folder, uint64_t bytes, status *error) {
   struct statvfs disk;
   if (statvfs(folder, &disk) || disk.f_blocks == 0) return true;  // some do not tell
   uint64_t available = (uint64_t)disk.f_bavail * disk.f_frsize;
-  if (available >= bytes + RESERVE_BYTES) return true;
+  if (available >= RESERVE_BYTES && available - RESERVE_BYTES >= bytes) return true;
   return status_fail(error, STATUS_EXHAUSTED,
                      "No space left on device: %.0f MB are needed and %.0f MB are free",
                      (double)(bytes + RESERVE_BYTES) / 1e6, (double)available / 1e6);

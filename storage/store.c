@@ -120,7 +120,7 @@ static bool load_head(store *self, status *error) {
 }
 
 typedef struct sweep {
-  database *database;
+  hold_list *holds;
   edit *temporaries;  // gathers their removal; NULL keeps them
   record_id gap_start;
 } sweep;
@@ -133,7 +133,7 @@ static bool sweep_to(void *context, record_id id, const record_header *header, s
   }
   record_id start = self->gap_start;
   self->gap_start = id + 1;
-  return start == id || database_drop_files(self->database, start, id, error);
+  return start == id || hold_list_sweep(self->holds, start, id, error);
 }
 
 // Opens it for writing, and deletes the bulk files between those of the records that stay.
@@ -141,9 +141,9 @@ static bool recover(store *self, database_mode mode, bool drop_temporaries, stat
   if (!database_open(self->database, mode, error) || !load_head(self, error)) return false;
   fault_point("start.opened");
   edit next = {.batch = rocksdb_writebatch_create(), .head = self->head};
-  sweep progress = {.database = self->database, .temporaries = drop_temporaries ? &next : NULL};
+  sweep progress = {.holds = &self->holds, .temporaries = drop_temporaries ? &next : NULL};
   self->writable = records_visit(self->database, sweep_to, &progress, error) &&
-                   database_drop_files(self->database, progress.gap_start, UINT64_MAX, error) &&
+                   hold_list_sweep(&self->holds, progress.gap_start, UINT64_MAX, error) &&
                    write_edit(self, &next, error);
   rocksdb_writebatch_destroy(next.batch);
   return self->writable;
@@ -208,11 +208,15 @@ static bool commit(store *self, change *wanted, status *error) {
   return ok;
 }
 
+bool store_check_room(const store *self, uint64_t bytes, status *error) {
+  return staging_check_room(self->staging_folder, bytes, error);
+}
+
 static bool prepare(store *self, change *wanted, status *error) {
   wanted->id = ++self->last_id;
   wanted->header = format_header(wanted->record);
   if (!(wanted->header->flags & RECORD_BULK)) return true;
-  return staging_check_room(self->staging_folder, format_stored_bytes(wanted->header), error) &&
+  return store_check_room(self, format_stored_bytes(wanted->header), error) &&
          staging_write(&wanted->files, self->database, self->staging_folder, wanted->record,
                        wanted->id, error);
 }
@@ -231,11 +235,6 @@ bool store_write(store *self, const store_record *record, const record_id *remov
                            cause.message);
 }
 
-static bool fail_to_read(const store *self, record_id id, status *error) {
-  return status_wrap(error, "record %" PRIu64 " of the store in '%s' %s", id, self->folder,
-                     error->code == STATUS_DAMAGED ? "is damaged" : "cannot be read");
-}
-
 typedef struct listing {
   store *store;
   store_visitor *visit;
@@ -246,7 +245,9 @@ static bool list_record(void *context, record_id id, const record_header *header
   const listing *self = context;
   if (header->flags & RECORD_TEMPORARY) return true;
   buffer *manifest = records_read_part(self->store->database, id, header, 0, error);
-  if (!manifest) return error->code == STATUS_NOT_FOUND || fail_to_read(self->store, id, error);
+  if (!manifest)
+    return error->code == STATUS_NOT_FOUND ||
+           database_explain_read(self->store->database, id, error);
   bool ok = self->visit(self->context, id, (store_bytes){manifest->data, manifest->size}, error);
   buffer_release(manifest);
   return ok;
@@ -259,7 +260,7 @@ bool store_list(store *self, store_visitor *visit, void *context, status *error)
 
 store_hold *store_hold_take(store *self, record_id id, status *error) {
   store_hold *hold = hold_list_take(&self->holds, id, error);
-  if (!hold) fail_to_read(self, id, error);
+  if (!hold) database_explain_read(self->database, id, error);
   return hold;
 }
 
@@ -272,6 +273,6 @@ buffer *store_read(store *self, record_id id, size_t array, status *error) {
     status_set(error, STATUS_INVALID, "it has no array %zu", array);
   }
   free(header);
-  if (!content) fail_to_read(self, id, error);
+  if (!content) database_explain_read(self->database, id, error);
   return content;
 }

@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "services/base/buffer.h"
+#include "services/base/feed.h"
 #include "services/base/status.h"
 
 typedef struct store store;
@@ -33,6 +34,7 @@ typedef struct store_record {
   const store_bytes *arrays;
   size_t array_count;
   bool temporary;  // not synced, not listed, and gone when the store is next opened
+  feed *feed;      // for the arrays; or NULL
 } store_record;
 
 // Adds `record` (which may be NULL) and removes others in one atomic write, synced when it returns.
@@ -40,6 +42,9 @@ typedef struct store_record {
 // Removing a record that does not exist is no error. `id` may be NULL.
 bool store_write(store *self, const store_record *record, const record_id *remove,
                  size_t remove_count, record_id *id, status *error);
+
+// Fails if the disk lacks room for this much more.
+bool store_check_room(const store *self, uint64_t bytes, status *error);
 
 // Calls `visit` for each record in order of id, until it returns false. The manifest is valid
 // during the call, which may use the store.
@@ -50,7 +55,8 @@ bool store_list(store *self, store_visitor *visit, void *context, status *error)
 // STATUS_DAMAGED if any of it is missing or fails its checksum.
 buffer *store_read(store *self, record_id id, size_t array, status *error);
 
-// Keeps a record readable, block by block, even if it is removed. It ends before the store closes.
+// Keeps a record readable, block by block, even if it is removed, unless it is temporary. It ends
+// before the store closes.
 typedef struct store_hold store_hold;
 store_hold *store_hold_take(store *self, record_id id, status *error);
 void store_hold_release(store_hold *self);  // accepts NULL
@@ -59,6 +65,7 @@ void store_hold_release(store_hold *self);  // accepts NULL
 store_bytes store_hold_manifest(const store_hold *self);
 size_t store_hold_array_count(const store_hold *self);
 size_t store_hold_array_size(const store_hold *self, size_t array);  // 0 if there is none
+bool store_hold_is_zeros(const store_hold *self, size_t array);      // and so takes no room
 
 enum { STORE_BLOCK_BYTES = 4 << 20 };
 
@@ -73,5 +80,10 @@ static inline size_t store_block_size(size_t array_size, size_t block) {
 
 // A reference to one block of an array.
 buffer *store_hold_read(const store_hold *self, size_t array, size_t block, status *error);
+
+// Fills `target` from an array. The bytes lie within one block, begin at a multiple of 1 MiB, and
+// end at one or at the array's end.
+bool store_hold_fill(const store_hold *self, size_t array, size_t offset, buffer target,
+                     status *error);
 
 #endif

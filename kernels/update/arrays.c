@@ -10,6 +10,7 @@
 typedef struct transfer {
   const array_span *spans;
   dtype target_type, source_type;
+  feed *feed;
   bool stream;
 } transfer;
 
@@ -36,19 +37,27 @@ static void add_block(void *context, const block *part) {
   if (span.source) loops_current()->add(span.target, span.source, self->source_type, span.count);
 }
 
-static void run_transfer(pool *threads, transfer self, size_t span_count, block_task *task) {
-  int64_t *offsets = memory_new(int64_t, span_count + 1);
-  for (size_t i = 0; i < span_count; i++) offsets[i + 1] = offsets[i] + self.spans[i].count;
-  self.stream = offsets[span_count] >= STREAMING_ELEMENTS;
-  blocks_run(threads, offsets, span_count, task, &self);
+static void want_block(void *context, const block *part) {
+  const transfer *self = context;
+  array_span span = span_of(self, part);
+  self->feed->want(self->feed, span.target, (size_t)span.count * dtype_size(self->target_type));
+  self->feed->want(self->feed, span.source, (size_t)span.count * dtype_size(self->source_type));
+}
+
+bool arrays_run(pool *threads, const array_pass *pass, status *error) {
+  size_t count = pass->span_count;
+  int64_t *offsets = memory_new(int64_t, count + 1);
+  for (size_t i = 0; i < count; i++) offsets[i + 1] = offsets[i] + pass->spans[i].count;
+  transfer self = {pass->spans, pass->target_type, pass->source_type, pass->feed,
+                   .stream = offsets[count] >= STREAMING_ELEMENTS};
+  block_pass blocks = {offsets,    count, pass->adds ? add_block : cast_block,
+                       want_block, &self, pass->feed};
+  bool ok = blocks_run(threads, &blocks, error);
   free(offsets);
+  return ok;
 }
 
 void arrays_cast(pool *threads, const array_span *spans, size_t span_count, dtype target_type,
                  dtype source_type) {
-  run_transfer(threads, (transfer){spans, target_type, source_type}, span_count, cast_block);
-}
-
-void arrays_add(pool *threads, const array_span *spans, size_t span_count, dtype source_type) {
-  run_transfer(threads, (transfer){spans, DTYPE_FP32, source_type}, span_count, add_block);
+  arrays_run(threads, &(array_pass){spans, span_count, target_type, source_type}, NULL);
 }

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "services/base/dtype.h"
+#include "services/base/feed.h"
 #include "services/base/pool.h"
 
 // `count` elements to move from one array to another. A NULL source stands for zeros.
@@ -19,7 +20,15 @@ typedef struct array_span {
 void arrays_cast(pool *threads, const array_span *spans, size_t span_count, dtype target_type,
                  dtype source_type);
 
-// target += source for each span. Targets are fp32.
-void arrays_add(pool *threads, const array_span *spans, size_t span_count, dtype source_type);
+typedef struct array_pass {
+  const array_span *spans;
+  size_t span_count;
+  dtype target_type, source_type;
+  bool adds;   // target += source, for targets in fp32
+  feed *feed;  // or NULL
+} array_pass;
+
+// The same in its general form. It fails only if the feed does.
+bool arrays_run(pool *threads, const array_pass *pass, status *error);
 
 #endif

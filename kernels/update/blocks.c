@@ -2,11 +2,14 @@
 
 #include "services/base/memory.h"
 
+enum { FED_STRETCHES = 16 };  // that a feed brings at once
+
 typedef struct sequence {
   const int64_t *offsets;
   size_t array_count;
   block_task *task;
   void *context;
+  int64_t first_stretch;
 } sequence;
 
 static size_t first_array_past(const sequence *self, int64_t position) {
@@ -25,6 +28,7 @@ static size_t first_array_past(const sequence *self, int64_t position) {
 // Runs the blocks that begin in one stretch of BLOCK_ELEMENTS: at most one of each array.
 static void run_stretch(void *context, int64_t index) {
   const sequence *self = context;
+  index += self->first_stretch;
   int64_t begin = index * BLOCK_ELEMENTS;
   for (size_t array = first_array_past(self, begin);
        array < self->array_count && self->offsets[array] < begin + BLOCK_ELEMENTS; array++) {
@@ -39,10 +43,20 @@ static void run_stretch(void *context, int64_t index) {
   }
 }
 
-void blocks_run(pool *threads, const int64_t *offsets, size_t array_count, block_task *task,
-                void *context) {
-  sequence all = {offsets, array_count, task, context};
-  pool_run(threads, blocks_in(offsets[array_count]), run_stretch, &all);
+bool blocks_run(pool *threads, const block_pass *pass, status *error) {
+  int64_t stretches = blocks_in(pass->offsets[pass->array_count]);
+  int64_t stride = pass->feed ? FED_STRETCHES : stretches;
+  for (int64_t first = 0; first < stretches; first += stride) {
+    int64_t count = MINIMUM(stride, stretches - first);
+    sequence some = {pass->offsets, pass->array_count, pass->want, pass->context, first};
+    if (pass->feed) {
+      pool_run(NULL, count, run_stretch, &some);
+      if (!pass->feed->bring(pass->feed, error)) return false;
+    }
+    some.task = pass->task;
+    pool_run(threads, count, run_stretch, &some);
+  }
+  return true;
 }
 
 double blocks_total(const double *first_slot, int64_t elements) {

@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "services/base/feed.h"
 #include "services/base/pool.h"
 
 // Also about the size of one task: small arrays share one, and a lone task wakes no thread.
@@ -22,9 +23,17 @@ typedef struct block {
 
 typedef void block_task(void *context, const block *part);
 
-// `offsets` [array_count + 1] holds the running total of the arrays' lengths, from 0.
-void blocks_run(pool *threads, const int64_t *offsets, size_t array_count, block_task *task,
-                void *context);
+typedef struct block_pass {
+  const int64_t *offsets;  // [array_count + 1]: the running total of the arrays' lengths, from 0
+  size_t array_count;
+  block_task *task;
+  block_task *want;  // tells the feed what `task` touches
+  void *context;
+  feed *feed;  // or NULL
+} block_pass;
+
+// It fails only if the feed does, and some blocks may have run by then.
+bool blocks_run(pool *threads, const block_pass *pass, status *error);
 
 static inline int64_t blocks_in(int64_t elements) {
   return (elements + BLOCK_ELEMENTS - 1) / BLOCK_ELEMENTS;

@@ -105,6 +105,57 @@ static void run_block(void *context, const block *part) {
   denormals_restore(mode);
 }
 
+static void want_elements(feed *parts, const void *array, dtype type, int64_t start,
+                          int64_t count) {
+  if (count > 0)
+    parts->want(parts, element_at(array, type, start), (size_t)count * dtype_size(type));
+}
+
+static void want_state(const pass *self, const update_state *state, const block *part,
+                       bool moments) {
+  tensor_arrays arrays = plan_arrays(self->plan, state, part->array);
+  want_elements(self->args->feed, arrays.weights, DTYPE_FP32, part->start, part->count);
+  for (moment_kind kind = 0; moments && kind < MOMENT_COUNT; kind++) {
+    if (!arrays.moments[kind]) continue;
+    int64_t left = plan_moment_elements(self->plan, part->array, kind) - part->start;
+    want_elements(self->args->feed, arrays.moments[kind], DTYPE_FP32, part->start,
+                  MINIMUM(left, part->count));
+  }
+}
+
+// All that stepping and predicting these elements touches, but for the stash.
+static void want_work(const pass *self, const block *part) {
+  const update_step_args *args = self->args;
+  want_state(self, args->from, part, args->to || args->outputs[0].ahead > 0);
+  if (args->to) want_state(self, args->to, part, true);
+  want_elements(args->feed, gradient_of(self->plan, &args->gradient, part->array),
+                args->gradient.type, part->start, part->count);
+  for (size_t i = 0; i < args->output_count; i++) {
+    want_elements(args->feed, args->outputs[i].data, args->outputs[i].type,
+                  self->plan->offsets[part->array] + part->start, part->count);
+  }
+}
+
+static void want_block(void *context, const block *part) {
+  const pass *self = context;
+  const update_step_args *args = self->args;
+  if (args->stash) {
+    want_elements(args->feed, args->stash, args->stash_type,
+                  self->plan->offsets[part->array] + part->start, part->count);
+    want_state(self, args->from, part, false);
+  }
+  if (!needs_threads(self, part->array)) want_work(self, part);
+}
+
+static bool run_whole(pool *threads, const pass *self, size_t tensor, void *scratch,
+                      status *error) {
+  feed *parts = self->args->feed;
+  if (parts) want_work(self, &(block){tensor, 0, self->plan->tensors->tensors[tensor].elements});
+  if (parts && !parts->bring(parts, error)) return false;
+  whole_run(threads, self->plan, self->args, tensor, scratch);
+  return true;
+}
+
 static buffer *create_scratch(const pass *self, status *error) {
   size_t bytes = 0;
   for (size_t i = 0; i < self->plan->tensors->count; i++) {
@@ -124,20 +175,19 @@ static bool run_pass(pool *threads, pass *self, status *error) {
   unsigned mode = denormals_flush();
   buffer *scratch =
       recipes_make(&self->numbers, plan, args, error) ? create_scratch(self, error) : NULL;
-  bool ready = scratch != NULL;
-  if (ready) {
-    for (size_t i = 0; args->to && i < count; i++) {
-      args->to->counters[i] = recipes_for(&self->numbers, i)->counters;
-    }
-    blocks_run(threads, plan->offsets, count, run_block, self);
-    for (size_t i = 0; i < count; i++) {
-      if (needs_threads(self, i)) whole_run(threads, plan, args, i, scratch->data);
-    }
+  bool ok = scratch != NULL;
+  for (size_t i = 0; ok && args->to && i < count; i++) {
+    args->to->counters[i] = recipes_for(&self->numbers, i)->counters;
+  }
+  block_pass blocks = {plan->offsets, count, run_block, want_block, self, args->feed};
+  ok = ok && blocks_run(threads, &blocks, error);
+  for (size_t i = 0; ok && i < count; i++) {
+    if (needs_threads(self, i)) ok = run_whole(threads, self, i, scratch->data, error);
   }
   denormals_restore(mode);
   buffer_release(scratch);
   recipes_clear(&self->numbers);
-  return ready;
+  return ok;
 }
 
 bool update_step(pool *threads, const update_plan *plan, const update_step_args *args, double *gap,
@@ -155,9 +205,10 @@ bool update_step(pool *threads, const update_plan *plan, const update_step_args 
 }
 
 bool update_predict(pool *threads, const update_plan *plan, const update_state *state,
-                    const update_tensors *pending, const update_output *output, status *error) {
+                    const update_tensors *pending, const update_output *output, feed *parts,
+                    status *error) {
   update_step_args args = {
-      .from = state, .gradient_scale = 1, .outputs = output, .output_count = 1};
+      .from = state, .gradient_scale = 1, .outputs = output, .output_count = 1, .feed = parts};
   if (pending) args.gradient = *pending;
   return run_pass(threads, &(pass){.plan = plan, .args = &args}, error);
 }
@@ -165,6 +216,7 @@ bool update_predict(pool *threads, const update_plan *plan, const update_state *
 typedef struct norm {
   const update_plan *plan;
   const update_tensors *gradient;
+  feed *feed;
   double *squares;  // by slot
 } norm;
 
@@ -179,11 +231,20 @@ static void measure_block(void *context, const block *part) {
   denormals_restore(mode);
 }
 
-double update_squared_norm(pool *threads, const update_plan *plan, const update_tensors *gradient) {
-  norm self = {plan, gradient, new_slots(plan)};
-  blocks_run(threads, plan->offsets, plan->tensors->count, measure_block, &self);
-  double total = 0;
-  for (size_t i = 0; i < plan->tensors->count; i++) total += tensor_total(plan, self.squares, i);
+static void want_gradient(void *context, const block *part) {
+  const norm *self = context;
+  want_elements(self->feed, gradient_of(self->plan, self->gradient, part->array),
+                self->gradient->type, part->start, part->count);
+}
+
+bool update_squared_norm(pool *threads, const update_plan *plan, const update_tensors *gradient,
+                         feed *parts, double *total, status *error) {
+  norm self = {plan, gradient, parts, new_slots(plan)};
+  size_t count = plan->tensors->count;
+  block_pass blocks = {plan->offsets, count, measure_block, want_gradient, &self, parts};
+  bool ok = blocks_run(threads, &blocks, error);
+  *total = 0;
+  for (size_t i = 0; i < count; i++) *total += tensor_total(plan, self.squares, i);
   free(self.squares);
-  return total;
+  return ok;
 }

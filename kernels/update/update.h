@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "services/base/dtype.h"
+#include "services/base/feed.h"
 #include "services/base/layout.h"
 #include "services/base/pool.h"
 #include "services/base/status.h"
@@ -91,8 +92,9 @@ typedef struct update_output {
 } update_output;
 
 // The sum of squares over the tensors that are present and not frozen, taken in fixed blocks. It is
-// finite exactly when all their elements are.
-double update_squared_norm(pool *threads, const update_plan *plan, const update_tensors *gradient);
+// finite exactly when all their elements are. It fails only if the feed, which may be NULL, does.
+bool update_squared_norm(pool *threads, const update_plan *plan, const update_tensors *gradient,
+                         feed *parts, double *total, status *error);
 
 typedef struct update_step_args {
   const update_state *from;
@@ -105,17 +107,21 @@ typedef struct update_step_args {
   dtype stash_type;
   const update_output *outputs;  // of the new state, with the bits that update_predict would give
   size_t output_count;           // at most UPDATE_MAX_OUTPUTS
+  // For all the arrays but the counters; or NULL. An optimizer that is not elementwise asks it for
+  // a whole tensor at once.
+  feed *feed;
 } update_step_args;
 
 // Steps, predicts and casts, in one pass for elementwise optimizers. `gap` gets the sum over
-// tensors of |weights - stash| before the step, or 0 without a stash. It fails only for want of
-// memory, and then has changed nothing.
+// tensors of |weights - stash| before the step, or 0 without a stash. It fails for want of
+// memory, and then has changed nothing; or part of the way through, if the feed does.
 bool update_step(pool *threads, const update_plan *plan, const update_step_args *args, double *gap,
                  status *error);
 
 // `pending` is the gradient gathered so far for the next step, or NULL. Where the last step was
 // given its rates, the coming ones are those, moved as the schedule moves.
 bool update_predict(pool *threads, const update_plan *plan, const update_state *state,
-                    const update_tensors *pending, const update_output *output, status *error);
+                    const update_tensors *pending, const update_output *output, feed *parts,
+                    status *error);
 
 #endif

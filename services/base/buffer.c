@@ -1,6 +1,8 @@
 #include "services/base/buffer.h"
 
+#include <math.h>
 #include <stdatomic.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,7 +11,13 @@
 #include "services/base/clock.h"
 #include "services/base/memory.h"
 
-enum { ALIGNMENT = 64, LARGE_BYTES = 256 << 10, CHECKED_BYTES = 16 << 20, MAX_SPARES = 64 };
+enum {
+  ALIGNMENT = 64,
+  PAGE_BYTES = 4096,
+  LARGE_BYTES = 256 << 10,
+  CHECKED_BYTES = 16 << 20,
+  MAX_SPARES = 64
+};
 
 typedef enum origin { ORIGIN_HEAP, ORIGIN_PAGES, ORIGIN_ADOPTED } origin;
 
@@ -18,11 +26,12 @@ typedef struct block {
   atomic_int references;
   origin origin;
   double released_at;
+  bool is_reclaimable;
 } block;
 
 static pthread_mutex_t spares_lock = PTHREAD_MUTEX_INITIALIZER;
 static block *spares[MAX_SPARES];  // oldest first
-static size_t spare_count;
+static size_t spare_count, spare_bytes;
 static atomic_size_t bytes_in_use;
 
 static block *make_block(void *data, size_t size, origin from) {
@@ -45,8 +54,24 @@ static void destroy_block(block *doomed) {
 static block *remove_spare(size_t index) {
   block *removed = spares[index];
   spare_count--;
+  spare_bytes -= removed->public.size;
   for (size_t i = index; i < spare_count; i++) spares[i] = spares[i + 1];
   return removed;
+}
+
+static void append_spare(block *added) {
+  added->released_at = clock_seconds();
+  spares[spare_count++] = added;
+  spare_bytes += added->public.size;
+}
+
+static void add_spare(block *added) {
+  added->is_reclaimable = false;
+  pthread_mutex_lock(&spares_lock);
+  block *doomed = spare_count == MAX_SPARES ? remove_spare(0) : NULL;
+  append_spare(added);
+  pthread_mutex_unlock(&spares_lock);
+  if (doomed) destroy_block(doomed);
 }
 
 static block *take_spare(size_t size) {
@@ -122,15 +147,7 @@ void buffer_release(buffer *self) {
   block *released = (block *)self;
   if (!released || atomic_fetch_sub(&released->references, 1) > 1) return;
   if (released->origin != ORIGIN_ADOPTED) bytes_in_use -= self->size;
-  block *doomed = released;
-  if (released->origin == ORIGIN_PAGES) {
-    released->released_at = clock_seconds();
-    pthread_mutex_lock(&spares_lock);
-    doomed = spare_count == MAX_SPARES ? remove_spare(0) : NULL;
-    spares[spare_count++] = released;
-    pthread_mutex_unlock(&spares_lock);
-  }
-  if (doomed) destroy_block(doomed);
+  (released->origin == ORIGIN_PAGES ? add_spare : destroy_block)(released);
 }
 
 bool buffer_is_exclusive(const buffer *self) {
@@ -139,13 +156,47 @@ bool buffer_is_exclusive(const buffer *self) {
 
 size_t buffer_bytes_in_use(void) { return bytes_in_use; }
 
-void buffer_trim(double idle_seconds) {
-  double cutoff = clock_seconds() - idle_seconds;
+static void trim(double cutoff, size_t total_bytes) {
   for (;;) {
     pthread_mutex_lock(&spares_lock);
-    block *doomed = spare_count && spares[0]->released_at <= cutoff ? remove_spare(0) : NULL;
+    bool is_due = spare_count &&
+                  (spares[0]->released_at <= cutoff || bytes_in_use + spare_bytes > total_bytes);
+    block *doomed = is_due ? remove_spare(0) : NULL;
     pthread_mutex_unlock(&spares_lock);
     if (!doomed) return;
     destroy_block(doomed);
   }
+}
+
+void buffer_trim(double idle_seconds) { trim(clock_seconds() - idle_seconds, SIZE_MAX); }
+
+void buffer_trim_to(size_t total_bytes) { trim(-INFINITY, total_bytes); }
+
+void buffer_prepare(size_t size, size_t total_bytes) {
+  if (size < LARGE_BYTES) return;
+  pthread_mutex_lock(&spares_lock);
+  bool has_room = bytes_in_use + spare_bytes + size <= total_bytes && spare_count < MAX_SPARES;
+  pthread_mutex_unlock(&spares_lock);
+  block *made = has_room && fits_in_memory(size) ? allocate(size) : NULL;
+  if (!made) return;
+  // What is in use may grow meanwhile, and comes first.
+  size_t done = 0;
+  for (; done < size && bytes_in_use + size <= total_bytes; done += PAGE_BYTES) {
+    ((volatile char *)made->public.data)[done] = 0;
+  }
+  (done < size ? destroy_block : add_spare)(made);
+  buffer_trim_to(total_bytes);
+}
+
+void buffer_keep(size_t size) {
+  pthread_mutex_lock(&spares_lock);
+  size_t index = 0;
+  while (index < spare_count && spares[index]->public.size != size) index++;
+  if (index < spare_count) {
+    block *kept = remove_spare(index);
+    if (!kept->is_reclaimable) madvise(kept->public.data, size, MADV_FREE);
+    kept->is_reclaimable = true;
+    append_spare(kept);
+  }
+  pthread_mutex_unlock(&spares_lock);
 }

@@ -35,4 +35,15 @@ size_t buffer_bytes_in_use(void);
 // Returns to the system the released buffers that have waited `idle_seconds` for reuse.
 void buffer_trim(double idle_seconds);
 
+// Returns them, oldest first, until they and those in use take no more than this.
+void buffer_trim_to(size_t total_bytes);
+
+// Adds one of this size to the released buffers, with all its pages supplied, unless that would
+// take them and those in use past `total_bytes`.
+void buffer_prepare(size_t size, size_t total_bytes);
+
+// Starts anew the wait of one released buffer of this size, if there is one. The kernel may take
+// its pages whenever it runs short.
+void buffer_keep(size_t size);
+
 #endif

@@ -6,11 +6,10 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
+#include "services/base/machine.h"
 #include "services/base/memory.h"
 
 // One call of pool_run. It lives on the caller's stack.
@@ -41,68 +40,11 @@ struct pool {
   helper *helpers;
 };
 
-// Reads up to two numbers from FOLDER/NAME; those that are not there stay 0.
-static void read_numbers(const char *folder, const char *name, double numbers[2]) {
-  char *path = memory_format("%s/%s", folder, name);
-  FILE *file = fopen(path, "re");
-  free(path);
-  if (!file) return;
-  char line[64];
-  if (fgets(line, sizeof line, file)) {
-    char *rest;
-    numbers[0] = strtod(line, &rest);
-    numbers[1] = strtod(rest, NULL);
-  }
-  fclose(file);
-}
-
-// In processors, from the files of cgroup v2 or v1.
-static double folder_quota(const char *folder) {
-  double limit[2] = {0}, period[2] = {0};
-  read_numbers(folder, "cpu.max", limit);
-  if (limit[0] > 0 && limit[1] > 0) return limit[0] / limit[1];
-  read_numbers(folder, "cpu.cfs_quota_us", limit);
-  read_numbers(folder, "cpu.cfs_period_us", period);
-  return limit[0] > 0 && period[0] > 0 ? limit[0] / period[0] : INFINITY;
-}
-
-// The least quota of a cgroup and those above it.
-static double inherited_quota(const char *mount, const char *group) {
-  char *folder = memory_format("%s%s/", mount, group);
-  double quota = INFINITY;
-  for (char *slash; (slash = strrchr(folder + strlen(mount), '/'));) {
-    *slash = '\0';
-    quota = fmin(quota, folder_quota(folder));
-  }
-  free(folder);
-  return quota;
-}
-
-static double cgroup_quota(void) {
-  FILE *file = fopen("/proc/self/cgroup", "re");
-  if (!file) return INFINITY;
-  double quota = INFINITY;
-  char line[1024];  // ID:CONTROLLERS:PATH
-  while (fgets(line, sizeof line, file)) {
-    char *newline = strchr(line, '\n');
-    if (newline) *newline = '\0';
-    const char *group = strchr(line, '/');
-    if (!group) continue;
-    if (!strncmp(line, "0::", 3)) {
-      quota = fmin(quota, inherited_quota("/sys/fs/cgroup", group));
-    } else if (strstr(line, ":cpu:") || strstr(line, ":cpu,") || strstr(line, ",cpu:")) {
-      quota = fmin(quota, inherited_quota("/sys/fs/cgroup/cpu", group));
-    }
-  }
-  fclose(file);
-  return quota;
-}
-
 int pool_processors(void) {
   cpu_set_t allowed;
   long count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
                                                                    : sysconf(_SC_NPROCESSORS_ONLN);
-  return (int)fmax(1, fmin((double)count, ceil(cgroup_quota())));
+  return (int)fmax(1, fmin((double)count, ceil(machine_processor_quota())));
 }
 
 static void work_through(loop *work) {
@@ -217,4 +159,24 @@ void pool_run(pool *self, int64_t count, pool_task *task, void *context) {
   while (work.helpers > 0) pthread_cond_wait(&work.deserted, &self->lock);
   pthread_mutex_unlock(&self->lock);
   pthread_cond_destroy(&work.deserted);
+}
+
+typedef struct trial {
+  pool_attempt *attempt;
+  void *context;
+  atomic_bool has_failed;
+  status *error;
+} trial;
+
+static void run_attempt(void *context, int64_t index) {
+  trial *self = context;
+  status cause;
+  if (self->has_failed || self->attempt(self->context, index, &cause)) return;
+  if (!atomic_exchange(&self->has_failed, true)) *self->error = cause;
+}
+
+bool pool_try(pool *self, int64_t count, pool_attempt *attempt, void *context, status *error) {
+  trial all = {attempt, context, .error = error};
+  pool_run(self, count, run_attempt, &all);
+  return !all.has_failed;
 }

@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+#include "services/base/status.h"
+
 typedef struct pool pool;
 
 // The processors that this process may use, by its affinity and its cgroup's quota.
@@ -19,5 +21,9 @@ void pool_destroy(pool *self);
 // may call it at once. With a NULL pool the caller does all the work.
 typedef void pool_task(void *context, int64_t index);
 void pool_run(pool *self, int64_t count, pool_task *task, void *context);
+
+// The same for work that can fail. After the first failure no more is begun.
+typedef bool pool_attempt(void *context, int64_t index, status *error);
+bool pool_try(pool *self, int64_t count, pool_attempt *attempt, void *context, status *error);
 
 #endif

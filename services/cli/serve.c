@@ -38,7 +38,8 @@ static const key serve_options[] = {
      .help = "A second folder, such as a mounted bucket, to which commits are copied. Components "
              "that it has and the store never had are restored from it."},
     {"memory", KEY_TEXT, SETTING(memory), "0",
-     .help = "A size such as 8G. Past it, stashes move to the store. 0 sets no limit."},
+     .help = "A size such as 8G. Past it, stashes, gradients and state lie in the store. 0 is "
+             "three quarters of what the machine or the cgroup has."},
     {"threads", KEY_INTEGER, SETTING(threads), "0", "[0, 1024]",
      .help = "Threads for steps. 0 is one for each processor."},
     CREDENTIAL_OPTIONS(serve_settings),

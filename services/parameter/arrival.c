@@ -139,10 +139,9 @@ static bool add_new(arrival *self, component *target, const cargo *present, PbRe
 }
 
 static void log_leased(component *target, const cargo *present) {
-  buffer *const *arrays = present->arrays + present->array_count - present->leased.count;
   for (size_t i = 0; i < present->leased.count; i++) {
     status error;
-    if (logbook_write_stash(target, present->leased.items[i].id, arrays[i]->data, &error)) continue;
+    if (logbook_write_stash(target, present->leased.items[i].id, &error)) continue;
     log_line("a stash of '%s' would not survive a restart: %s", target->name, error.message);
   }
 }

@@ -82,7 +82,6 @@ static bool restore(component *self, const loading *found, status *error) {
   bool ok = (!self->generation || commit_restore(self, error)) &&
             replay_run(self, log, count, error) && (self->generation || logbook_sweep(self, error));
   free(log);
-  component_spill(self);
   return ok || status_wrap(error, "component '%s'", self->name);
 }
 

@@ -102,7 +102,7 @@ bool commit_first(component *self, snapshot *content, const PbCommitOptions *opt
 
 static bool read_commit(const component *self, const history_commit *commit, snapshot *content,
                         status *error) {
-  return snapshot_read(self->shared->disk, commit->id, commit->record->commit, content, error) ||
+  return snapshot_read(&self->shared->room, commit->id, commit->record->commit, content, error) ||
          status_wrap(error, "cannot load commit %" PRIu64, history_info(commit)->tag);
 }
 

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/parameter/gradient.h"
 #include "services/rpc/message.h"
@@ -168,7 +167,8 @@ static PbComponent *describe(const component *self, const PbDescribeRequest *req
   message.state_bytes = state_bytes(shape);
   message.stash_count = self->stashes.count;
   for (size_t i = 0; i < self->stashes.count; i++) {
-    message.stash_bytes += stash_content_memory_bytes(self->stashes.items[i].content);
+    paged *content = self->stashes.items[i].content;
+    if (paged_is_resident(content)) message.stash_bytes += content->size;
   }
   message.n_commits = self->history.count;
   message.commits = (PbCommitInfo **)rpc_new_list(&pb_commit_info__descriptor, message.n_commits);
@@ -202,25 +202,19 @@ void component_expire(component *self) {
   pthread_mutex_unlock(&self->lock);
 }
 
-static stash_content *oldest_in_memory(component *self) {
-  stash_content *found = NULL;
+void component_keep_ready(component *self) {
+  size_t sizes[STATE_COUNTERS] = {0};
   pthread_mutex_lock(&self->lock);
-  for (size_t i = 0; i < self->stashes.count && !found; i++) {
-    stash_content *content = self->stashes.items[i].content;
-    if (stash_content_memory_bytes(content)) found = stash_content_retain(content);
+  // A commit that is under way leaves such memory behind.
+  bool prepares =
+      self->state && self->has_stepped && !self->has_prepared && !(self->claimed & CLAIM_STORE);
+  self->has_prepared |= self->has_stepped;
+  for (state_array i = 0; self->state && self->has_stepped && i < ARRAY_LENGTH(sizes); i++) {
+    sizes[i] = state_array_bytes(self->state->definition, i);
   }
   pthread_mutex_unlock(&self->lock);
-  return found;
-}
-
-void component_spill(component *self) {
-  size_t limit = self->shared->memory_bytes;
-  for (bool ok = true; ok && limit && buffer_bytes_in_use() > limit;) {
-    stash_content *content = oldest_in_memory(self);
-    if (!content) return;
-    status error;
-    ok = stash_content_spill(content, self->shared->disk, &error);
-    if (!ok) log_line("a stash of '%s' stays in memory: %s", self->name, error.message);
-    stash_content_release(content);
+  for (size_t i = 0; i < ARRAY_LENGTH(sizes); i++) {
+    if (prepares) buffer_prepare(sizes[i], self->shared->room.memory_bytes);
+    buffer_keep(sizes[i]);
   }
 }

@@ -4,24 +4,9 @@
 
 #include "services/parameter/gather.h"
 #include "services/parameter/history.h"
-#include "services/parameter/keepers.h"
+#include "services/parameter/resources.h"
 #include "services/parameter/snapshot.h"
 #include "services/parameter/waiter.h"
-#include "services/rpc/credentials.h"
-
-// What all components of a service share.
-typedef struct resources {
-  store *disk;
-  pool *threads;
-  size_t memory_bytes;               // 0: no limit
-  _Atomic uint64_t last_generation;  // one count for all, so that a name's next owner has others
-  uint64_t identity;                 // by which the service knows itself among its peers
-  rpc_credentials credentials;       // for calls to peers
-  lineage lineage;
-  keepers keepers;
-  char *leader;         // the address that a replica follows, or NULL
-  status leader_error;  // under the catalog's lock
-} resources;
 
 // Long work is done with the lock released and one or both of these claims held instead.
 typedef enum claim {
@@ -67,6 +52,7 @@ typedef struct component {
   size_t group_count;
   uint64_t withdrawn[COMPONENT_WITHDRAWN];  // a ring of request ids
   size_t withdrawals;
+  bool has_stepped, has_prepared;  // for component_keep_ready
 
   log_entry *log;
   size_t log_count;
@@ -101,8 +87,9 @@ state *component_pin(component *self, const waiter *caller, uint64_t *generation
 // Drops the stashes whose lease has run out.
 void component_expire(component *self);
 
-// Moves stashes to the store while the service is over its memory.
-void component_spill(component *self);
+// Keeps memory ready for the copy of the state that the step after a commit writes, so that it need
+// not wait for the kernel to supply it. One thread calls this, every few seconds at least.
+void component_keep_ready(component *self);
 
 // The rest need the lock.
 

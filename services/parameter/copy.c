@@ -135,7 +135,7 @@ static bool go_to_current(copier *self, component *target, const PbInventory *wa
   snapshot content = {0};
   bool ok =
       (keeps_state ||
-       snapshot_read(shared->disk, current->id, current->record->commit, &content, error)) &&
+       snapshot_read(&shared->room, current->id, current->record->commit, &content, error)) &&
       snapshot_write(NULL, &record, shared->disk, obsolete.ids, obsolete.count, &head.id, error);
   if (ok) publish(self, target, head, &obsolete, &content);
   if (ok) shared->last_generation = MAXIMUM(shared->last_generation, wanted->generation);
@@ -169,7 +169,6 @@ bool copy_update(copier *self, const PbInventory *wanted, status *error) {
     uint64_t made = wanted->version - wanted->n_steps + 1 + i;
     ok = made <= version || take_step(self, target, wanted->steps[i], error);
   }
-  component_spill(target);
   component_release(target);
   return ok;
 }

@@ -41,7 +41,7 @@ bool download_open(peer *self, const char *name, bool with_digest, status *error
 
 typedef struct download {
   const peer *only;
-  const cargo *target;
+  cargo *target;
   pthread_mutex_t lock;
   pthread_cond_t changed;
   cargo_place *wanted;  // a stack of the blocks that no donor has been asked for
@@ -70,11 +70,12 @@ static bool take_blocks(download *self, window *owed) {
 // Counts the block that has come, or gives back all that are owed.
 static void settle(download *self, window *owed, bool has_come) {
   pthread_mutex_lock(&self->lock);
-  self->missing_count -= has_come;
+  if (self->missing_count) self->missing_count -= has_come;
   owed->received += has_come;
   while (!has_come && owed->taken > owed->received) {
     self->wanted[self->wanted_count++] = owed->places[--owed->taken % WINDOW_BLOCKS];
   }
+  if (self->target->has_failed) self->wanted_count = self->missing_count = 0;
   pthread_cond_broadcast(&self->changed);
   pthread_mutex_unlock(&self->lock);
 }
@@ -91,8 +92,8 @@ static bool ask_for_blocks(const peer *from, window *owed, status *error) {
   return true;
 }
 
-static bool receive_block(peer *from, const cargo *target, cargo_place place, status *error) {
-  struct iovec bytes = cargo_block(target, place);
+static bool receive_block(void *context, cargo_place place, struct iovec bytes, status *error) {
+  peer *from = context;
   PbDonateResponse *response;
   bool ok = rpc_receive(from->call, &pb_donate_response__descriptor, (void *)&response, error) &&
             rpc_receive_data(from->call, (rpc_data){&bytes, 1}, error) &&
@@ -111,7 +112,8 @@ static bool fetch(peer *from, void *context, status *error) {
   while (ok && take_blocks(self, &owed)) {
     from->heard_at = clock_seconds();
     ok = ask_for_blocks(from, &owed, error) &&
-         receive_block(from, self->target, owed.places[owed.received % WINDOW_BLOCKS], error);
+         cargo_write(self->target, owed.places[owed.received % WINDOW_BLOCKS], receive_block, from,
+                     error);
     settle(self, &owed, ok);
   }
   return ok;
@@ -125,5 +127,5 @@ bool download_fill(peer_group *group, const peer *only, cargo *target, bool *is_
   bool ok = peers_run(group, fetch, &self, error);
   *is_complete = self.missing_count == 0;
   free(self.wanted);
-  return ok;
+  return ok && cargo_finish(target, error);
 }

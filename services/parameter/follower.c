@@ -53,7 +53,7 @@ static bool fetch(void *context, const parcel_order *order, stored_record *resul
   rpc_call *call = start_call(self, "Fetch");
   bool ok = rpc_send(call, &name.base, (rpc_data){0}, true, error) &&
             parcel_store((parcel_stream){receive_pieces, call}, order,
-                         self->components->shared.disk, result, error);
+                         &self->components->shared.room, result, error);
   rpc_close(call);
   return ok;
 }

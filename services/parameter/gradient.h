@@ -2,14 +2,16 @@
 #ifndef SERVICES_PARAMETER_GRADIENT_H
 #define SERVICES_PARAMETER_GRADIENT_H
 
-#include "services/base/buffer.h"
 #include "services/parameter/definition.h"
+#include "services/parameter/resources.h"
+
+enum { GRADIENT_ABSENT = -1 };
 
 typedef struct gradient {
   definition *definition;
-  const void **arrays;  // one for each tensor, NULL where it is absent
+  paged *content;
+  int64_t *offsets;  // for each tensor: in elements of the content, or GRADIENT_ABSENT
   dtype type;
-  buffer *memory;
   bool is_borrowed;  // a client's memory, which holds still only while its call lasts
   bool is_sum;       // fp32, with a place for every tensor
 } gradient;
@@ -18,17 +20,22 @@ typedef struct gradient {
 bool gradient_select(const definition *shape, const PbGradient *description, dtype *type,
                      selection *chosen, status *error);
 
-// Takes over a reference to `memory`, in which the selected tensors lie end to end from `data`.
-gradient *gradient_create(definition *shape, const selection *chosen, dtype type, buffer *memory,
-                          const void *data);
+// Takes over a reference to `content`, in which the selected tensors lie end to end.
+gradient *gradient_create(definition *shape, const selection *chosen, dtype type, paged *content);
 void gradient_destroy(gradient *self);  // accepts NULL
 
 // *total += term, where *total may be NULL or be replaced. The result is never borrowed.
 // On failure *total keeps its value.
-bool gradient_add(gradient **total, const gradient *term, pool *threads, status *error);
+bool gradient_add(gradient **total, const gradient *term, resources *shared, status *error);
 
-static inline update_tensors gradient_view(const gradient *self) {
-  return (update_tensors){.arrays = self->arrays, .type = self->type};
-}
+// Its tensors at their addresses in a pass. The caller frees `arrays`, which NULL leaves NULL.
+update_tensors gradient_read(const gradient *self, paging *pass);
+
+// 0 for NULL.
+bool gradient_squared_norm(const gradient *self, const update_plan *plan, pool *threads,
+                           double *total, status *error);
+
+// A reference to an array that begins with its tensors, end to end and in the component's order.
+paged *gradient_pack(const gradient *self, resources *shared, size_t *size, status *error);
 
 #endif

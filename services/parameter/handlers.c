@@ -25,18 +25,17 @@ static bool check_not_replica(const catalog *components, status *error) {
 static bool receive_weights(const request *self, PbDtype wire_type, state *into, status *error) {
   dtype type;
   if (!dtype_from_message(wire_type, &type, error)) return false;
-  const buffer *place = into->arrays[STATE_WEIGHTS];
-  if (type == DTYPE_FP32) {
-    return transfer_receive(&self->in, (rpc_data){&(struct iovec){place->data, place->size}, 1},
-                            error);
-  }
-  array_span span = {.target = place->data, .count = into->definition->tensors.elements};
-  size_t size = (size_t)span.count * dtype_size(type);
-  buffer *narrow = transfer_receive_whole(&self->in, size, &span.source, error);
+  if (type == DTYPE_FP32)
+    return transfer_receive_array(&self->in, into->arrays[STATE_WEIGHTS], error);
+  paged *narrow = transfer_receive_whole(&self->in, stash_bytes(into->definition, type), error);
   if (!narrow) return false;
-  arrays_cast(self->in.threads, &span, 1, DTYPE_FP32, type);
-  buffer_release(narrow);
-  return true;
+  paging pass = {0};
+  array_span span = {.target = paging_write(&pass, into->arrays[STATE_WEIGHTS]),
+                     .count = into->definition->tensors.elements};
+  span.source = paging_read(&pass, narrow);
+  array_pass cast = {&span, 1, DTYPE_FP32, type, .feed = paging_feed(&pass)};
+  paged_release(narrow);
+  return paging_end(&pass, arrays_run(self->in.means->threads, &cast, error), error);
 }
 
 static bool handle_create(request *self, const void *message, status *error) {
@@ -44,17 +43,16 @@ static bool handle_create(request *self, const void *message, status *error) {
   if (!commit_check_options(create->commit, error)) return false;
   PbState fresh = PB_STATE__INIT;
   fresh.definition = create->definition;
-  snapshot content = {.state = state_from_message(&fresh, error)};
+  resources *shared = &self->components->shared;
+  snapshot content = {.state = state_from_message(&fresh, &shared->room, error)};
   if (!content.state) return false;
-  const definition *shape = content.state->definition;
-  update_state source = state_view(content.state);
-  update_output outputs[UPDATE_MAX_OUTPUTS];
-  bool ok = pull_declare(shape, 0, create->stashes, create->n_stashes, &content.stashes, outputs,
-                         error) &&
+  bool ok = pull_declare(content.state->definition, 0, create->stashes, create->n_stashes,
+                         &shared->room, &content.stashes, error) &&
             receive_weights(self, create->dtype, content.state, error);
-  if (ok) state_zero_moments(content.state, self->in.threads);
-  for (size_t i = 0; ok && i < create->n_stashes; i++) {
-    ok = update_predict(self->in.threads, shape->plan, &source, NULL, &outputs[i], error);
+  if (ok) state_zero_moments(content.state, shared->threads);
+  for (size_t i = 0; ok && i < content.stashes.count; i++) {
+    const stash *each = &content.stashes.items[i];
+    ok = pull_predict(content.state, NULL, each->view, each->content, shared->threads, error);
   }
   self->is_created = ok && commit_first(self->target, &content, create->commit, error);
   snapshot_clear(&content);
@@ -183,9 +181,12 @@ static bool handle_get_state(request *self, const void *message, status *error) 
   state *pinned = component_pin(self->target, &self->caller, &response.generation, error);
   if (!pinned) return false;
   response.state = state_describe(pinned);
-  struct iovec *pieces = state_pieces(pinned, response.state, error);
+  paging pass = {0};
+  update_state arrays = state_read(pinned, &pass);
+  struct iovec *pieces = state_pieces(pinned, &arrays, response.state, error);
   rpc_data data = {pieces, get->describe_only ? 0 : 1 + response.state->n_moments};
-  bool ok = pieces && transfer_reply(&self->out, &response, data, error);
+  bool ok = pieces && transfer_reply(&self->out, &response, data, paging_feed(&pass), error);
+  ok = paging_end(&pass, ok, error);
   free(pieces);
   rpc_free(response.state);
   state_release(pinned);
@@ -193,26 +194,26 @@ static bool handle_get_state(request *self, const void *message, status *error) 
 }
 
 // The moments are touched only once the weights have really come.
-static bool receive_state(const transfer *in, state *into, rpc_data all, status *error) {
-  size_t early = in->region ? 0 : 1;
-  if (!transfer_check_size(in, rpc_data_size(all), error) ||
-      !rpc_receive_data(in->call, (rpc_data){all.pieces, early}, error)) {
-    return false;
-  }
-  state_zero_moments(into, in->threads);
-  return transfer_receive(in, (rpc_data){all.pieces + early, all.count - early}, error);
+static bool receive_state(const transfer *in, state *into, const PbState *message, status *error) {
+  paging pass = {0};
+  update_state arrays = state_write(into, &pass);
+  struct iovec *pieces = state_pieces(into, &arrays, message, error);
+  if (!pieces) return paging_end(&pass, false, error);
+  rpc_data moments = {pieces + 1, message->n_moments, .before = pieces->iov_len};
+  rpc_data first = {pieces, 1, .after = rpc_data_size(moments)};
+  bool ok = transfer_receive(in, first, paging_feed(&pass), error);
+  if (ok) state_zero_moments(into, in->means->threads);
+  ok = ok && (!first.after || transfer_receive(in, moments, paging_feed(&pass), error));
+  free(pieces);
+  return paging_end(&pass, ok, error);
 }
 
 static bool handle_set_state(request *self, const void *message, status *error) {
   const PbSetStateRequest *set = message;
   if (!commit_check_options(set->commit, error)) return false;
-  state *replacement = state_from_message(set->state, error);
-  struct iovec *pieces = replacement ? state_pieces(replacement, set->state, error) : NULL;
-  bool ok =
-      pieces &&
-      receive_state(&self->in, replacement, (rpc_data){pieces, 1 + set->state->n_moments}, error) &&
-      commit_replace(self->target, replacement, set, &self->caller, error);
-  free(pieces);
+  state *replacement = state_from_message(set->state, &self->components->shared.room, error);
+  bool ok = replacement && receive_state(&self->in, replacement, set->state, error) &&
+            commit_replace(self->target, replacement, set, &self->caller, error);
   state_release(replacement);
   return ok && request_reply_description(self, &briefly, error);
 }

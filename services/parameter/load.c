@@ -87,7 +87,8 @@ static bool fetch_parts(load *self, const peer *leader, const PbManifest *manife
   for (size_t i = 0; ok && has_come && i <= manifest->n_earlier; i++) {
     bool is_present = i == manifest->n_earlier;
     cargo part = {0};
-    ok = cargo_allocate(&part, manifest, is_present ? 0 : i + 1, error) &&
+    ok = cargo_allocate(&part, manifest, is_present ? 0 : i + 1,
+                        &self->destination.components->shared.room, error) &&
          download_fill(self->group, is_present ? NULL : leader, &part, &has_come, error);
     if (ok && has_come && is_present) {
       for (size_t j = 0; j < self->group->count; j++) peer_end_call(&self->group->peers[j]);

@@ -5,7 +5,6 @@
 #include "services/base/fault.h"
 #include "services/base/memory.h"
 #include "services/parameter/receipt.h"
-#include "services/rpc/copy.h"
 #include "services/rpc/message.h"
 
 // Logged steps may take this many times the state's size, which keeps the store within three times
@@ -83,8 +82,7 @@ double logbook_fullness(const component *self) {
 }
 
 // One write that adds the record, if there is one, and removes the obsolete ones.
-static bool update_store(component *self, PbRecord *record, const store_bytes *arrays,
-                         size_t array_count, status *error) {
+static bool update_store(component *self, PbRecord *record, store_record stored, status *error) {
   record_list obsolete = {0};
   pthread_mutex_lock(&self->lock);
   for (const log_entry *each = self->log; each < self->log + self->log_count; each++) {
@@ -93,7 +91,6 @@ static bool update_store(component *self, PbRecord *record, const store_bytes *a
   pthread_mutex_unlock(&self->lock);
   if (!record && !obsolete.count) return true;
 
-  store_record stored = {.arrays = arrays, .array_count = array_count};
   uint8_t *manifest = record ? rpc_pack(record, &stored.manifest.size) : NULL;
   stored.manifest.data = manifest;
   record_id id;
@@ -113,7 +110,7 @@ static bool update_store(component *self, PbRecord *record, const store_bytes *a
 }
 
 bool logbook_sweep(component *self, status *error) {
-  return update_store(self, NULL, NULL, 0, error);
+  return update_store(self, NULL, (store_record){0}, error);
 }
 
 static PbRecord record_of(const component *self, PbRecord__KindCase kind) {
@@ -124,45 +121,52 @@ static PbRecord record_of(const component *self, PbRecord__KindCase kind) {
   return record;
 }
 
+// The first `size` bytes of an array, which may be NULL.
+typedef struct logged_array {
+  paged *content;
+  size_t size;
+} logged_array;
+
+enum { MOST_ARRAYS = 2 };
+
+static bool append(component *self, PbRecord *record, const logged_array *arrays, size_t count,
+                   status *error) {
+  paging pass = {0};
+  store_bytes bytes[MOST_ARRAYS];
+  for (size_t i = 0; i < count; i++) {
+    bytes[i] = (store_bytes){paging_read(&pass, arrays[i].content), arrays[i].size};
+  }
+  store_record stored = {.arrays = bytes, .array_count = count, .feed = paging_feed(&pass)};
+  return paging_end(&pass, update_store(self, record, stored, error), error);
+}
+
 // A gradient's tensors end to end, in the component's order.
 typedef struct packed_gradient {
   PbGradient description;
-  store_bytes bytes;
-  buffer *copy;  // where they did not lie so
+  logged_array bytes;
 } packed_gradient;
 
-static bool pack(const gradient *source, pool *threads, packed_gradient *result, status *error) {
+static bool pack(const gradient *source, resources *shared, packed_gradient *result,
+                 status *error) {
   *result = (packed_gradient){PB_GRADIENT__INIT};
   PbGradient *description = &result->description;
   description->empty = true;
   if (!source) return true;
   const layout *tensors = &source->definition->tensors;
-  struct iovec *pieces = memory_new(struct iovec, tensors->count);
-  bool is_in_order = true;
   for (size_t i = 0; i < tensors->count; i++) {
-    if (!source->arrays[i]) continue;
-    if (description->empty) result->bytes.data = source->arrays[i];
+    if (source->offsets[i] == GRADIENT_ABSENT) continue;
     description->empty = false;
-    is_in_order &= source->arrays[i] == (const char *)result->bytes.data + result->bytes.size;
-    size_t size = (size_t)tensors->tensors[i].elements * dtype_size(source->type);
-    pieces[description->n_tensors] = (struct iovec){(void *)source->arrays[i], size};
     memory_append(description->tensors, description->n_tensors) = tensors->tensors[i].name;
-    result->bytes.size += size;
   }
-  if (!is_in_order) result->copy = buffer_create(result->bytes.size, error);
-  if (result->copy) {
-    rpc_gather(threads, result->copy->data, (rpc_data){pieces, description->n_tensors});
-    result->bytes.data = result->copy->data;
-  }
-  free(pieces);
   description->dtype = (PbDtype)source->type;
   if (description->n_tensors == tensors->count) description->n_tensors = 0;
-  return is_in_order || result->copy;
+  result->bytes.content = gradient_pack(source, shared, &result->bytes.size, error);
+  return result->bytes.content != NULL;
 }
 
 static void clear_packed(packed_gradient *self) {
   free((void *)self->description.tensors);
-  buffer_release(self->copy);
+  paged_release(self->bytes.content);
 }
 
 static PbStepRequest deciding_part(const PbStepRequest *request) {
@@ -181,8 +185,8 @@ static PbStepRequest deciding_part(const PbStepRequest *request) {
 
 bool logbook_write_step(component *self, const logged_step *step, status *error) {
   packed_gradient sum;
-  bool ok = pack(step->sum, self->shared->threads, &sum, error);
-  store_bytes arrays[] = {sum.bytes, {0}};
+  bool ok = pack(step->sum, self->shared, &sum, error);
+  logged_array arrays[MOST_ARRAYS] = {sum.bytes, {0}};
   PbStepRequest request = deciding_part(step->request);
   PbView gap = view_to_message(&(update_output){.type = step->gap_type});
   PbLoggedStep logged = PB_LOGGED_STEP__INIT;
@@ -193,12 +197,12 @@ bool logbook_write_step(component *self, const logged_step *step, status *error)
   logged.gradient = &sum.description;
   if (step->gap_weights) {
     logged.gap = &gap;
-    arrays[1] = (store_bytes){step->gap_weights->data, step->gap_weights->size};
+    arrays[1] = (logged_array){step->gap_weights, step->gap_weights->size};
   }
   logged.bytes = arrays[0].size + arrays[1].size;
   PbRecord record = record_of(self, PB_RECORD__KIND_STEP);
   record.step = &logged;
-  ok = ok && update_store(self, &record, arrays, ARRAY_LENGTH(arrays), error);
+  ok = ok && append(self, &record, arrays, ARRAY_LENGTH(arrays), error);
   rpc_free(logged.receipt);
   clear_packed(&sum);
   return ok;
@@ -216,8 +220,8 @@ bool logbook_write_push(component *self, const push_id *id, const gradient *push
   logged.gradient = &packed.description;
   PbRecord record = record_of(self, PB_RECORD__KIND_PUSH);
   record.push = &logged;
-  bool ok = pack(pushed, self->shared->threads, &packed, error) &&
-            update_store(self, &record, &packed.bytes, 1, error);
+  bool ok =
+      pack(pushed, self->shared, &packed, error) && append(self, &record, &packed.bytes, 1, error);
   fault_point("push.logged");
   clear_packed(&packed);
   return ok;
@@ -231,18 +235,18 @@ static const stash *find_unlogged(const component *self, uint64_t id) {
   return stash_list_find(&self->stashes, id);
 }
 
-bool logbook_write_stash(component *self, uint64_t id, const void *bytes, status *error) {
+bool logbook_write_stash(component *self, uint64_t id, status *error) {
   pthread_mutex_lock(&self->lock);
   const stash *found = find_unlogged(self, id);
   stash item = found ? *found : (stash){0};
-  size_t elements = found ? (size_t)self->state->definition->tensors.elements : 0;
+  if (found) paged_retain(item.content);
   PbRecord record = record_of(self, PB_RECORD__KIND_STASH);
   pthread_mutex_unlock(&self->lock);
   if (!item.id) return true;
 
   record.stash = stash_to_message(&item);
-  store_bytes array = {bytes, elements * dtype_size(item.view.type)};
-  bool ok = update_store(self, &record, &array, 1, error);
+  bool ok = append(self, &record, &(logged_array){item.content, item.content->size}, 1, error);
+  paged_release(item.content);
   rpc_free(record.stash);
   return ok;
 }

@@ -16,7 +16,7 @@ typedef struct logged_step {
   const push_id *id;
   const gather_round *round;  // or NULL
   const gradient *sum;        // or NULL
-  const buffer *gap_weights;  // or NULL
+  paged *gap_weights;         // or NULL
   dtype gap_type;
 } logged_step;
 
@@ -25,8 +25,8 @@ bool logbook_write_push(component *self, const push_id *id, const gradient *push
 
 // These two need neither.
 
-// Logs a stash with these bytes, unless it is logged or gone, or there is no log.
-bool logbook_write_stash(component *self, uint64_t id, const void *bytes, status *error);
+// Logs a stash, unless it is logged or gone, or there is no log.
+bool logbook_write_stash(component *self, uint64_t id, status *error);
 
 // Removes the obsolete records from the store.
 bool logbook_sweep(component *self, status *error);

@@ -101,7 +101,7 @@ static bool put_missing(const mirror *self, const PbInventories *index, bool *is
     for (size_t j = 0; ok && j < wanted->n_commits; j++) {
       origin name = origin_from_message(wanted->commits[j]);
       if (inventory_has_commit(held, name)) continue;
-      store_hold *hold = store_hold_take(self->files.disk, name.id, error);
+      store_hold *hold = store_hold_take(self->files.room->disk, name.id, error);
       memory_append(missing, count) = (held_commit){name, hold};
       ok = hold != NULL;
     }
@@ -167,7 +167,7 @@ mirror *mirror_start(catalog *components, const char *folder, status *error) {
   mirror *self = memory_new(mirror, 1);
   self->components = components;
   self->folder = memory_string(folder);
-  self->files = (shelf){self->folder, components->shared.disk};
+  self->files = (shelf){self->folder, &components->shared.room};
   if (open_folder(self, error)) {
     char *name = memory_format("mirror %s", folder);
     self->member = keepers_join(&components->shared.keepers, name, false);

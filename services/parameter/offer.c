@@ -21,7 +21,6 @@ struct offer {
 
   pthread_mutex_t lock;  // for the first loader, who opens `present`
   cargo present;
-  status failure;
   uint64_t digest;
 };
 
@@ -161,16 +160,15 @@ void offer_leave(offer_list *list, offer *self) {
 
 bool offer_describe(offer *self, bool with_digest, PbDonateResponse *opening, status *error) {
   pthread_mutex_lock(&self->lock);
-  if (!self->present.array_count) cargo_open(&self->present, 0, &self->failure);
+  if (!self->present.array_count) cargo_open(&self->present, 0);
   if (with_digest && !self->digest) {
-    self->digest = cargo_digest(&self->present, self->source->shared->threads);
+    self->digest = cargo_digest(&self->present, self->source->shared->threads, error);
   }
   opening->digest = self->digest;
   pthread_mutex_unlock(&self->lock);
   opening->manifest = self->manifest;
   opening->checksum = cargo_seal(opening);
-  if (self->failure.code) *error = self->failure;
-  return !self->failure.code;
+  return !with_digest || opening->digest;
 }
 
 buffer *offer_read(const offer *self, cargo_place place, struct iovec *bytes, status *error) {
@@ -179,8 +177,7 @@ buffer *offer_read(const offer *self, cargo_place place, struct iovec *bytes, st
     if (read) *bytes = (struct iovec){read->data, read->size};
     return read;
   }
-  *bytes = cargo_block(&self->present, place);
-  if (place.part == 0 && bytes->iov_len) return buffer_retain(self->present.arrays[place.array]);
+  if (place.part == 0) return cargo_read(&self->present, place, bytes, error);
   status_set(error, STATUS_INVALID, "there is no such block");
   return NULL;
 }

@@ -92,39 +92,39 @@ static PbRecord *get_manifest(cursor *self, size_t size, const parcel_order *ord
   return record;
 }
 
-static buffer *get_array(cursor *self, size_t size, status *error) {
-  buffer *array = buffer_create(size, error);
-  for (size_t i = 0; array && i < store_block_count(size); i++) {
-    char *block = (char *)array->data + i * STORE_BLOCK_BYTES;
-    if (get(self, block, store_block_size(size, i), error)) continue;
-    buffer_release(array);
-    array = NULL;
+static bool get_array(cursor *self, paged *array, status *error) {
+  paging pass = {0};
+  char *start = paging_write(&pass, array);
+  bool ok = true;
+  for (size_t i = 0; ok && i < store_block_count(array->size); i++) {
+    char *block = start + i * STORE_BLOCK_BYTES;
+    size_t size = store_block_size(array->size, i);
+    ok = feed_fetch(paging_feed(&pass), block, size, error) && get(self, block, size, error);
   }
-  return array;
+  return paging_end(&pass, ok, error);
 }
 
-static bool store_arrays(cursor *self, const uint64_t *sizes, size_t count, store *disk,
+static bool store_arrays(cursor *self, const uint64_t *sizes, size_t count, pager *room,
                          stored_record *result, status *error) {
-  buffer **held = memory_new(buffer *, count);
   store_bytes *arrays = memory_new(store_bytes, count);
+  paging pass = {0};
   bool ok = true;
   for (size_t i = 0; ok && i < count; i++) {
-    held[i] = get_array(self, sizes[i], error);
-    ok = held[i] != NULL;
-    if (ok) arrays[i] = (store_bytes){held[i]->data, sizes[i]};
+    paged *array = paged_create(room, sizes[i], error);
+    ok = array && get_array(self, array, error);
+    if (ok) arrays[i] = (store_bytes){paging_read(&pass, array), sizes[i]};
+    paged_release(array);
   }
-  store_record record = {.arrays = arrays, .array_count = count};
+  store_record record = {.arrays = arrays, .array_count = count, .feed = paging_feed(&pass)};
   uint8_t *manifest = rpc_pack(result->record, &record.manifest.size);
   record.manifest.data = manifest;
-  ok = ok && store_write(disk, &record, NULL, 0, &result->id, error);
-  for (size_t i = 0; i < count; i++) buffer_release(held[i]);
+  ok = ok && store_write(room->disk, &record, NULL, 0, &result->id, error);
   free(manifest);
   free(arrays);
-  free((void *)held);
-  return ok;
+  return paging_end(&pass, ok, error);
 }
 
-bool parcel_store(parcel_stream source, const parcel_order *order, store *disk,
+bool parcel_store(parcel_stream source, const parcel_order *order, pager *room,
                   stored_record *result, status *error) {
   *result = (stored_record){0};
   cursor self = {source, {order->name}};
@@ -137,7 +137,7 @@ bool parcel_store(parcel_stream source, const parcel_order *order, store *disk,
   if (get(&self, sizes, counts.array_count * sizeof *sizes, error)) {
     result->record = get_manifest(&self, counts.manifest_bytes, order, error);
   }
-  bool ok = result->record && store_arrays(&self, sizes, counts.array_count, disk, result, error);
+  bool ok = result->record && store_arrays(&self, sizes, counts.array_count, room, result, error);
   free(sizes);
   return ok;
 }

@@ -20,7 +20,7 @@ typedef struct parcel_order {
 } parcel_order;
 
 // Adds it to the store, with its origin, if all of it is sound. The caller frees result->record.
-bool parcel_store(parcel_stream source, const parcel_order *order, store *disk,
+bool parcel_store(parcel_stream source, const parcel_order *order, pager *room,
                   stored_record *result, status *error);
 
 #endif

@@ -1,6 +1,7 @@
 #include "services/parameter/pull.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "services/base/random.h"
 #include "services/parameter/push.h"
@@ -8,7 +9,7 @@
 enum { DEFAULT_LEASE_SECONDS = 600, MAX_DECLARED = UPDATE_MAX_OUTPUTS - 1 };
 
 void weights_clear(weights *self) {
-  buffer_release(self->memory);
+  paged_release(self->content);
   state_release(self->pinned);
   *self = (weights){.place = self->place};
 }
@@ -21,19 +22,31 @@ bool pull_check_request(const PbWeightsRequest *request, update_output *view, st
   return view_from_message(request ? request->view : NULL, view, error);
 }
 
-static buffer *allocate(const definition *shape, update_output *view, status *error) {
-  buffer *memory = buffer_create((size_t)shape->tensors.elements * dtype_size(view->type), error);
-  view->data = memory ? memory->data : NULL;
-  return memory;
+bool pull_prepare(const definition *shape, const PbWeightsRequest *request,
+                  const update_output *view, pager *room, weights *result, status *error) {
+  size_t size = stash_bytes(shape, view->type);
+  if (request && request->stash) {
+    result->content = paged_yielding(paged_create(room, size, error));
+  } else if (result->place) {
+    result->content = paged_wrap(NULL, result->place, size);
+  } else if (view->ahead == 0 && view->type == DTYPE_FP32) {
+    return true;
+  } else {
+    result->content = paged_create(room, size, error);
+  }
+  return result->content != NULL;
 }
 
-bool pull_prepare(const definition *shape, const PbWeightsRequest *request, update_output *view,
-                  weights *result, status *error) {
-  bool is_stashed = request && request->stash;
-  view->data = is_stashed ? NULL : result->place;
-  if (view->data || (!is_stashed && view->ahead == 0 && view->type == DTYPE_FP32)) return true;
-  result->memory = allocate(shape, view, error);
-  return result->memory != NULL;
+bool pull_predict(const state *source, const gradient *pending, update_output view, paged *target,
+                  pool *threads, status *error) {
+  paging pass = {0};
+  update_state arrays = state_read(source, &pass);
+  update_tensors pushed = gradient_read(pending, &pass);
+  view.data = paging_write(&pass, target);
+  bool ok = update_predict(threads, source->definition->plan, &arrays, pending ? &pushed : NULL,
+                           &view, paging_feed(&pass), error);
+  free((void *)pushed.arrays);
+  return paging_end(&pass, ok, error);
 }
 
 static uint64_t lease(component *self, const PbWeightsRequest *request, stash item) {
@@ -46,19 +59,20 @@ static uint64_t lease(component *self, const PbWeightsRequest *request, stash it
 
 void pull_complete(component *self, const PbWeightsRequest *request, const update_output *view,
                    bool used_pending, weights *result) {
-  if (!view->data) result->pinned = state_retain(self->state);
-  result->data = view->data ? view->data : self->state->arrays[STATE_WEIGHTS]->data;
+  if (!result->content) {
+    result->pinned = state_retain(self->state);
+    result->content = paged_retain(self->state->arrays[STATE_WEIGHTS]);
+  }
   result->type = view->type;
   result->version = self->state->version;
   if (!request || !request->stash) return;
   stash item = {.version = result->version, .view = *view, .used_pending = used_pending};
-  item.content = stash_content_create(buffer_retain(result->memory));
+  item.content = result->content;
   result->stash = lease(self, request, item);
-  stash_content_release(item.content);
 }
 
 bool pull_declare(const definition *shape, uint64_t version, PbDeclaredStash *const *declared,
-                  size_t count, stash_list *list, update_output *outputs, status *error) {
+                  size_t count, pager *room, stash_list *list, status *error) {
   if (count > MAX_DECLARED) {
     return status_fail(error, STATUS_INVALID, "%zu stashes are declared, where the limit is %d",
                        count, MAX_DECLARED);
@@ -71,15 +85,10 @@ bool pull_declare(const definition *shape, uint64_t version, PbDeclaredStash *co
                          item.until_version);
     }
     if (!view_from_message(declared[i]->view, &item.view, error) ||
-        !definition_check_view(shape, &item.view, error)) {
+        !definition_check_view(shape, &item.view, error) ||
+        !stash_list_add_new(list, item, shape, room, error)) {
       return false;
     }
-    outputs[i] = item.view;
-    buffer *memory = allocate(shape, &outputs[i], error);
-    if (!memory) return false;
-    item.content = stash_content_create(memory);
-    stash_list_add(list, &item);
-    stash_content_release(item.content);
   }
   return true;
 }
@@ -112,7 +121,6 @@ bool pull_check_room(const component *self, size_t more, status *error) {
                      STASH_MAX_COUNT);
 }
 
-// Releases the lock while it reads.
 static bool send_stash(component *self, const PbWeightsRequest *request, stash item,
                        weights *result, status *error) {
   if (request && request->view && (dtype)request->view->dtype != item.view.type) {
@@ -122,29 +130,21 @@ static bool send_stash(component *self, const PbWeightsRequest *request, stash i
   result->type = item.view.type;
   result->version = item.version;
   result->stash = request && request->stash ? lease(self, request, item) : 0;
-  stash_content_retain(item.content);
-  pthread_mutex_unlock(&self->lock);
-  result->memory = stash_content_load(item.content, error);
-  stash_content_release(item.content);
-  pthread_mutex_lock(&self->lock);
-  if (result->memory) result->data = result->memory->data;
-  return result->memory != NULL;
+  result->content = paged_retain(item.content);
+  return true;
 }
 
 // Needs CLAIM_STATE to be free, and releases the lock while it computes.
 static bool send_present(component *self, const PbWeightsRequest *request, update_output *view,
                          const gather_round *pending, weights *result, status *error) {
-  const definition *shape = self->state->definition;
-  update_state source = state_view(self->state);
-  pool *threads = self->shared->threads;
+  const state *source = self->state;
+  resources *shared = self->shared;
   component_begin(self, CLAIM_STATE);
   gradient_sum sum = {0};
-  bool ok =
-      pull_prepare(shape, request, view, result, error) && push_sum(pending, threads, &sum, error);
-  if (ok && view->data) {
-    update_tensors pushed = sum.total ? gradient_view(sum.total) : (update_tensors){0};
-    ok = update_predict(threads, shape->plan, &source, sum.total ? &pushed : NULL, view, error);
-  }
+  bool ok = pull_prepare(source->definition, request, view, &shared->room, result, error) &&
+            push_sum(pending, shared, &sum, error) &&
+            (!result->content ||
+             pull_predict(source, sum.total, *view, result->content, shared->threads, error));
   gradient_destroy(sum.owned);
   component_end(self, CLAIM_STATE);
   if (ok) pull_complete(self, request, view, pending != NULL, result);

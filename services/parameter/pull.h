@@ -3,15 +3,15 @@
 #define SERVICES_PARAMETER_PULL_H
 
 #include "services/parameter/component.h"
+#include "services/parameter/gradient.h"
 
 // All of one version's tensors, end to end.
 typedef struct weights {
   void *place;  // set by the caller, or NULL: where it would like them, to save a copy
-  const void *data;
+  paged *content;
   dtype type;
   uint64_t version, stash;
-  buffer *memory;  // one of these holds `data` still, unless it is at `place`
-  state *pinned;
+  state *pinned;  // if the content is its own
 } weights;
 
 void weights_clear(weights *self);
@@ -24,17 +24,21 @@ bool pull_weights(component *self, const PbPullRequest *request, uint64_t genera
 
 bool pull_check_request(const PbWeightsRequest *request, update_output *view, status *error);
 
-// Sets view->data to where the weights are to be written, or to NULL if the state's own will do.
-bool pull_prepare(const definition *shape, const PbWeightsRequest *request, update_output *view,
-                  weights *result, status *error);
+// Sets result->content to where the weights are to be written, unless the state's own will do.
+bool pull_prepare(const definition *shape, const PbWeightsRequest *request,
+                  const update_output *view, pager *room, weights *result, status *error);
+
+// Writes a view of the state. `pending` may be NULL.
+bool pull_predict(const state *source, const gradient *pending, update_output view, paged *target,
+                  pool *threads, status *error);
 
 // Completes `result` from the present state, and stashes it if asked. It needs the lock.
 void pull_complete(component *self, const PbWeightsRequest *request, const update_output *view,
                    bool used_pending, weights *result);
 
-// Adds stashes of `version` to `list`, and their places, which are yet to be filled, to `outputs`.
+// Adds stashes of `version` to `list`, which are yet to be written.
 bool pull_declare(const definition *shape, uint64_t version, PbDeclaredStash *const *declared,
-                  size_t count, stash_list *list, update_output *outputs, status *error);
+                  size_t count, pager *room, stash_list *list, status *error);
 
 // Finds a stash by its id, or if that is 0 by its key. It needs the lock.
 const stash *pull_find_stash(component *self, uint64_t id, const PbStashKey *key, status *error);

@@ -29,7 +29,7 @@ static bool push_locked(component *self, writer *from, gradient **pushed, status
   component_begin(self, CLAIM_STATE);
   bool ok = !logbook_is_kept(self) || logbook_write_push(self, &from->id, *pushed, error);
   if (ok && (folded || (*pushed)->is_borrowed)) {
-    ok = gradient_add(&folded, *pushed, self->shared->threads, error);
+    ok = gradient_add(&folded, *pushed, self->shared, error);
   } else if (ok) {
     folded = *pushed;
     *pushed = NULL;
@@ -57,30 +57,30 @@ bool push_check_count(const gather *pushes, uint64_t step, uint64_t expected, bo
                      expected, count);
 }
 
-static bool add_term(gradient_sum *sum, const gradient *term, pool *threads, status *error) {
+static bool add_term(gradient_sum *sum, const gradient *term, resources *shared, status *error) {
   if (!term) return true;
   if (!sum->total) {
     sum->total = term;
     return true;
   }
-  bool ok = (sum->owned || gradient_add(&sum->owned, sum->total, threads, error)) &&
-            gradient_add(&sum->owned, term, threads, error);
+  bool ok = (sum->owned || gradient_add(&sum->owned, sum->total, shared, error)) &&
+            gradient_add(&sum->owned, term, shared, error);
   sum->total = sum->owned;
   return ok;
 }
 
-bool push_sum(const gather_round *round, pool *threads, gradient_sum *sum, status *error) {
+bool push_sum(const gather_round *round, resources *shared, gradient_sum *sum, status *error) {
   *sum = (gradient_sum){0};
   bool ok = true;
   for (size_t i = 0; ok && round && i < round->count; i++) {
     // A contributor's own pushes are added first, whether or not its Step carries the last.
     gradient_sum own = {0};
-    ok = add_term(&own, round->contributions[i].folded, threads, error) &&
-         add_term(&own, round->contributions[i].carried, threads, error);
+    ok = add_term(&own, round->contributions[i].folded, shared, error) &&
+         add_term(&own, round->contributions[i].carried, shared, error);
     if (!sum->total) {
       *sum = own;
     } else {
-      ok = ok && add_term(sum, own.total, threads, error);
+      ok = ok && add_term(sum, own.total, shared, error);
       gradient_destroy(own.owned);
     }
   }
@@ -108,12 +108,8 @@ static bool measure_locked(component *self, writer *from, uint64_t expected_push
   const update_plan *plan = self->state->definition->plan;
   component_begin(self, CLAIM_STATE);
   gradient_sum sum;
-  bool ok = push_sum(gather_find(pushes, from->id.step), self->shared->threads, &sum, error);
-  *squared_norm = 0;
-  if (ok && sum.total) {
-    update_tensors total = gradient_view(sum.total);
-    *squared_norm = update_squared_norm(self->shared->threads, plan, &total);
-  }
+  bool ok = push_sum(gather_find(pushes, from->id.step), self->shared, &sum, error) &&
+            gradient_squared_norm(sum.total, plan, self->shared->threads, squared_norm, error);
   gradient_destroy(sum.owned);
   component_end(self, CLAIM_STATE);
   return ok;

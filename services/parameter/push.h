@@ -34,7 +34,7 @@ typedef struct gradient_sum {
 } gradient_sum;
 
 // Adds a round's contributions in their order. It needs CLAIM_STATE. `round` may be NULL.
-bool push_sum(const gather_round *round, pool *threads, gradient_sum *sum, status *error);
+bool push_sum(const gather_round *round, resources *shared, gradient_sum *sum, status *error);
 
 // Waits until a writer may use its gather. It needs the lock.
 gather *push_await(component *self, const writer *from, status *error);

@@ -28,12 +28,12 @@ static gradient *read_gradient(const component *self, record_id id, const PbGrad
   definition *shape = self->state->definition;
   dtype type;
   selection chosen = {0};
-  buffer *bytes = NULL;
+  paged *bytes = NULL;
   if (gradient_select(shape, description, &type, &chosen, error)) {
-    bytes = snapshot_read_array(self->shared->disk, id, 0,
-                                (size_t)chosen.elements * dtype_size(type), error);
+    bytes =
+        paged_load(&self->shared->room, id, 0, (size_t)chosen.elements * dtype_size(type), error);
   }
-  gradient *result = bytes ? gradient_create(shape, &chosen, type, bytes, bytes->data) : NULL;
+  gradient *result = bytes ? gradient_create(shape, &chosen, type, bytes) : NULL;
   free((void *)chosen.tensors);
   return result;
 }
@@ -43,8 +43,8 @@ static bool read_stash(component *self, record_id id, size_t array, const PbView
   item.expires_at = clock_seconds() + item.lease_seconds;
   stash_list read = {0};
   bool ok = view_from_message(view, &item.view, error) &&
-            snapshot_read_stash(self->shared->disk, id, array, self->state->definition, item, &read,
-                                error);
+            snapshot_read_stash(&self->shared->room, id, array, self->state->definition, item,
+                                &read, error);
   pthread_mutex_lock(&self->lock);
   if (ok) stash_list_add(&self->stashes, &read.items[0]);
   pthread_mutex_unlock(&self->lock);
@@ -109,9 +109,7 @@ static bool replay_one(component *self, const stored_record *stored, status *err
   if (record->kind_case == PB_RECORD__KIND_PUSH)
     return replay_push(self, stored->id, record->push, error);
   const PbLoggedStash *logged = record->stash;
-  bool ok = read_stash(self, stored->id, 0, logged->view, stash_from_message(logged), error);
-  component_spill(self);
-  return ok;
+  return read_stash(self, stored->id, 0, logged->view, stash_from_message(logged), error);
 }
 
 bool replay_run(component *self, const stored_record *records, size_t count, status *error) {

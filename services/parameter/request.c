@@ -20,7 +20,7 @@ bool request_run(const handlers *context, rpc_call *call, const ProtobufCMessage
                  bool creates, request_handler *handler, status *error) {
   const char *name = *rpc_field(message, "component");
   request self = {.components = context->components, .caller = request_caller(call)};
-  self.in = self.out = (transfer){.call = call, .threads = self.components->shared.threads};
+  self.in = self.out = (transfer){.call = call, .means = &self.components->shared};
   self.target = (creates ? catalog_reserve : catalog_find)(self.components, name, error);
   bool ok = self.target && open_transfer(context, message, "shared_data", &self.in, error) &&
             open_transfer(context, message, "shared_reply", &self.out, error) &&
@@ -31,7 +31,6 @@ bool request_run(const handlers *context, rpc_call *call, const ProtobufCMessage
   definition_release(self.definition);
   transfer_close(&self.in);
   transfer_close(&self.out);
-  if (ok) component_spill(self.target);
   component_release(self.target);
   return ok || status_wrap(error, "component '%.200s'", name);
 }
@@ -52,17 +51,16 @@ bool request_identify(request *self, const PbWriter *message, writer *from, stat
 
 bool request_receive_gradient(request *self, const PbGradient *description, status *error) {
   if (!description) {
-    return transfer_receive(&self->in, (rpc_data){0}, error) ||
+    return transfer_receive(&self->in, (rpc_data){0}, NULL, error) ||
            status_wrap(error, "the call has no `gradient`");
   }
   dtype type;
   selection chosen = {0};
   if (gradient_select(self->definition, description, &type, &chosen, error)) {
-    const void *data;
     size_t size = (size_t)chosen.elements * dtype_size(type);
-    buffer *memory = transfer_receive_whole(&self->in, size, &data, error);
-    if (memory) {
-      self->gradient = gradient_create(self->definition, &chosen, type, memory, data);
+    paged *content = transfer_receive_whole(&self->in, size, error);
+    if (content) {
+      self->gradient = gradient_create(self->definition, &chosen, type, content);
       self->gradient->is_borrowed = self->in.region != NULL;
     }
   }
@@ -95,22 +93,24 @@ bool request_prepare_weights(request *self, const PbWeightsRequest *wanted, bool
 
 bool request_reply(const request *self, const void *message, const weights *source, status *error) {
   if (!source) return rpc_send(self->out.call, message, (rpc_data){0}, true, error);
-  if (source->stash && !logbook_write_stash(self->target, source->stash, source->data, error))
-    return false;
+  if (source->stash && !logbook_write_stash(self->target, source->stash, error)) return false;
   const selection *chosen = &self->reply_tensors;
   size_t element_bytes = dtype_size(source->type);
   struct iovec *pieces = memory_new(struct iovec, chosen->count);
   size_t count = 0;
+  paging pass = {0};
+  const char *data = paging_read(&pass, source->content);
   for (size_t i = 0; i < chosen->count; i++) {
     const layout_tensor *tensor = chosen->tensors[i];
     if (i == 0 || tensor != chosen->tensors[i - 1] + 1) {
-      pieces[count++].iov_base = (char *)source->data + (size_t)tensor->offset * element_bytes;
+      pieces[count++].iov_base = (char *)data + (size_t)tensor->offset * element_bytes;
     }
     pieces[count - 1].iov_len += (size_t)tensor->elements * element_bytes;
   }
-  bool ok = transfer_reply(&self->out, message, (rpc_data){pieces, count}, error);
+  bool ok =
+      transfer_reply(&self->out, message, (rpc_data){pieces, count}, paging_feed(&pass), error);
   free(pieces);
-  return ok;
+  return paging_end(&pass, ok, error);
 }
 
 bool request_reply_description(const request *self, const PbDescribeRequest *options,

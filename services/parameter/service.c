@@ -5,6 +5,7 @@
 
 #include "services/base/files.h"
 #include "services/base/log.h"
+#include "services/base/machine.h"
 #include "services/base/memory.h"
 #include "services/base/random.h"
 #include "services/base/thread.h"
@@ -27,6 +28,8 @@
 static const double TIDY_SECONDS = 0.5;
 static const double SPARE_BUFFER_SECONDS = 10;
 
+enum { READERS = 8, OVERHEAD_BYTES = 256 << 20 };
+
 struct service {
   catalog components;
   handlers handlers;
@@ -46,12 +49,12 @@ struct service {
 static void tidy(component *each, void *unused) {
   (void)unused;
   component_expire(each);
-  component_spill(each);
   status error;
   if (!commit_if_due(each, false, &error) && error.code != STATUS_NOT_FOUND) {
     log_line("cannot commit '%s': %s", each->name, error.message);
   }
   logbook_sweep(each, &error);  // what a failure leaves is taken by the next
+  component_keep_ready(each);
 }
 
 static void *keep_house(void *context) {
@@ -61,9 +64,8 @@ static void *keep_house(void *context) {
     pthread_mutex_unlock(&self->lock);
     catalog_each(&self->components, tidy, NULL);
     keepers_expire(&self->components.shared.keepers);
-    size_t limit = self->components.shared.memory_bytes;
-    bool is_tight = limit && buffer_bytes_in_use() > limit / 4 * 3;
-    buffer_trim(is_tight ? TIDY_SECONDS : SPARE_BUFFER_SECONDS);
+    buffer_trim(SPARE_BUFFER_SECONDS);
+    buffer_trim_to(self->components.shared.room.memory_bytes);
     pthread_mutex_lock(&self->lock);
     if (!self->stopping) clock_wait(&self->stop_signal, &self->lock, TIDY_SECONDS);
   }
@@ -86,9 +88,14 @@ static rpc_server *start_server(service *self, const service_options *options, s
                           error);
 }
 
+static size_t default_memory(void) {
+  size_t all = machine_memory_bytes();
+  return (all - MINIMUM(all, OVERHEAD_BYTES)) / 4 * 3;
+}
+
 static bool open_store(catalog *components, const char *folder, status *error) {
   resources *shared = &components->shared;
-  shared->disk = shared->lineage.disk = store_open(folder, error);
+  shared->disk = shared->room.disk = shared->lineage.disk = store_open(folder, error);
   shared->keepers.lineage = &shared->lineage;
   if (!shared->disk || !arrival_recover(shared->disk, error) ||
       !copy_recover(shared->disk, error) || !lineage_load(&shared->lineage, error)) {
@@ -119,8 +126,9 @@ static bool open_parts(service *self, const service_options *options, status *er
   if (!port_check_free(options->listen, error)) return false;
   resources *shared = &self->components.shared;
   shared->credentials = rpc_credentials_copy(options->peer_credentials);
-  shared->memory_bytes = options->memory_bytes;
   shared->threads = pool_create(options->threads);
+  shared->room.readers = pool_create(READERS);
+  shared->room.memory_bytes = options->memory_bytes ? options->memory_bytes : default_memory();
   shared->identity = random_identifier();
   if (options->follow) {
     shared->leader = memory_string(options->follow);
@@ -198,6 +206,7 @@ bool service_stop(service *self, status *error) {
   free(self->components.shared.leader);
   store_close(self->components.shared.disk);
   pool_destroy(self->components.shared.threads);
+  pool_destroy(self->components.shared.room.readers);
   rpc_credentials_clear(&self->components.shared.credentials);
   free(self->offered);
   free(self);

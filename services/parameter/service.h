@@ -11,7 +11,7 @@ typedef struct service service;
 typedef struct service_options {
   const char *data;     // the store's folder
   const char *listen;   // HOST:PORT; port 0 takes a free one
-  size_t memory_bytes;  // stashes move to the store when the service holds more; 0: no limit
+  size_t memory_bytes;  // past it, arrays lie in the store; 0: most of the machine's
   int threads;          // for steps; 0: one for each processor
   char *const *peers;   // HOST:PORT of services from which it loads what is missing or older here
   size_t peer_count;

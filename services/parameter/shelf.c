@@ -118,7 +118,7 @@ bool shelf_put(const shelf *self, const store_hold *commit, origin name, status 
 bool shelf_fetch(void *self, const parcel_order *order, stored_record *result, status *error) {
   file source;
   bool ok = open_file(&source, commit_path(self, order->name), error) &&
-            (parcel_store((parcel_stream){read_pieces, &source}, order, ((shelf *)self)->disk,
+            (parcel_store((parcel_stream){read_pieces, &source}, order, ((shelf *)self)->room,
                           result, error) ||
              status_wrap(error, "'%s'", source.path));
   close_file(&source);
@@ -171,7 +171,7 @@ bool shelf_read(shelf *self, status *error) {
   struct dirent **entries;
   int count = scandir(self->folder, &entries, NULL, alphasort);
   if (count < 0) return status_fail_errno(error, "cannot read '%s'", self->folder);
-  shelf found = {self->folder, self->disk};
+  shelf found = {self->folder, self->room};
   bool ok = true;
   uint64_t highest = 0;
   for (int i = count; ok && !found.index && i-- > 0;) {

@@ -9,7 +9,7 @@
 // The caller sets the first two, and the rest starts as 0.
 typedef struct shelf {
   const char *folder;
-  store *disk;           // into which commits are fetched
+  pager *room;           // into which commits are fetched
   PbInventories *index;  // the newest that is whole
   uint64_t number;       // its; 0 if there is none
 } shelf;

@@ -52,70 +52,55 @@ PbRecord *snapshot_manifest(const snapshot *self, const char *component, uint64_
   return copy;
 }
 
-// Stops at the first element that is not, which in a state that has stepped is the first.
-static bool is_all_zeros(const buffer *floats) {
-  const uint32_t *bits = floats->data;
-  for (size_t i = 0; i < floats->size / sizeof *bits; i++) {
-    if (bits[i]) return false;
-  }
-  return true;
-}
-
 bool snapshot_write(const snapshot *self, const PbRecord *manifest, store *disk,
                     const record_id *remove, size_t remove_count, record_id *id, status *error) {
   size_t count = self ? STATE_ARRAYS + self->stashes.count : 0;
-  buffer **held = memory_new(buffer *, count);
   store_bytes *arrays = memory_new(store_bytes, count);
-  bool ok = true;
-  for (size_t i = 0; ok && i < count; i++) {
-    held[i] = i < STATE_ARRAYS
-                  ? buffer_retain(self->state->arrays[i])
-                  : stash_content_load(self->stashes.items[i - STATE_ARRAYS].content, error);
-    ok = held[i] != NULL;
-    if (!ok) break;
-    bool zeros = i == STATE_MOMENTS && is_all_zeros(held[i]);
-    arrays[i] = (store_bytes){zeros ? NULL : held[i]->data, held[i]->size};
+  paging pass = {0};
+  for (size_t i = 0; i < count; i++) {
+    paged *array =
+        i < STATE_ARRAYS ? self->state->arrays[i] : self->stashes.items[i - STATE_ARRAYS].content;
+    bool zeros = i == STATE_MOMENTS && paged_is_zeros(array);
+    arrays[i] = (store_bytes){zeros ? NULL : paging_read(&pass, array), array->size};
   }
-  store_record record = {.arrays = arrays, .array_count = count};
+  store_record record = {.arrays = arrays, .array_count = count, .feed = paging_feed(&pass)};
   uint8_t *bytes = rpc_pack(manifest, &record.manifest.size);
   record.manifest.data = bytes;
-  ok = ok && store_write(disk, &record, remove, remove_count, id, error);
-  for (size_t i = 0; i < count; i++) buffer_release(held[i]);
+  bool ok = store_write(disk, &record, remove, remove_count, id, error);
   free(bytes);
   free(arrays);
-  free((void *)held);
-  return ok;
+  return paging_end(&pass, ok, error);
 }
 
-buffer *snapshot_read_array(store *disk, record_id id, size_t array, size_t size, status *error) {
-  buffer *bytes = store_read(disk, id, array, error);
-  if (!bytes || bytes->size == size) return bytes;
-  status_set(error, STATUS_DAMAGED, "array %zu has %zu bytes, not %zu", array, bytes->size, size);
+bool snapshot_read_stash(pager *room, record_id id, size_t array, const definition *shape,
+                         stash item, stash_list *list, status *error) {
+  item.content =
+      paged_yielding(paged_load(room, id, array, stash_bytes(shape, item.view.type), error));
+  if (!item.content) return false;
+  stash_list_add(list, &item);
+  paged_release(item.content);
+  return true;
+}
+
+static paged *read_counters(store *disk, record_id id, size_t size, status *error) {
+  buffer *bytes = store_read(disk, id, STATE_COUNTERS, error);
+  if (bytes && bytes->size == size) return paged_wrap(bytes, bytes->data, size);
+  if (bytes)
+    status_set(error, STATUS_DAMAGED, "its counters have %zu bytes, not %zu", bytes->size, size);
   buffer_release(bytes);
   return NULL;
 }
 
-bool snapshot_read_stash(store *disk, record_id id, size_t array, const definition *shape,
-                         stash item, stash_list *list, status *error) {
-  size_t size = (size_t)shape->tensors.elements * dtype_size(item.view.type);
-  buffer *bytes = snapshot_read_array(disk, id, array, size, error);
-  if (!bytes) return false;
-  item.content = stash_content_create(bytes);
-  stash_list_add(list, &item);
-  stash_content_release(item.content);
-  return true;
-}
-
-static bool read_stash(store *disk, record_id id, const PbCommitRecord__Stash *message,
+static bool read_stash(pager *room, record_id id, const PbCommitRecord__Stash *message,
                        snapshot *result, status *error) {
   if (!message->declared) return status_fail(error, STATUS_DAMAGED, "a stash is not described");
   stash item = {.version = message->version, .until_version = message->declared->until_version};
   return view_from_message(message->declared->view, &item.view, error) &&
-         snapshot_read_stash(disk, id, STATE_ARRAYS + result->stashes.count,
+         snapshot_read_stash(room, id, STATE_ARRAYS + result->stashes.count,
                              result->state->definition, item, &result->stashes, error);
 }
 
-bool snapshot_read(store *disk, record_id id, const PbCommitRecord *commit, snapshot *result,
+bool snapshot_read(pager *room, record_id id, const PbCommitRecord *commit, snapshot *result,
                    status *error) {
   *result = (snapshot){0};
   definition *shape = definition_create(commit->definition, error);
@@ -126,11 +111,12 @@ bool snapshot_read(store *disk, record_id id, const PbCommitRecord *commit, snap
   restored->skipped_steps = commit->skipped_steps;
   for (state_array i = 0; i < STATE_ARRAYS; i++) {
     size_t size = state_array_bytes(restored->definition, i);
-    restored->arrays[i] = snapshot_read_array(disk, id, i, size, error);
+    restored->arrays[i] = i == STATE_COUNTERS ? read_counters(room->disk, id, size, error)
+                                              : paged_load(room, id, i, size, error);
     if (!restored->arrays[i]) return false;
   }
   for (size_t i = 0; i < commit->n_stashes; i++) {
-    if (!read_stash(disk, id, commit->stashes[i], result, error)) return false;
+    if (!read_stash(room, id, commit->stashes[i], result, error)) return false;
   }
   return true;
 }

@@ -22,14 +22,11 @@ bool snapshot_write(const snapshot *self, const PbRecord *manifest, store *disk,
                     const record_id *remove, size_t remove_count, record_id *id, status *error);
 
 // The caller clears `result`, also on failure.
-bool snapshot_read(store *disk, record_id id, const PbCommitRecord *commit, snapshot *result,
+bool snapshot_read(pager *room, record_id id, const PbCommitRecord *commit, snapshot *result,
                    status *error);
 
-// One of any record's arrays, which must have this size.
-buffer *snapshot_read_array(store *disk, record_id id, size_t array, size_t size, status *error);
-
-// Adds `item` to the list, with such an array as its content.
-bool snapshot_read_stash(store *disk, record_id id, size_t array, const definition *shape,
+// Adds `item` to the list, with one of any record's arrays as its content.
+bool snapshot_read_stash(pager *room, record_id id, size_t array, const definition *shape,
                          stash item, stash_list *list, status *error);
 
 #endif

@@ -4,26 +4,10 @@
 
 #include "kernels/update/update.h"
 #include "proto/record.pb-c.h"
-#include "storage/store.h"
+#include "services/parameter/definition.h"
+#include "services/parameter/paged.h"
 
 enum { STASH_MAX_COUNT = 4096 };  // for one component
-
-// Bytes that never change, in memory or in the store. Threads may share it.
-typedef struct stash_content stash_content;
-
-// Takes over the reference to `bytes`.
-stash_content *stash_content_create(buffer *bytes);
-stash_content *stash_content_retain(stash_content *self);
-void stash_content_release(stash_content *self);  // accepts NULL
-
-// A reference to the bytes, read from the store if they have moved there.
-buffer *stash_content_load(stash_content *self, status *error);
-
-// Moves the bytes to the store, unless they are there.
-bool stash_content_spill(stash_content *self, store *disk, status *error);
-
-// 0 once they have moved.
-size_t stash_content_memory_bytes(const stash_content *self);
 
 typedef struct stash {
   uint64_t id;  // 0 for a declared stash
@@ -32,8 +16,10 @@ typedef struct stash {
   bool used_pending;       // so another pull of that view would give other weights
   uint64_t until_version;  // a declared one's end
   double lease_seconds, expires_at;
-  stash_content *content;
+  paged *content;  // never changes once it is written
 } stash;
+
+size_t stash_bytes(const definition *shape, dtype type);
 
 // For one with a lease. The message is for rpc_free, and the stash lacks its view and content.
 PbLoggedStash *stash_to_message(const stash *self);
@@ -47,6 +33,10 @@ typedef struct stash_list {
 
 // Takes a reference of its own to the content.
 void stash_list_add(stash_list *self, const stash *item);
+
+// Adds `item` with new content, which is yet to be written.
+bool stash_list_add_new(stash_list *self, stash item, const definition *shape, pager *room,
+                        status *error);
 
 // Adds those of `from` that are declared and still alive at `version`.
 void stash_list_add_declared(stash_list *self, const stash_list *from, uint64_t version);

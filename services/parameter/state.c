@@ -28,11 +28,20 @@ size_t state_bytes(const definition *shape) {
   return total;
 }
 
-state *state_create(definition *shape, status *error) {
-  if (!buffer_check_room(state_bytes(shape), error)) return NULL;
+static paged *create_counters(const definition *shape, status *error) {
+  buffer *memory = buffer_create(state_array_bytes(shape, STATE_COUNTERS), error);
+  return memory ? paged_wrap(memory, memory->data, memory->size) : NULL;
+}
+
+state *state_create(definition *shape, pager *room, status *error) {
+  // Memory counts as taken only once it is filled, so the machine is asked for all of it at once.
+  status shortage;
+  bool may_reside = buffer_check_room(MINIMUM(state_bytes(shape), room->memory_bytes), &shortage);
   state *self = state_create_empty(shape);
   for (state_array i = 0; i < STATE_ARRAYS; i++) {
-    self->arrays[i] = buffer_create(state_array_bytes(shape, i), error);
+    self->arrays[i] = i == STATE_COUNTERS ? create_counters(shape, error)
+                                          : (may_reside ? paged_create : paged_create_stored)(
+                                                room, state_array_bytes(shape, i), error);
     if (self->arrays[i]) continue;
     state_release(self);
     return NULL;
@@ -41,9 +50,25 @@ state *state_create(definition *shape, status *error) {
 }
 
 void state_zero_moments(state *self, pool *threads) {
+  if (!paged_is_resident(self->arrays[STATE_MOMENTS])) return;
   array_span moments = {.target = self->arrays[STATE_MOMENTS]->data,
                         .count = update_moment_elements(self->definition->plan)};
   arrays_cast(threads, &moments, 1, DTYPE_FP32, DTYPE_FP32);
+}
+
+bool state_is_resident(const state *self) {
+  return paged_is_resident(self->arrays[STATE_WEIGHTS]) &&
+         paged_is_resident(self->arrays[STATE_MOMENTS]);
+}
+
+bool state_fetch(state *self, pager *room, status *error) {
+  size_t stored = 0;
+  for (state_array i = 0; i < STATE_ARRAYS; i++) {
+    if (!paged_is_resident(self->arrays[i])) stored += self->arrays[i]->size;
+  }
+  return !stored || !pager_has_room(room, stored) ||
+         (paged_fetch(&self->arrays[STATE_WEIGHTS], error) &&
+          paged_fetch(&self->arrays[STATE_MOMENTS], error));
 }
 
 state *state_retain(state *self) {
@@ -53,16 +78,25 @@ state *state_retain(state *self) {
 
 void state_release(state *self) {
   if (!self || --self->references) return;
-  for (state_array i = 0; i < STATE_ARRAYS; i++) buffer_release(self->arrays[i]);
+  for (state_array i = 0; i < STATE_ARRAYS; i++) paged_release(self->arrays[i]);
   definition_release(self->definition);
   free(self);
 }
 
-update_state state_view(const state *self) {
-  return (update_state){.weights = self->arrays[STATE_WEIGHTS]->data,
-                        .moments = self->arrays[STATE_MOMENTS]->data,
-                        .counters = self->arrays[STATE_COUNTERS]->data,
-                        .version = self->version};
+static update_counters *counters_of(const state *self) {
+  return self->arrays[STATE_COUNTERS]->data;
+}
+
+update_state state_read(const state *self, paging *pass) {
+  return (update_state){(float *)paging_read(pass, self->arrays[STATE_WEIGHTS]),
+                        (float *)paging_read(pass, self->arrays[STATE_MOMENTS]), counters_of(self),
+                        self->version};
+}
+
+update_state state_write(state *self, paging *pass) {
+  return (update_state){paging_write(pass, self->arrays[STATE_WEIGHTS]),
+                        paging_write(pass, self->arrays[STATE_MOMENTS]), counters_of(self),
+                        self->version};
 }
 
 static bool find_moment(const definition *shape, const PbMoment *wanted, update_moment *moment,
@@ -83,10 +117,10 @@ static bool find_moment(const definition *shape, const PbMoment *wanted, update_
                      wanted->name, tensor->name);
 }
 
-struct iovec *state_pieces(const state *self, const PbState *message, status *error) {
+struct iovec *state_pieces(const state *self, const update_state *arrays, const PbState *message,
+                           status *error) {
   struct iovec *pieces = memory_new(struct iovec, 1 + message->n_moments);
-  pieces[0] = (struct iovec){self->arrays[STATE_WEIGHTS]->data, self->arrays[STATE_WEIGHTS]->size};
-  float *moments = self->arrays[STATE_MOMENTS]->data;
+  pieces[0] = (struct iovec){arrays->weights, self->arrays[STATE_WEIGHTS]->size};
   for (size_t i = 0; i < message->n_moments; i++) {
     update_moment moment;
     if (!find_moment(self->definition, message->moments[i], &moment, error)) {
@@ -94,7 +128,7 @@ struct iovec *state_pieces(const state *self, const PbState *message, status *er
       return NULL;
     }
     pieces[1 + i] =
-        (struct iovec){moments + moment.offset, (size_t)moment.elements * sizeof(float)};
+        (struct iovec){arrays->moments + moment.offset, (size_t)moment.elements * sizeof(float)};
   }
   return pieces;
 }
@@ -126,7 +160,7 @@ PbState *state_describe(const state *self) {
   message.n_counters = tensors->count;
   message.counters = (PbCounters **)rpc_new_list(&pb_counters__descriptor, tensors->count);
   for (size_t i = 0; i < tensors->count; i++) {
-    describe_counters(&state_view(self).counters[i], message.counters[i]);
+    describe_counters(&counters_of(self)[i], message.counters[i]);
     update_moment moment;
     for (size_t j = 0; update_find_moment(self->definition->plan, i, j, &moment); j++) {
       memory_append(message.moments, message.n_moments) =
@@ -148,7 +182,7 @@ static bool read_counters(const PbState *message, state *self, status *error) {
   }
   for (size_t i = 0; i < message->n_counters; i++) {
     const PbCounters *given = message->counters[i];
-    update_counters *counters = &state_view(self).counters[i];
+    update_counters *counters = &counters_of(self)[i];
     if (given->n_scalars > ARRAY_LENGTH(counters->scalars) || !isfinite(given->last_rate) ||
         !isfinite(given->highest_rate) || (given->stepped_last && given->steps == 0)) {
       return status_fail(error, STATUS_INVALID, "the counters of tensor '%s' are not possible",
@@ -161,9 +195,9 @@ static bool read_counters(const PbState *message, state *self, status *error) {
   return true;
 }
 
-state *state_from_message(const PbState *message, status *error) {
+state *state_from_message(const PbState *message, pager *room, status *error) {
   definition *shape = definition_create(message ? message->definition : NULL, error);
-  state *self = shape && message ? state_create(shape, error) : NULL;
+  state *self = shape && message ? state_create(shape, room, error) : NULL;
   definition_release(shape);
   if (!self) return NULL;
   self->version = message->version;

@@ -16,21 +16,23 @@ typedef struct work {
   const gather_round *round;
   definition *definition;
   state *from;
+  bool is_alone;  // nothing else refers to `from`
   bool in_place;
   stash gap_stash;  // its content is NULL if there is none
-  buffer *gap_weights;
   gradient_sum sum;
   snapshot next;  // its stashes: the declared ones that live on, and from `new_stashes`, the step's
   size_t new_stashes;
-  update_output outputs[UPDATE_MAX_OUTPUTS];
   update_output reply;
+  paging pass;
+  update_step_args args;  // with addresses in that pass
+  update_output outputs[UPDATE_MAX_OUTPUTS];
 } work;
 
 static void clear_work(work *step) {
   snapshot_clear(&step->next);
   gradient_destroy(step->sum.owned);
-  buffer_release(step->gap_weights);
-  stash_content_release(step->gap_stash.content);
+  free((void *)step->args.gradient.arrays);
+  paged_release(step->gap_stash.content);
   definition_release(step->definition);
 }
 
@@ -68,7 +70,7 @@ static bool check_staleness(const state *present, uint64_t based_on, status *err
 static bool collect(component *self, work *step, status *error) {
   const PbStepRequest *request = step->call->request;
   step->from = self->state;
-  step->in_place = self->state->references == 1;
+  step->is_alone = self->state->references == 1;
   stash_list_add_declared(&step->next.stashes, &self->stashes, self->state->version + 1);
   step->new_stashes = step->next.stashes.count;
   size_t more = request->n_stashes + (request->weights && request->weights->stash);
@@ -82,7 +84,7 @@ static bool collect(component *self, work *step, status *error) {
                                        by_id ? NULL : request->declared_stash, error);
   if (!found) return false;
   step->gap_stash = *found;
-  stash_content_retain(found->content);
+  paged_retain(found->content);
   return true;
 }
 
@@ -100,71 +102,84 @@ static bool choose_definition(work *step, status *error) {
                      groups);
 }
 
-static bool allocate(work *step, pool *threads, status *error) {
+static bool allocate(work *step, resources *shared, status *error) {
   const PbStepRequest *request = step->call->request;
-  if (!choose_definition(step, error) || !push_sum(step->round, threads, &step->sum, error) ||
+  if (!choose_definition(step, error) || !push_sum(step->round, shared, &step->sum, error) ||
       !pull_declare(step->definition, step->from->version + 1, request->stashes, request->n_stashes,
-                    &step->next.stashes, step->outputs, error)) {
+                    &shared->room, &step->next.stashes, error)) {
     return false;
   }
-  if (request->weights && !(pull_check_request(request->weights, &step->reply, error) &&
-                            pull_prepare(step->definition, request->weights, &step->reply,
-                                         &step->call->weights, error))) {
-    return false;
-  }
-  step->outputs[request->n_stashes] = step->reply;
-  if (step->gap_stash.content) {
-    step->gap_weights = stash_content_load(step->gap_stash.content, error);
-    if (!step->gap_weights) return false;
-  }
-  step->next.state =
-      step->in_place ? state_retain(step->from) : state_create(step->definition, error);
-  return step->next.state != NULL;
+  return (!request->weights || (pull_check_request(request->weights, &step->reply, error) &&
+                                pull_prepare(step->definition, request->weights, &step->reply,
+                                             &shared->room, &step->call->weights, error))) &&
+         (!step->gap_stash.content || paged_fetch(&step->gap_stash.content, error));
 }
 
-// Fills the answer's norm and `skipped`, and returns the factor for the gradients' sum.
-static double measure(const work *step, pool *threads, step_answer *answer) {
+// Fills the answer's norm and `skipped`, and the factor for the gradients' sum.
+static bool measure(work *step, pool *threads, status *error) {
   const PbStepRequest *request = step->call->request;
+  step_answer *answer = &step->call->answer;
   double divisor = request->divisor > 0 ? request->divisor : 1;
-  double own = 0;
-  if (step->sum.total) {
-    update_tensors total = gradient_view(step->sum.total);
-    own = update_squared_norm(threads, step->definition->plan, &total);
-  }
+  double own;
+  if (!gradient_squared_norm(step->sum.total, step->definition->plan, threads, &own, error))
+    return false;
   double overall = request->clipping_case ? request->total_squared_norm : own;
   answer->grad_norm = sqrt(own) / divisor;
   answer->skipped = !isfinite(answer->grad_norm) || !isfinite(overall);
   double limit = step->definition->message->clip_norm;
   double clip = limit > 0 ? fmin(1, limit / (sqrt(overall) / divisor + 1e-6)) : 1;
-  return answer->skipped ? 1 : clip / divisor;
+  step->args.gradient_scale = answer->skipped ? 1 : clip / divisor;
+  return true;
+}
+
+static void add_output(work *step, update_output view, paged *target) {
+  view.data = paging_write(&step->pass, target);
+  step->outputs[step->args.output_count++] = view;
+}
+
+// Puts all but the states into the pass.
+static void open_operands(work *step) {
+  update_step_args *args = &step->args;
+  if (step->sum.total && !step->call->answer.skipped) {
+    args->gradient = gradient_read(step->sum.total, &step->pass);
+  } else {
+    args->gradient.arrays = memory_new(const void *, step->definition->tensors.count);
+  }
+  args->stash = paging_read(&step->pass, step->gap_stash.content);
+  args->stash_type = step->gap_stash.view.type;
+  args->outputs = step->outputs;
+  for (size_t i = step->new_stashes; i < step->next.stashes.count; i++) {
+    add_output(step, step->next.stashes.items[i].view, step->next.stashes.items[i].content);
+  }
+  if (step->call->weights.content) add_output(step, step->reply, step->call->weights.content);
+}
+
+// A pass that needs the disk can fail part of the way through, so it leaves the old state alone.
+static bool choose_next_state(work *step, pager *room, status *error) {
+  if (step->is_alone && !paging_feed(&step->pass)) {
+    if (!state_fetch(step->from, room, error)) return false;
+    step->in_place = state_is_resident(step->from);
+  }
+  step->next.state =
+      step->in_place ? state_retain(step->from) : state_create(step->definition, room, error);
+  return step->next.state != NULL;
 }
 
 static bool compute(work *step, pool *threads, status *error) {
   const PbStepRequest *request = step->call->request;
   step_answer *answer = &step->call->answer;
   const update_plan *plan = step->definition->plan;
-  update_state from = state_view(step->from);
-  update_state to = state_view(step->next.state);
-  update_step_args args = {
-      .from = &from,
-      .to = &to,
-      .gradient_scale = measure(step, threads, answer),
-      .rates = request->n_rates ? request->rates : NULL,
-      .stash = step->gap_weights ? step->gap_weights->data : NULL,
-      .stash_type = step->gap_stash.view.type,
-      .outputs = step->outputs,
-      .output_count = request->n_stashes + (step->reply.data != NULL),
-  };
-  fault_point("step.logged");
+  update_state from = state_read(step->from, &step->pass);
+  update_state to = state_write(step->next.state, &step->pass);
+  update_step_args args = step->args;
+  args.from = &from;
+  args.to = &to;
+  args.rates = request->n_rates ? request->rates : NULL;
+  args.feed = paging_feed(&step->pass);
   answer->version = step->from->version + 1;
   answer->skipped_steps = step->from->skipped_steps + answer->skipped;
   answer->rate = args.rates ? args.rates[0] : update_rate(plan, 0, from.version);
-  bool applies = step->sum.total && !answer->skipped;
-  const void **none = applies ? NULL : memory_new(const void *, step->definition->tensors.count);
-  args.gradient = applies ? gradient_view(step->sum.total) : (update_tensors){.arrays = none};
-  bool ok = update_step(threads, plan, &args, &answer->gap, error);
-  free((void *)none);
-  return ok;
+  return paging_end(&step->pass, update_step(threads, plan, &args, &answer->gap, error), error);
 }
 
 // This needs the lock, since Describe reads these without a claim.
@@ -184,6 +199,8 @@ static void publish(component *self, gather *pushes, work *step) {
   self->state = step->next.state;
   step->next.state = NULL;
   self->changes++;
+  self->has_stepped = true;
+  self->has_prepared |= !step->in_place;  // the old state leaves its memory behind
   stash_list_expire(&self->stashes, self->state->version, clock_seconds());
   for (size_t i = step->new_stashes; i < step->next.stashes.count; i++) {
     stash_list_add(&self->stashes, &step->next.stashes.items[i]);
@@ -202,14 +219,26 @@ static bool must_await_commit(const component *self, const PbStepRequest *reques
          (request->commit || (logbook_is_kept(self) && logbook_fullness(self) >= 2));
 }
 
-static bool write_ahead(component *self, const work *step, status *error) {
+static bool write_log(component *self, const work *step, status *error) {
   logged_step logged = {.request = step->call->request,
                         .id = &step->call->from.id,
                         .round = step->round,
                         .sum = step->sum.total,
-                        .gap_weights = step->gap_weights,
+                        .gap_weights = step->gap_stash.content,
                         .gap_type = step->gap_stash.view.type};
-  return !logbook_is_kept(self) || logbook_write_step(self, &logged, error);
+  bool ok = !logbook_is_kept(self) || logbook_write_step(self, &logged, error);
+  fault_point("step.logged");
+  return ok;
+}
+
+// Of logging and computing, the one that cannot be taken back comes last.
+static bool carry_out(component *self, work *step, status *error) {
+  resources *shared = self->shared;
+  if (!allocate(step, shared, error) || !measure(step, shared->threads, error)) return false;
+  open_operands(step);
+  if (!choose_next_state(step, &shared->room, error)) return false;
+  return step->in_place ? write_log(self, step, error) && compute(step, shared->threads, error)
+                        : compute(step, shared->threads, error) && write_log(self, step, error);
 }
 
 static bool apply(component *self, gather *pushes, step_call *call, status *error) {
@@ -217,9 +246,7 @@ static bool apply(component *self, gather *pushes, step_call *call, status *erro
   bool ok = collect(self, &step, error);
   claim claims = call->request->commit ? CLAIM_BOTH : CLAIM_STATE;
   component_begin(self, claims);
-  pool *threads = self->shared->threads;
-  ok = ok && allocate(&step, threads, error) && write_ahead(self, &step, error) &&
-       compute(&step, threads, error);
+  ok = paging_end(&step.pass, ok && carry_out(self, &step, error), error);
   component_end(self, claims);
   if (ok) publish(self, pushes, &step);
   fault_point("step.published");

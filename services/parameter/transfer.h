@@ -3,13 +3,13 @@
 #define SERVICES_PARAMETER_TRANSFER_H
 
 #include "proto/parameters.pb-c.h"
-#include "services/base/pool.h"
+#include "services/parameter/resources.h"
 #include "services/rpc/call.h"
 #include "services/rpc/region.h"
 
 typedef struct transfer {
   rpc_call *call;
-  pool *threads;
+  resources *means;
   buffer *region;  // NULL if the data is in the stream
   struct iovec shared;
 } transfer;
@@ -22,13 +22,16 @@ void transfer_close(transfer *self);
 // Refuses shared bytes that are not exactly this many.
 bool transfer_check_size(const transfer *self, size_t size, status *error);
 
-// Fills the pieces, and checks that the client's stream ends there.
-bool transfer_receive(const transfer *self, rpc_data pieces, status *error);
+// Fills the pieces. Unless more is to come `after` them, it checks that the client's stream ends
+// there. The feed may be NULL.
+bool transfer_receive(const transfer *self, rpc_data pieces, feed *parts, status *error);
+bool transfer_receive_array(const transfer *self, paged *array, status *error);
 
-// The same for `size` bytes, which are left where they are if they are shared.
-buffer *transfer_receive_whole(const transfer *self, size_t size, const void **data, status *error);
+// The same for a new array of `size` bytes, which are left where they are if they are shared.
+paged *transfer_receive_whole(const transfer *self, size_t size, status *error);
 
 // Ends the call with this message and data.
-bool transfer_reply(const transfer *self, const void *message, rpc_data pieces, status *error);
+bool transfer_reply(const transfer *self, const void *message, rpc_data pieces, feed *parts,
+                    status *error);
 
 #endif

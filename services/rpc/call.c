@@ -105,8 +105,8 @@ bool rpc_receive(rpc_call *call, const ProtobufCMessageDescriptor *type, void *m
 }
 
 bool rpc_receive_data(rpc_call *call, rpc_data data, status *error) {
-  size_t whole = rpc_data_size(data);
-  size_t total = 0;
+  size_t whole = data.before + rpc_data_size(data) + data.after;
+  size_t total = data.before;
   for (size_t i = 0; i < data.count; i++) {
     const struct iovec *piece = &data.pieces[i];
     for (size_t done = 0; done < piece->iov_len;) {

@@ -16,6 +16,7 @@ typedef struct rpc_call rpc_call;
 typedef struct rpc_data {
   const struct iovec *pieces;
   size_t count;
+  size_t before, after;  // where it is received in parts: the bytes of the others
 } rpc_data;
 
 size_t rpc_data_size(rpc_data data);

@@ -98,7 +98,8 @@ static void sums_cover_each_span_once(void **state) {
           ((float *)expected.data)[start + k] += (float)samples_get(from, type, k);
         }
       }
-      arrays_add(threads, spans, SPANS, type);
+      assert_ok(
+          arrays_run(threads, &(array_pass){spans, SPANS, DTYPE_FP32, type, .adds = true}, &error));
       assert_memory_equal(target.data, expected.data, target.bytes);
       samples_destroy(&source);
       samples_destroy(&target);

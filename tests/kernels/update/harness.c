@@ -82,11 +82,13 @@ bool harness_step(harness *self, const update_step_args *args, bool in_place, do
 
 bool harness_predict(const harness *self, const update_tensors *pending,
                      const update_output *output, status *error) {
-  return update_predict(self->threads, self->plan, &self->state, pending, output, error);
+  return update_predict(self->threads, self->plan, &self->state, pending, output, NULL, error);
 }
 
 double harness_squared_norm(const harness *self, const update_tensors *gradient) {
-  return update_squared_norm(self->threads, self->plan, gradient);
+  double total;
+  update_squared_norm(self->threads, self->plan, gradient, NULL, &total, NULL);
+  return total;
 }
 
 double harness_rate(const harness *self, size_t group, uint64_t version) {

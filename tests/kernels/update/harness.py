@@ -42,6 +42,7 @@ StepArguments = structure(
     stash_type=c_int,
     outputs=POINTER(Output),
     output_count=c_size_t,
+    feed=c_void_p,
 )
 
 

@@ -370,6 +370,7 @@ def test_eight_load_at_once_while_the_donor_steps_in_bounded_memory(start):
     loaders = [start() for _ in range(8)]
     states = [theirs.get_state()]
     theirs.step(gradient)
+    wait_until(lambda: donor.ready_bytes() > LARGE_BYTES / 2)
     alone = donor.status_bytes("VmHWM")
     all_have_begun = threading.Event()
 
@@ -386,7 +387,7 @@ def test_eight_load_at_once_while_the_donor_steps_in_bounded_memory(start):
         all_have_begun.set()
         loaded = [each.result() for each in loads]
 
-    assert donor.status_bytes("VmHWM") - alone < 3 * LARGE_BYTES
+    assert donor.status_bytes("VmHWM") - alone < 2 * LARGE_BYTES
     assert [each.version for each in loaded] == [1] + [2] * 7
     twin = trained(donor, 0, LARGE, name="twin")
     for _ in range(2):

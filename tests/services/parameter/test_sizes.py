@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import weighpoint
-from tests.services.samples import ADAMW, SGD, assert_equal
+from tests.services.samples import ADAMW, SGD, assert_equal, wait_until
 
 
 def available_bytes():
@@ -54,11 +54,10 @@ def test_memory_is_the_state_and_what_is_in_use(server, service, shared_memory):
     size = 80_000_000
     gradient = {"w": np.ones(size, np.float32)}
     part = service.create("part", gradient, ADAMW, durability="commit", manual_commits=True)
-    peak = 0
     for _ in range(3):
         view = part.pull(ahead=1, stash=True, dtype="bf16")
         part.step(gradient, stash=view.stash, pull=True)
-        peak = max(peak, server.status_bytes("RssAnon"))
-    bytes_per_parameter = 12 + 2 + (0 if shared_memory else 4)
-    assert 12 * size < peak < 1.1 * bytes_per_parameter * size + 200e6
+    bytes_per_parameter = 12 + 12 + 2 + (0 if shared_memory else 4)
+    wait_until(lambda: server.ready_bytes() > 11 * size)
+    assert 24 * size < server.status_bytes("RssAnon") < 1.02 * bytes_per_parameter * size + 200e6
     service.delete("part")
