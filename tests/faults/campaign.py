@@ -36,10 +36,10 @@ def answers(service):
 
 
 class Victim(Server):
-    def __init__(self, folder):
+    def __init__(self, folder, *options):
         folder.mkdir()
         self.traps = Traps(folder)
-        super().__init__(folder, "--threads=1", env=self.traps.environment)
+        super().__init__(folder, "--threads=1", *options, env=self.traps.environment)
         self.service = connect(self.address)
 
     def read_version(self, name):
@@ -270,3 +270,30 @@ class Campaign:
                 assert Version.read(part).equals(model.committed)
             return False
         return True
+
+
+class FollowedCampaign(Campaign):
+    """After each fault a replica must come to hold what a restart of the service would."""
+
+    def __init__(self, folder, seed, stack):
+        super().__init__(folder, seed, stack)
+        self.replica = Victim(folder / "replica", "--follow", self.main.address)
+        stack.callback(self.replica.runner.close)
+
+    def kill_replica(self, point=None):
+        if point:
+            self.replica.traps.set(point)
+            Weighpoint.wait_until(lambda: self.call() or self.replica.traps.are_sprung())
+        else:
+            with self.replica.killed_within(self.random.uniform(0, 0.03)):
+                self.work(5)
+        self.restart(self.replica)
+
+    def is_copied(self, subject):
+        seen = self.replica.read_version(subject.name)
+        model = subject.model
+        return seen and seen.equals(model.present if subject.is_durable else model.committed)
+
+    def check_replica(self):
+        for subject in self.subjects:
+            Weighpoint.wait_until(partial(self.is_copied, subject))

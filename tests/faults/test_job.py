@@ -136,6 +136,16 @@ def test_a_stalled_worker_does_not_take_its_place_back(weighpoint, traps):
     ranks.assert_ends_as_if_undisturbed()
 
 
+def test_a_partner_that_takes_no_more_bytes_holds_nobody_up(weighpoint, traps):
+    """Its neighbour is in the middle of sending more than the sockets hold."""
+    wide = ["model={layers: 2, width: 16, heads: 1, context: 4}", "micro_batch=32768"]
+    ranks = Ranks(weighpoint, *wide, "step_every=1", "eval_batches=1")
+    ranks.start(0)
+    stall_last_rank(ranks, traps, "worker.recorded")
+    ranks.start(1)
+    ranks.await_steps(1)
+
+
 def test_a_stalled_worker_does_not_replace_a_later_model(weighpoint, traps):
     ranks = Ranks(weighpoint, "eval_every=5")
     ranks.start(0, words=["steps=5"])

@@ -3,7 +3,7 @@
 import contextlib
 from functools import partial
 
-from tests.faults.campaign import Campaign
+from tests.faults.campaign import Campaign, FollowedCampaign
 from tests.faults.traps import points
 
 
@@ -19,13 +19,27 @@ def list_faults(campaign):
     ]
 
 
+def run_rounds(campaign, faults, kills, check=lambda: None):
+    while campaign.counts["kills"] <= kills:
+        for fault in campaign.random.sample(faults, len(faults)):
+            campaign.work(campaign.random.randrange(6))
+            fault()
+            check()
+    print(dict(campaign.counts))
+
+
 def test_a_service_under_faults_equals_its_model(tmp_path, pytestconfig):
     with contextlib.ExitStack() as stack:
         campaign = Campaign(tmp_path, pytestconfig.getoption("fault_seed"), stack)
-        faults = list_faults(campaign)
-        while campaign.counts["kills"] <= pytestconfig.getoption("kills"):
-            campaign.random.shuffle(faults)
-            for fault in faults:
-                campaign.work(campaign.random.randrange(6))
-                fault()
-    print(dict(campaign.counts))
+        run_rounds(campaign, list_faults(campaign), pytestconfig.getoption("kills"))
+
+
+def test_so_does_its_replica(tmp_path, pytestconfig):
+    with contextlib.ExitStack() as stack:
+        campaign = FollowedCampaign(tmp_path, pytestconfig.getoption("fault_seed"), stack)
+        faults = [
+            *(partial(campaign.kill_replica, each) for each in [None, *points("store")]),
+            *[campaign.kill_at_random] * 3,
+            campaign.fill_disk,
+        ]
+        run_rounds(campaign, faults, pytestconfig.getoption("kills"), campaign.check_replica)
