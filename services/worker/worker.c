@@ -88,6 +88,10 @@ static void announce(const worker *self) {
   if (self->start.step) log_line("resuming from step %" PRId64, self->start.step);
 }
 
+static void tell_of_end(const worker *self) {
+  if (self->is_writer) log_line("all %" PRId64 " steps are done already", self->job->steps);
+}
+
 // A round of no parts waits for nobody, but needs the generation.
 static bool check_membership(const void *context, status *error) {
   const team *own = context;
@@ -114,7 +118,7 @@ static bool train(worker *self, int64_t *steps_done, status *error) {
                          .start = {first, first, journal_evaluated(self->start.progress)}};
   *steps_done = self->start.step;
   if (stage.start.evaluated == self->job->steps) {
-    if (self->is_writer) log_line("all %" PRId64 " steps are done already", self->job->steps);
+    tell_of_end(self);
     return true;
   }
   if (self->is_writer) announce(self);
@@ -159,6 +163,7 @@ static bool work(worker *self, bool is_running, int64_t *steps_done, status *err
   if (!meet(self, error)) return false;
   if (!self->team.generation) {
     *steps_done = self->job->steps;
+    tell_of_end(self);
   } else if (!resume_run(&self->team, self->member->identity, is_running, &self->start, error) ||
              !open_module(self, error) || !train(self, steps_done, error) ||
              !links_finish(self->links, error)) {

@@ -75,12 +75,12 @@ class Interruption:
 
 
 class Campaign:
-    def __init__(self, folder, seed, stack):
+    def __init__(self, folder, seed, stack, *options):
         self.folder = folder
         self.random = random.Random(seed)
         self.noise = np.random.default_rng(seed)
         self.counts = Counter()
-        self.main, self.peer = Victim(folder / "main"), Victim(folder / "peer")
+        self.main, self.peer = (Victim(folder / name, *options) for name in ("main", "peer"))
         for victim in self.main, self.peer:
             stack.callback(victim.runner.close)
         self.relay = stack.enter_context(Relay(self.main.address))
@@ -171,7 +171,7 @@ class Campaign:
         self.main.kill()
         if point:
             self.main.traps.set(point)
-        words = ["serve", "--data=store", "--listen=127.0.0.1:0"]
+        words = ["serve", "--data=store", "--listen=127.0.0.1:0", *self.main.options]
         starting = self.main.runner.start(*words, env=self.main.traps.environment)
         if point:
             assert starting.wait(TIMEOUT_SECONDS) < 0

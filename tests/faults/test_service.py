@@ -3,6 +3,8 @@
 import contextlib
 from functools import partial
 
+import pytest
+
 from tests.faults.campaign import Campaign, FollowedCampaign
 from tests.faults.traps import points
 
@@ -28,9 +30,12 @@ def run_rounds(campaign, faults, kills, check=lambda: None):
     print(dict(campaign.counts))
 
 
-def test_a_service_under_faults_equals_its_model(tmp_path, pytestconfig):
+@pytest.mark.parametrize("memory", ["0", "1M"], ids=["in_memory", "streaming"])
+def test_a_service_under_faults_equals_its_model(tmp_path, pytestconfig, memory):
     with contextlib.ExitStack() as stack:
-        campaign = Campaign(tmp_path, pytestconfig.getoption("fault_seed"), stack)
+        campaign = Campaign(
+            tmp_path, pytestconfig.getoption("fault_seed"), stack, f"--memory={memory}"
+        )
         run_rounds(campaign, list_faults(campaign), pytestconfig.getoption("kills"))
 
 
