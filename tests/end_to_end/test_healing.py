@@ -1,8 +1,11 @@
 """Workers that a launcher starts wait for what is lost, and end when there is no hope."""
 
+import contextlib
+import os
 import re
 import resource
 import shutil
+import signal
 
 import pytest
 
@@ -59,6 +62,16 @@ def test_train_replaces_a_process_that_is_told_to_end(weighpoint, victim):
     await_line(train, "was told to end; starting it again")
     assert int(await_line(train, "resuming from step").split()[-1]) >= 10
     await_steps(weighpoint, 10, train)
+
+
+def test_a_signal_to_all_processes_at_once_loses_no_step(weighpoint):
+    train = weighpoint.start_training("commit_seconds=1e6", until_step=10)
+    for pid in weighpoint.process_id(" serve"), *weighpoint.processes():
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+
+    weighpoint.finish(train, status=1)
+    assert commit_tags(weighpoint, "run")[-1] == last_step(weighpoint)
 
 
 def test_a_running_job_waits_while_its_service_is_empty(weighpoint):

@@ -1,4 +1,4 @@
-"""Faults that users met elsewhere, on each way by which state comes back and each disk that fills."""
+"""Faults that users met elsewhere, on each way that state comes back and each disk that fills."""
 
 import resource
 import shutil
