@@ -15,7 +15,8 @@ enum { LAST_CHARACTER = 0x10ffff };
 
 bool printer_add(void *context, const char *bytes, size_t size, status *error) {
   printer *self = context;
-  if (!self->bytes) setlocale(LC_CTYPE, "C.UTF-8");
+  if (!size) return true;
+  if (!self->size) setlocale(LC_CTYPE, "C.UTF-8");
   for (size_t i = 0; i < size; i++) memory_append(self->bytes, self->size) = bytes[i];
   for (size_t length; self->printed < self->size; self->printed += length) {
     const char *next = self->bytes + self->printed;

@@ -9,21 +9,10 @@
 static const char total_steps[] = "lr_schedule.total_steps";
 
 static bool may_change(const char *name) {
-  static const char *const names[] = {"out",
-                                      "data.text",
-                                      "steps",
-                                      "device",
-                                      "threads",
-                                      "commit_every",
-                                      "commit_seconds",
-                                      "keep_last",
-                                      "keep_best",
-                                      "services",
-                                      "mirror",
-                                      "model.stream",
-                                      "lora.merge",
-                                      "epochs",
-                                      "pipeline.recompute"};
+  static const char *const names[] = {
+      "out",          "data.text",      "steps",      "device",    "threads",
+      "commit_every", "commit_seconds", "keep_last",  "keep_best", "services",
+      "mirror",       "model.stream",   "lora.merge", "epochs",    "pipeline.recompute"};
   for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
     if (!strcmp(names[i], name)) return true;
   }

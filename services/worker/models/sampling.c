@@ -55,8 +55,9 @@ static int32_t draw_among(const sampling *self, candidate *all, int64_t count, d
   }
   double left = uniform * total_odds(first, end - first);
   int32_t token = end[-1].token;
-  for (const candidate *each = first; each < end && left >= 0; left -= each++->odds) {
+  for (const candidate *each = first; each < end && left >= 0; each++) {
     if (each->odds > 0) token = each->token;
+    left -= each->odds;
   }
   return token;
 }

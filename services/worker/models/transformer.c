@@ -25,20 +25,21 @@ static bool check_options(const model_config *config, const model_stage *options
 
 static tensor_place join_span(stage_block *self, weight_source source,
                               const layout_tensor *tensor) {
-  weight_span *span = self->spans;
-  weight_span *end = self->spans + self->span_count;
-  while (span < end &&
-         (span->source != source || span->offset + span->elements != tensor->offset)) {
-    span++;
+  int index = 0;
+  for (; index < self->span_count; index++) {
+    const weight_span *each = &self->spans[index];
+    if (each->source == source && each->offset + each->elements == tensor->offset) break;
   }
-  if (span == end) {
-    assert(self->span_count < MAX_SPANS);
-    self->spans[self->span_count++] = (weight_span){source, tensor->offset, 0};
+  assert(index < MAX_SPANS);
+  weight_span *span = &self->spans[index];
+  if (index == self->span_count) {
+    *span = (weight_span){source, tensor->offset, 0};
+    self->span_count++;
   }
   span->elements += tensor->elements;
   return (tensor_place){.present = true,
                         .trainable = source != SOURCE_FROZEN,
-                        .span = (int)(span - self->spans),
+                        .span = index,
                         .offset = tensor->offset - span->offset};
 }
 

@@ -1,5 +1,6 @@
 #include "services/worker/models/weights.h"
 
+#include <assert.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -31,6 +32,7 @@ static const layout_tensor *find_saved(const first_weights *self, const safetens
 }
 
 static const safetensors_entry *entry_of(const safetensors *files, const layout_tensor *saved) {
+  assert(saved && files->tensors.tensors);
   return &files->entries[saved - files->tensors.tensors];
 }
 

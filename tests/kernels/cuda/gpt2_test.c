@@ -49,10 +49,26 @@ static void test_large_vocabulary_tied(void **state) {
       .layers = 3, .width = 256, .heads = 4, .context = 200, .vocabulary = 50257, .tied = true});
 }
 
+static void test_llama_family(void **state) {
+  (void)state;
+  check((model_config){.type = MODEL_QWEN2,
+                       .layers = 2,
+                       .width = 128,
+                       .heads = 4,
+                       .key_heads = 2,
+                       .context = 150,
+                       .vocabulary = 301,
+                       .qkv_bias = true,
+                       .rotary = {10000},
+                       .window = 40,
+                       .first_windowed_layer = 1});
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(test_odd_sizes),
       cmocka_unit_test(test_large_vocabulary_tied),
+      cmocka_unit_test(test_llama_family),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

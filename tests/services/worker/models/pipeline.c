@@ -41,7 +41,8 @@ void pipeline_open(pipeline *self, const model_config *config, const model_stage
       assert_ok((self->streams[slot][stage] = buffer_create(bytes, &error)));
     }
   }
-  for (model_stage each = *shape; each.stage < shape->stages; each.stage++) {
+  model_stage each = *shape;
+  for (each.stage = 0; each.stage < shape->stages; each.stage++) {
     assert_ok((self->modules[each.stage] = model_create_module(config, &each, &error)));
   }
   for (int slot = 0; slot < shape->slots; slot++) draw_batch(self, slot);

@@ -6,6 +6,8 @@ import peft
 import pytest
 import torch
 from huggingface_hub import snapshot_download
+from transformers import AutoTokenizer
+
 from tests.services.worker.models.reference_models import (
     CONFIGS,
     disturb,
@@ -16,7 +18,6 @@ from tests.services.worker.models.reference_models import (
     summed_loss,
     trainable,
 )
-from transformers import AutoTokenizer
 
 
 def draw_rows(lengths, masked=False):
