@@ -1,11 +1,44 @@
+# What a program needs to stand in for `weighpoint worker`.
+RANK = [
+    "arguments",
+    "command",
+    "credentials",
+    "launcher",
+    "rank",
+    "report",
+    "run_folder",
+    "signals",
+]
+
+RANK_FILES = glob([name + ".*" for name in RANK])
+
+cc_library(
+    name = "rank",
+    srcs = RANK_FILES,
+    hdrs = [name + ".h" for name in RANK],
+    visibility = ["//services/hosted:__pkg__"],
+    deps = [
+        "//services/base",
+        "//services/base:safetensors",
+        "//services/rpc",
+        "//services/worker",
+        "//services/worker:job",
+        "//services/worker:metrics",
+    ],
+)
+
 cc_binary(
     name = "weighpoint",
-    srcs = glob([
-        "*.c",
-        "*.h",
-    ]),
+    srcs = glob(
+        [
+            "*.c",
+            "*.h",
+        ],
+        exclude = RANK_FILES,
+    ),
     visibility = ["//visibility:public"],
     deps = [
+        ":rank",
         "//kernels/update",
         "//kernels/update:arrays",
         "//proto",

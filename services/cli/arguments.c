@@ -47,7 +47,7 @@ static bool parse_option(const command *chosen, char ***cursor, json_t *options,
 }
 
 bool arguments_parse(const command *chosen, char **words, arguments *result, status *error) {
-  *result = (arguments){.options = json_object()};
+  *result = (arguments){.options = json_object(), .all = words};
   for (char **cursor = words; *cursor; cursor++) {
     if (**cursor == '-') {
       if (!parse_option(chosen, &cursor, result->options, error)) return false;

@@ -15,6 +15,7 @@ typedef struct arguments {
   json_t *options;  // --name VALUE as {"name": VALUE}, for keys_read with the prefix "--"
   char **words;     // the others, in order
   size_t word_count;
+  char **all;  // as they were given; ends with NULL
 } arguments;
 
 typedef struct command {

@@ -119,6 +119,10 @@ static char *default_out(const json_t *given) {
 bool demo_complete(overrides *settings, buffer **text, status *error) {
   json_t *given = job_document_read(NULL, settings->words, settings->count, error);
   if (!given) return false;
+  if (keys_lookup(given, "model.task")) {  // the built-in job's settings are for its own model
+    json_decref(given);
+    return true;
+  }
   const char *given_out = json_string_value(keys_lookup(given, "out"));
   char *out = given_out ? memory_string(given_out) : default_out(given);
   if (!given_out) overrides_add(settings, "out=%s", out);

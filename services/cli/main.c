@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/prctl.h>
 
-#include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/cli/arguments.h"
 #include "services/cli/help.h"
@@ -16,9 +15,6 @@
 static const command *const commands[] = {&train_command,   &serve_command,  &worker_command,
                                           &status_command,  &import_command, &export_command,
                                           &generate_command};
-
-static const int exit_statuses[] = {
-    [OUTCOME_DONE] = 0, [OUTCOME_FAILED] = 1, [OUTCOME_STOPPED] = 1, [OUTCOME_WRONG_USAGE] = 2};
 
 // These affect the whole process, so they are the program's to set and not the libraries'.
 static void prepare_process(void) {
@@ -78,10 +74,8 @@ int main(int count, char **words) {
   prepare_process();
   if (count < 2) {
     print_overview(stderr);
-    return exit_statuses[OUTCOME_WRONG_USAGE];
+    return report_exit_status(OUTCOME_WRONG_USAGE);
   }
   status error = {0};
-  outcome result = dispatch(words + 1, &error);
-  if (result != OUTCOME_DONE && !report_send(result, &error)) log_line("%s", error.message);
-  return exit_statuses[result];
+  return report_end(dispatch(words + 1, &error), &error);
 }

@@ -4,10 +4,23 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "services/base/log.h"
+
 _Static_assert(sizeof(report) <= PIPE_BUF, "reports from several processes must not interleave");
 
 bool report_send(outcome result, const status *detail) {
   const char *descriptor = getenv(REPORT_VARIABLE);
   report message = {.pid = getpid(), .result = result, .detail = *detail};
   return descriptor && write((int)strtol(descriptor, NULL, 10), &message, sizeof message) > 0;
+}
+
+int report_exit_status(outcome result) {
+  static const int statuses[] = {
+      [OUTCOME_DONE] = 0, [OUTCOME_FAILED] = 1, [OUTCOME_STOPPED] = 1, [OUTCOME_WRONG_USAGE] = 2};
+  return statuses[result];
+}
+
+int report_end(outcome result, const status *detail) {
+  if (result != OUTCOME_DONE && !report_send(result, detail)) log_line("%s", detail->message);
+  return report_exit_status(result);
 }

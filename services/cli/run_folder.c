@@ -16,7 +16,6 @@
 #include "services/base/memory.h"
 #include "services/base/random.h"
 #include "services/base/safetensors.h"
-#include "services/parameter/service.h"
 #include "services/worker/metrics.h"
 
 #define IDENTITY_FILE "job.json"
@@ -120,7 +119,6 @@ static bool check_same_job(run_folder *self, const job *plan, status *error) {
 // Training would begin again at step 0, and replace the model and the metrics.
 static bool check_state_remains(const run_folder *self, const job *plan, status *error) {
   if (plan->service_count || files_exist(self->state) || !files_exist(self->model)) return true;
-  if (plan->mirror && service_has_mirror(plan->mirror)) return true;
   return status_fail(error, STATUS_CONFLICT,
                      "the run in '%s' has a model, but '%s' is missing, so it cannot go on: name "
                      "the `services` that have its state, or to train that model further, set "
@@ -128,7 +126,8 @@ static bool check_state_remains(const run_folder *self, const job *plan, status 
                      self->out, self->state, self->model);
 }
 
-bool run_folder_claim(const job *plan, json_t *facts, run_folder *self, status *error) {
+bool run_folder_claim(const job *plan, json_t *facts, bool is_mirrored, run_folder *self,
+                      status *error) {
   *self = (run_folder){.out = plan->out,
                        .state = memory_format("%s/" RUN_FOLDER_STATE, plan->out),
                        .model = memory_format("%s/model", plan->out),
@@ -137,9 +136,9 @@ bool run_folder_claim(const job *plan, json_t *facts, run_folder *self, status *
                        .metrics = -1};
   if (!take_lock(self, error)) return false;
   char *path = memory_format("%s/" IDENTITY_FILE, self->out);
-  bool ok = files_exist(path)
-                ? check_same_job(self, plan, error) && check_state_remains(self, plan, error)
-                : begin_run(self, plan, path, error);
+  bool ok = files_exist(path) ? check_same_job(self, plan, error) &&
+                                    (is_mirrored || check_state_remains(self, plan, error))
+                              : begin_run(self, plan, path, error);
   free(path);
   return ok;
 }

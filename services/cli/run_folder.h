@@ -18,8 +18,9 @@ typedef struct run_folder {
 } run_folder;
 
 // Takes the folder, and records the job in it if it is empty. A refusal changes nothing.
-// Call run_folder_release after a failure too.
-bool run_folder_claim(const job *plan, json_t *facts, run_folder *self, status *error);
+// `is_mirrored`: the job's mirror has its state. Call run_folder_release after a failure too.
+bool run_folder_claim(const job *plan, json_t *facts, bool is_mirrored, run_folder *self,
+                      status *error);
 
 // A run that this process began and that has no step to show is removed, so that it does not stand
 // in the way of a corrected job.

@@ -8,6 +8,7 @@
 #include "services/cli/preview.h"
 #include "services/cli/run_folder.h"
 #include "services/cli/supervisor.h"
+#include "services/parameter/service.h"
 #include "services/worker/job_keys.h"
 #include "services/worker/native.h"
 
@@ -48,6 +49,7 @@ static bool check_job(training *self, status *error) {
     return status_fail(error, STATUS_INVALID,
                        "mirror is for train's own service: give each of the `services` --mirror");
   }
+  if (self->plan.torch.task) return true;  // its workers check the rest
   workload *native = native_open(&self->plan, self->new_text, error);
   if (!native) return false;
   self->facts = json_incref(native->identity);
@@ -74,6 +76,7 @@ static outcome train_in(training *self, const run_folder *folder, status *error)
   if (result != OUTCOME_DONE) return result;
   printf("The model is in %s\n", folder->model);
   fflush(stdout);
+  if (self->plan.torch.task) return OUTCOME_DONE;
   if (!preview_print(&self->plan, folder->model, error)) log_line("no sample: %s", error->message);
   return OUTCOME_DONE;
 }
@@ -88,7 +91,8 @@ static outcome train(const arguments *given, status *error) {
   if (keys_read(train_options, given->options, "--", &self, error) && check_job(&self, error) &&
       pass_on_credentials(&self, error)) {
     run_folder folder;
-    bool claimed = run_folder_claim(&self.plan, self.facts, &folder, error);
+    bool is_mirrored = self.plan.mirror && service_has_mirror(self.plan.mirror);
+    bool claimed = run_folder_claim(&self.plan, self.facts, is_mirrored, &folder, error);
     result = claimed ? train_in(&self, &folder, error) : OUTCOME_FAILED;
     run_folder_release(&folder);
   }

@@ -15,6 +15,15 @@ cc_library(
     ],
 )
 
+exports_files(["exports.lds"])
+
+cc_library(
+    name = "header",
+    hdrs = ["weighpoint.h"],
+    includes = ["."],
+    visibility = ["//services/hosted:__pkg__"],
+)
+
 cc_library(
     name = "library",
     srcs = glob(["library/*"]),

@@ -1,5 +1,6 @@
 package(default_visibility = [
     "//services/cli:__pkg__",
+    "//services/hosted:__pkg__",
     "//services/worker:__subpackages__",
     "//tests:__subpackages__",
 ])
@@ -103,7 +104,7 @@ cc_library(
         "worker.h",
     ],
     deps = [
-        ":devices",
+        ":device_choice",
         ":job",
         ":metrics",
         ":module",
@@ -133,11 +134,21 @@ cc_library(
 )
 
 cc_library(
+    name = "device_choice",
+    srcs = ["device_choice.c"],
+    hdrs = ["device_choice.h"],
+    deps = [
+        ":job",
+        ":module",
+    ],
+)
+
+cc_library(
     name = "devices",
     srcs = ["devices.c"],
     hdrs = ["devices.h"],
     deps = [
-        ":job",
+        ":device_choice",
         "//kernels/cpu",
         "//kernels/cuda",
     ],

@@ -1,15 +1,12 @@
-// Where, and in which precision, a process computes.
+// The devices that native models compute on.
 #ifndef SERVICES_WORKER_DEVICES_H
 #define SERVICES_WORKER_DEVICES_H
 
-#include "services/worker/job.h"
+#include "services/worker/device_choice.h"
 
-typedef struct device_choice {
-  int gpu;  // -1 for the CPU
-  dtype precision;
-} device_choice;
+workload_hardware devices_find(bool with_gpus);
 
-// Settles `auto`. A machine's processes take its GPUs in turn.
+// device_choose, among those.
 bool devices_choose(job_device wanted, job_precision precision, int local_rank,
                     device_choice *choice, status *error);
 

@@ -12,6 +12,7 @@
 #include "services/worker/job_document.h"
 #include "services/worker/job_keys.h"
 #include "services/worker/job_model.h"
+#include "services/worker/job_torch.h"
 
 enum {
   DEFAULT_LAG = 1,
@@ -155,6 +156,13 @@ static bool settle_services(job *self, const json_t *services, status *error) {
   return true;
 }
 
+static bool settle_workload(job *self, status *error) {
+  if (self->torch.task) return job_torch_settle(self, error);
+  return job_torch_refuse_keys(self, error) &&
+         require(self->text, "data.text", "the file to learn from", error) &&
+         job_settle_model(self, error);
+}
+
 static bool settle(job_settings *settings, status *error) {
   job *self = &settings->job;
   if (!keys_read(job_keys, self->document, "", settings, error)) return false;
@@ -162,8 +170,7 @@ static bool settle(job_settings *settings, status *error) {
     self->clip = self->schedule == SCHEDULE_ASYNC ? JOB_CLIP_PROPORTIONAL : JOB_CLIP_GLOBAL;
   }
   return require(self->out, "out", "the folder for its results", error) &&
-         require(self->text, "data.text", "the file to learn from", error) &&
-         settle_name(self, error) && job_settle_model(self, error) && settle_size(self, error) &&
+         settle_name(self, error) && settle_workload(self, error) && settle_size(self, error) &&
          check_retention(self, error) && settle_lag(self, settings->lag, error) &&
          settle_optimizer(self, error) && settle_services(self, settings->services, error);
 }

@@ -24,6 +24,13 @@ typedef enum job_clip {
   JOB_CLIP_GLOBAL
 } job_clip;
 
+// A model and its data from a Python function, in place of the native ones.
+typedef struct job_torch {
+  const char *task;  // NULL for a native model
+  json_t *args;      // an object, or NULL
+  json_t *cuts;      // the names of the layers that begin the stages after the first, or NULL
+} job_torch;
+
 typedef struct job {
   const char *out;
   const char *name;  // components are called NAME/stage0 and so on; by default `out`'s last part
@@ -35,6 +42,7 @@ typedef struct job {
   bool streams;
   uint64_t fingerprint;  // of the folder's weights, if any of them are frozen
   const char *text;
+  job_torch torch;
 
   int64_t steps, micro_batch, step_every, seed;
   int64_t epochs;           // or 0

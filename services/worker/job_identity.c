@@ -5,14 +5,16 @@
 #include "services/base/memory.h"
 #include "services/worker/job_keys.h"
 #include "services/worker/job_model.h"
+#include "services/worker/job_torch.h"
 
 static const char total_steps[] = "lr_schedule.total_steps";
 
 static bool may_change(const char *name) {
   static const char *const names[] = {
-      "out",          "data.text",      "steps",      "device",    "threads",
-      "commit_every", "commit_seconds", "keep_last",  "keep_best", "services",
-      "mirror",       "model.stream",   "lora.merge", "epochs",    "pipeline.recompute"};
+      "out",        "data.text",    "steps",          "device",
+      "threads",    "commit_every", "commit_seconds", "keep_last",
+      "keep_best",  "services",     "mirror",         "model.stream",
+      "lora.merge", "epochs",       "model.task",     "pipeline.recompute"};
   for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
     if (!strcmp(names[i], name)) return true;
   }
@@ -56,13 +58,17 @@ json_t *job_identity(const job *self, json_t *facts) {
   settings.lag = self->lag == JOB_LAG_STEP ? json_string("step") : json_integer(self->lag);
   json_t *identity = json_object();
   for (const key *entry = job_keys; entry->name; entry++) {
-    if (may_change(entry->name)) continue;
+    if (may_change(entry->name) || (self->torch.task && job_torch_ignores(entry->name))) continue;
     json_t *value = value_of(entry, (const char *)&settings + entry->offset);
     if (value) add_flattened(identity, entry->name, value);
     json_decref(value);
   }
   json_decref(settings.lag);
-  job_identify_model(self, identity);
+  if (self->torch.task) {
+    json_object_set_new(identity, "model.type", json_string("torch"));
+  } else {
+    job_identify_model(self, identity);
+  }
   json_object_update(identity, facts);
   return identity;
 }

@@ -43,6 +43,10 @@ const key job_keys[] = {
      .help = "A list of modules, or `all-linear`. By default `q_proj` and `v_proj`, or `c_attn`."},
     {"lora.merge", KEY_FLAG, JOB(model.lora.merge), "false",
      .help = "Whether the result is the whole model with its adapters added, or those alone."},
+    {"model.task", KEY_TEXT, JOB(torch.task),
+     .help = "FILE.py:FUNCTION or MODULE:FUNCTION, which returns a PyTorch model with its data, in "
+             "place of the other `model` and `data` keys."},
+    {"model.args", KEY_TREE, JOB(torch.args), .help = "A mapping: that function's arguments."},
     {"data.text", KEY_TEXT, JOB(text),
      .help = "A file whose bytes are the tokens. Its last tenth is held out. Required."},
 
@@ -67,6 +71,9 @@ const key job_keys[] = {
     {"pipeline.stages", KEY_INTEGER, JOB(stages), "2", "[1, 64]",
      .help = "Parts of the model, at most one a layer, each with a worker. A model of one layer "
              "gets 1 by default."},
+    {"pipeline.cuts", KEY_TREE, JOB(torch.cuts),
+     .help = "With `model.task`: the layers that begin the stages after the first. By default the "
+             "stages get equal costs."},
     {"pipeline.replicas", KEY_INTEGER, JOB(replicas), "1", "[1, 1024]",
      .help = "Copies of the pipeline. Each adds `step_every` micro-batches of its own to a step."},
     {"pipeline.layers", KEY_TREE, JOB(model.cuts),

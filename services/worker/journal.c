@@ -18,6 +18,7 @@ bool journal_open(journal *self, const job *settings, const json_t *progress, co
       .steps = settings->steps,
       .tokens_per_step =
           settings->replicas * settings->step_every * settings->micro_batch * settings->length,
+      .counts_examples = settings->torch.task != NULL,
       .checkpoint = json_object_get(progress, "metrics"),
   };
   const json_t *best = json_object_get(progress, "best");

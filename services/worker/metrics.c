@@ -80,6 +80,7 @@ metrics *metrics_open(const metrics_options *options, status *error) {
                     .written_step = step_of(options->checkpoint),
                     .waiting = json_is_array(waiting) ? json_deep_copy(waiting) : json_array(),
                     .progress = progress_start(stderr, options->steps, options->tokens_per_step)};
+  self->progress.counts_examples = options->counts_examples;
   if (open_file(self, options->fence, error)) return self;
   metrics_close(self);
   return NULL;
@@ -111,9 +112,11 @@ static bool write_ready_lines(metrics *self, status *error) {
 
 bool metrics_record(metrics *self, const metrics_step *step, status *error) {
   double speed = (double)self->progress.tokens_per_step / step->seconds;
-  json_t *line = json_pack("{sI so so so}", "step", (json_int_t)step->step, "loss",
-                           metrics_number(step->loss), "seconds", metrics_number(step->seconds),
-                           "tokens_per_second", metrics_number(speed));
+  json_t *line =
+      json_pack("{sI so so so}", "step", (json_int_t)step->step, "loss", metrics_number(step->loss),
+                "seconds", metrics_number(step->seconds),
+                self->progress.counts_examples ? "examples_per_second" : "tokens_per_second",
+                metrics_number(speed));
   if (step->awaits_validation) json_object_set_new(line, AWAITS, json_true());
   json_array_append_new(self->waiting, line);
   progress_step(&self->progress, step->step, step->loss, step->seconds);

@@ -16,6 +16,7 @@ typedef struct metrics_options {
   const char *out;
   const drafts *fence;  // open on `out`
   int64_t steps, tokens_per_step;
+  bool counts_examples;  // in place of tokens
   // What metrics_checkpoint gave for the commit that the run resumes from, or NULL at the start.
   // Lines that were written after it are dropped.
   const json_t *checkpoint;

@@ -94,6 +94,11 @@ static module *open_module(workload *public, const workload_stage *stage, device
   return &made->public;
 }
 
+static workload_hardware find_hardware(const workload *public, bool with_gpus) {
+  (void)public;
+  return devices_find(with_gpus);
+}
+
 static bool initialize(workload *public, size_t component, float *values, status *error) {
   const job *settings = ((native *)public)->job;
   const layout *tensors = &public->partition.components[component].tensors;
@@ -120,7 +125,8 @@ static void destroy(workload *public) {
 }
 
 workload *native_open(job *settings, buffer *content, status *error) {
-  static const workload_table table = {.initialize = initialize,
+  static const workload_table table = {.find_hardware = find_hardware,
+                                       .initialize = initialize,
                                        .is_hidden_matrix = is_hidden_matrix,
                                        .open_module = open_module,
                                        .write_model = write_model,

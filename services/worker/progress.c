@@ -31,9 +31,10 @@ static char *describe(const progress *self) {
   int64_t left = (int64_t)ceil((double)(self->steps - self->step) * step_seconds);
   char hours[32] = "";
   if (left >= 3600) snprintf(hours, sizeof hours, "%" PRId64 ":", left / 3600);
-  return memory_format("step %" PRId64 "/%" PRId64 "  loss %.4f  %.0f tokens/s  %s%02d:%02d left",
+  return memory_format("step %" PRId64 "/%" PRId64 "  loss %.4f  %.0f %s/s  %s%02d:%02d left",
                        self->step, self->steps, self->loss,
-                       (double)self->tokens_per_step / step_seconds, hours, (int)(left / 60 % 60),
+                       (double)self->tokens_per_step / step_seconds,
+                       self->counts_examples ? "examples" : "tokens", hours, (int)(left / 60 % 60),
                        (int)(left % 60));
 }
 

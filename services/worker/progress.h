@@ -10,7 +10,8 @@ typedef struct progress {
   FILE *stream;
   bool has_bar;
   int64_t steps, tokens_per_step;
-  int64_t step;  // the latest, or 0
+  bool counts_examples;  // in place of tokens
+  int64_t step;          // the latest, or 0
   double loss;
   double recent_steps, recent_seconds;  // sums in which older steps fade
   int64_t shown_step;

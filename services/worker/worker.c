@@ -6,8 +6,9 @@
 #include "services/base/fault.h"
 #include "services/base/log.h"
 #include "services/base/memory.h"
+#include "services/base/pool.h"
 #include "services/worker/commits.h"
-#include "services/worker/devices.h"
+#include "services/worker/device_choice.h"
 #include "services/worker/joining.h"
 #include "services/worker/lookout.h"
 #include "services/worker/resume.h"
@@ -35,9 +36,12 @@ typedef struct worker {
 } worker;
 
 static bool choose_device(worker *self, status *error) {
+  const workload *source = self->options->work;
+  workload_hardware present =
+      source->table->find_hardware(source, self->job->device != JOB_DEVICE_CPU);
   device_choice choice;
-  if (!devices_choose(self->job->device, self->job->precision, self->options->local_rank, &choice,
-                      error))
+  if (!device_choose(&present, self->job->device, self->job->precision, self->options->local_rank,
+                     &choice, error))
     return false;
   self->gpu = choice.gpu;
   self->team.precision = choice.precision;

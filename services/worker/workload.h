@@ -27,7 +27,17 @@ typedef struct workload_result {
   const module_bytes *states;  // by stage: what its module saved, or nothing
 } workload_result;
 
+// What a workload can compute on, in this process.
+typedef struct workload_hardware {
+  int gpus;
+  status why_no_gpu;
+  bool cpu_has_bf16;
+} workload_hardware;
+
 typedef struct workload_table {
+  // Looking for GPUs starts their driver, which a job on the CPU spares.
+  workload_hardware (*find_hardware)(const workload *self, bool with_gpus);
+
   // Fills `values` with a component's first weights. Only its first user asks.
   bool (*initialize)(workload *self, size_t component, float *values, status *error);
   // Whether Muon takes it.

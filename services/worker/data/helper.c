@@ -25,7 +25,7 @@ struct helper {
   FILE *link;  // to its standard input and output; only read through the stream
 };
 
-static char *find_python(void) {
+char *helper_find_python(void) {
   const char *given = getenv("WEIGHPOINT_PYTHON");
   if (given && *given) return memory_string(given);
   char *program = realpath("/proc/self/exe", NULL);
@@ -66,7 +66,7 @@ helper *helper_start(status *error) {
     return NULL;
   }
   helper *self = memory_new(helper, 1);
-  self->python = find_python();
+  self->python = helper_find_python();
   self->link = fdopen(pair[0], "r");
   if (!self->link) abort();
   bool ok = spawn(self, pair[1], error);

@@ -9,6 +9,9 @@
 
 typedef struct helper helper;
 
+// That Python, for free().
+char *helper_find_python(void);
+
 helper *helper_start(status *error);
 void helper_stop(helper *self);  // accepts NULL
 

@@ -244,24 +244,23 @@ class State(ctypes.Structure):
     )
 
 
-def _load() -> ctypes.CDLL:
+def _load(name: str, package: str) -> ctypes.CDLL:
     """The library in this package, else in a checkout's build, else wherever the system has it."""
-    name = "libweighpoint.so"
     places = [Path(__file__).with_name(name)]
     if built := os.environ.get("WEIGHPOINT_BIN"):
-        places.append(Path(built, "services/client", name))
+        places.append(Path(built, package, name))
     try:
         return ctypes.CDLL(str(next((path for path in places if path.exists()), name)))
     except OSError as error:
         raise ImportError(f"cannot load {name}; in a checkout, use ./run python: {error}") from None
 
 
-_library = _load()
+_library = _load("libweighpoint.so", "services/client")
 
 
-def _declare(name: str, result: Any, *arguments: Any) -> Any:
+def _declare(name: str, result: Any, *arguments: Any, library: ctypes.CDLL = _library) -> Any:
     """Arguments that are structs stand for pointers to them."""
-    function = getattr(_library, f"wp_{name}")
+    function = getattr(library, f"wp_{name}")
     function.restype = result
     function.argtypes = [
         POINTER(each) if issubclass(each, ctypes.Structure) and each is not Bytes else each

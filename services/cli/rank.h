@@ -1,0 +1,43 @@
+// A process as one rank of a job, for `weighpoint worker` and for programs that stand in for it.
+#ifndef SERVICES_CLI_RANK_H
+#define SERVICES_CLI_RANK_H
+
+#include "services/cli/command.h"
+#include "services/worker/worker.h"
+
+#define RANK_USAGE "JOB.yaml [key=value ...] [OPTION ...]"
+
+typedef struct rank_settings {
+  int64_t rank;
+  const char *host;
+  double patience;
+  bool is_private;
+  rpc_credential_files files;
+  rpc_credentials credentials;
+  rpc_credentials for_links;  // points into the above
+} rank_settings;
+
+extern const key rank_options[];
+
+// Starts as {0}, and does not move.
+typedef struct rank {
+  rank_settings settings;
+  job plan;
+  worker_options options;
+} rank;
+
+// Reads the options, the job and the credentials. `given` must outlive the rank.
+bool rank_read(const arguments *given, rank *self, status *error);
+
+// Finds its place in the job, by --rank or from a launcher.
+bool rank_place(rank *self, status *error);
+
+bool rank_check_services(const rank *self, status *error);
+
+// Trains. From now until rank_release_signals, SIGINT and SIGTERM ask the job to stop.
+outcome rank_run(rank *self, workload *work, status *error);
+void rank_release_signals(void);
+
+void rank_clear(rank *self);
+
+#endif

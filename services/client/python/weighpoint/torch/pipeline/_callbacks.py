@@ -1,0 +1,134 @@
+"""A Workload as the library calls it."""
+
+import ctypes
+import functools
+import json
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..._c import Call
+from ..._errors import BY_CODE, Error, Unavailable
+from . import _c
+from ._parcels import tensor_at
+from ._stage import Stage
+from ._workload import Workload
+
+_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+
+
+class Stopped(Error):
+    """A signal has made the job commit and end early. The same command resumes it."""
+
+
+def invoke(function: Any, *arguments: Any) -> Any:
+    call = Call()
+    result = function(*arguments, call)
+    if call.code:
+        kind = Stopped if call.code == _c.INTERRUPTED else BY_CODE.get(call.code, Error)
+        raise kind(call.message.decode(errors="replace"))
+    return result
+
+
+def describe_failure(failure: BaseException, call: Any) -> None:
+    codes = {kind: code for code, kind in BY_CODE.items()} | {Stopped: _c.INTERRUPTED}
+    call.code = codes.get(type(failure), _c.INTERNAL)  # type: ignore[arg-type]
+    text = str(failure) if isinstance(failure, Error) else f"{type(failure).__name__}: {failure}"
+    call.message = text.replace("\0", "").encode(errors="replace")[: Call.message.size - 1]
+
+
+class Callbacks:
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+        self._stage: Stage
+        self._given = b""
+        self._failure: BaseException | None = None
+        self._table = _c.Workload(
+            description=json.dumps(workload.description).encode(),
+            gpus=torch.cuda.device_count() if torch.cuda.is_available() else 0,
+            cpu_has_bf16=torch.cpu._is_avx512_bf16_supported(),
+            **{name: kind(self._guard(getattr(self, name))) for name, kind in _c.CALLBACKS.items()},
+        )
+
+    def run(self, rank: int) -> None:
+        """What a callback raises comes out of this, with its traceback."""
+        try:
+            invoke(_c.rank_run, rank, self._table)
+        except Error:
+            if self._failure is None:
+                raise
+        if self._failure is not None:
+            raise self._failure
+
+    def _guard(self, method: Callable[..., None]) -> Callable[..., bool]:
+        def guarded(_context: Any, *arguments: Any) -> bool:
+            try:
+                method(*arguments[:-1])
+            except BaseException as failure:
+                # The library's own failures, such as a lost link, are for it to mend or to tell.
+                self._failure = None if isinstance(failure, Stopped | Unavailable) else failure
+                describe_failure(failure, arguments[-1].contents)
+                return False
+            return True
+
+        return guarded
+
+    def initialize(self, component: int, values: int) -> None:
+        self._workload.initialize(
+            component, tensor_at(values, self._size(component), torch.float32)
+        )
+
+    def open_stage(self, stage: Any) -> None:
+        vars(self).pop("_stage", None)
+        shape = stage.contents
+        torch.set_num_threads(shape.threads)
+        device = torch.device("cpu") if shape.gpu < 0 else torch.device("cuda", shape.gpu)
+        if shape.gpu >= 0:
+            torch.cuda.set_device(device)
+        self._stage = self._workload.open_stage(shape.stage, _DTYPES[shape.precision], device)
+
+    def forward(self, step: Any) -> None:
+        self._stage.forward(step.contents, functools.partial(invoke, _c.pass_claim, step))
+
+    def backward(self, step: Any) -> None:
+        self._stage.backward(step.contents, functools.partial(invoke, _c.pass_claim, step))
+
+    def save_state(self, saved: Any) -> None:
+        self._give(self._stage.state.save(), saved)
+
+    def restore_state(self, stages: Any, count: int) -> None:
+        self._stage.state.restore(_read(stages, count))
+
+    def average_state(self, replicas: Any, count: int) -> None:
+        self._stage.state.average(_read(replicas, count))
+
+    def end_evaluation(self, figures: Any) -> None:
+        found = self._stage.end_evaluation().items()
+        finite = {name: value if math.isfinite(value) else None for name, value in found}
+        self._give(json.dumps(finite).encode(), figures)
+
+    def write_model(self, folder: bytes, result: Any) -> None:
+        def read(component: int) -> torch.Tensor:
+            values = torch.empty(self._size(component), dtype=torch.float32)
+            invoke(_c.result_read, result, component, values.data_ptr())
+            return values
+
+        vars(self).pop("_stage", None)
+        states = _read(result.contents.states, len(self._workload.split.starts))
+        self._workload.write_model(Path(os.fsdecode(folder)), read, states)
+
+    def _size(self, component: int) -> int:
+        return sum(self._workload.split.components[component].sizes())
+
+    def _give(self, content: bytes, place: Any) -> None:
+        self._given = content
+        place.contents.data = ctypes.cast(ctypes.c_char_p(content), ctypes.POINTER(ctypes.c_char))
+        place.contents.size = len(content)
+
+
+def _read(states: Any, count: int) -> list[bytes]:
+    return [ctypes.string_at(each.data, each.size) if each.size else b"" for each in states[:count]]

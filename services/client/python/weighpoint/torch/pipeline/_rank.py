@@ -1,0 +1,45 @@
+"""One rank of a job, from its words to its end."""
+
+import ctypes
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
+from typing import Any
+
+from . import _c
+from ._callbacks import Callbacks, invoke
+from ._own_service import own_service
+from ._task import TaskFunction, find_function
+from ._workload import Recipe, Workload
+
+
+@contextmanager
+def opened(words: Sequence[str]) -> Iterator[tuple[int, Any]]:
+    """The wp_rank, and what wp_rank_job says."""
+    encoded = (ctypes.c_char_p * (len(words) + 1))(*map(os.fsencode, words))
+    rank = invoke(_c.rank_open, encoded)
+    try:
+        yield rank, SimpleNamespace(**json.loads(_c.rank_job(rank)))
+    finally:
+        _c.rank_free(rank)
+
+
+def recipe_of(job: Any, function: TaskFunction | None) -> Recipe:
+    function = function or find_function(job.task)
+    return Recipe(function, job.args or {}, job.stages, job.cuts or (), job.micro_batch, job.seed)
+
+
+def train(task: TaskFunction | None = None, *words: str) -> None:
+    """Runs this process's rank of a job, as under torchrun, and returns when the job is done.
+
+    `task` is called with the job's `model.args`; by default it is the job's `model.task`. `words`
+    are those of `weighpoint worker`, by default the script's own arguments.
+    """
+    named = ["model.task=given by the script"] if task else []
+    with opened([*(words or sys.argv[1:]), *named]) as (rank, job):
+        callbacks = Callbacks(Workload(recipe_of(job, task)))
+        with nullcontext() if job.has_services else own_service(rank, job):
+            callbacks.run(rank)

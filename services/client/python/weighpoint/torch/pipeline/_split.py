@@ -1,0 +1,101 @@
+"""Cuts, and what follows from them: each stage's layers and tensors, and the components."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import nn
+
+from ..._errors import Invalid
+from ._relay import Border
+from ._survey import Survey
+
+
+@dataclass(frozen=True)
+class Component:
+    name: str
+    users: tuple[int, ...]
+    shapes: dict[str, tuple[int, ...]]  # by tensor
+
+    def sizes(self) -> list[int]:
+        return [math.prod(shape) for shape in self.shapes.values()]
+
+
+def balance(costs: Sequence[float], stages: int) -> list[int]:
+    """Each stage's first position. The least sum of squares keeps every stage near the mean."""
+    sums = [0, *itertools.accumulate(costs)]
+    # By end: the best way to share the layers before it among the stages so far.
+    best: dict[int, tuple[float, list[int]]] = {0: (0, [])}
+    for _ in range(stages):
+        best = {
+            end: min(
+                (squares + (sums[end] - sums[start]) ** 2, [*starts, start])
+                for start, (squares, starts) in best.items()
+                if start < end
+            )
+            for end in range(min(best) + 1, len(sums))
+        }
+    return best[len(costs)][1]
+
+
+def _position(survey: Survey, cut: str) -> int:
+    for position, layer in enumerate(survey.layers):
+        if layer.name == cut or layer.name.startswith(f"{cut}."):
+            return position
+    raise Invalid(f"pipeline.cuts: the model does not call '{cut}' as a layer")
+
+
+def find_starts(survey: Survey, stages: int, cuts: Sequence[str]) -> list[int]:
+    if not cuts:
+        return balance([layer.cost for layer in survey.layers], stages)
+    starts = [0, *(_position(survey, cut) for cut in cuts)]
+    for cut, (before, start) in zip(cuts, itertools.pairwise(starts), strict=True):
+        if start <= before:
+            raise Invalid(
+                f"pipeline.cuts: the stage before '{cut}' would have no layer; "
+                "name the cuts in the order in which the model calls them"
+            )
+    return starts
+
+
+class Split:
+    def __init__(self, model: nn.Module, survey: Survey, starts: Sequence[int]) -> None:
+        self.survey, self.starts = survey, list(starts)
+        self._ends = [*starts[1:], len(survey.layers)]
+        self.users = self._find_users(model)  # by parameter or buffer: the stages that have it
+        self.components = self._gather(model)
+
+    def cuts(self) -> list[str]:
+        return [self.survey.layers[start].name for start in self.starts[1:]]
+
+    def border(self, stage: int) -> Border:
+        earlier = self.survey.layers[: self._ends[stage]]
+        later = self.survey.layers[self._ends[stage] :]
+        needed = {key for layer in later for key in layer.keys}
+        spent = {key for layer in earlier for key in layer.keys} - needed
+        return Border({layer.name for layer in later}, spent)
+
+    def _find_users(self, model: nn.Module) -> dict[str, tuple[int, ...]]:
+        seen: dict[str, set[int]] = {}
+        for stage, (start, end) in enumerate(zip(self.starts, self._ends, strict=True)):
+            for layer in self.survey.layers[start:end]:
+                for name in layer.tensors:
+                    seen.setdefault(name, set()).add(stage)
+        users = {}
+        for named in (model.named_parameters(), model.named_buffers()):
+            last: tuple[int, ...] = (0,)
+            for name, _ in named:
+                # One that the survey did not see in use goes with the one defined before it.
+                users[name] = last = tuple(sorted(seen[name])) if name in seen else last[-1:]
+        return users
+
+    def _gather(self, model: nn.Module) -> list[Component]:
+        stages = range(len(self.starts))
+        by_users = {(stage,): Component(f"stage{stage}", (stage,), {}) for stage in stages}
+        for name, parameter in model.named_parameters():
+            if parameter.requires_grad and parameter.numel():
+                users: tuple[int, ...] = self.users[name]
+                shared = Component(f"shared{len(by_users) - len(stages)}", users, {})
+                by_users.setdefault(users, shared).shapes[name] = tuple(parameter.shape)  # type: ignore[arg-type]
+        return list(by_users.values())

@@ -1,0 +1,148 @@
+"""A stage's parameters, whose values lie wherever the runtime has them for the present pass."""
+
+import functools
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ._parcels import tensor_at
+from ._split import Component
+from ._values import Absent
+
+_SETS_ON_GPU = 2  # forwards use one, and backwards another
+
+
+class _Loaded(NamedTuple):
+    flat: Tensor
+    tensors: list[Tensor]
+
+
+class _Reference(NamedTuple):
+    """What autograd keeps in place of weights, which may have moved when backward comes."""
+
+    part: "_Part"
+    shape: torch.Size
+    strides: tuple[int, ...]
+    offset: int
+
+
+def _precision_of(parameter: Tensor, dtype: torch.dtype) -> torch.dtype:
+    """Normalizations need their scales in the type of their statistics."""
+    if not parameter.is_floating_point():
+        return parameter.dtype
+    return dtype if parameter.dim() > 1 else torch.float32
+
+
+class _Part:
+    """One component."""
+
+    def __init__(
+        self, parameters: list[nn.Parameter], dtype: torch.dtype, device: torch.device
+    ) -> None:
+        self._parameters, self._dtype, self._device = parameters, dtype, device
+        self._sizes = [parameter.numel() for parameter in parameters]
+        self._loaded: dict[tuple[int, int], _Loaded] = {}  # the one in use is last
+        self._gradients: Sequence[Tensor] = ()
+        self._gradients_address = 0
+        self._has_gradient: Any = None
+        self.flat = torch.empty(0)
+        for index, parameter in enumerate(parameters):
+            parameter.data = torch.empty(
+                (), dtype=_precision_of(parameter, dtype), device=device
+            ).expand(parameter.shape)
+            parameter.register_post_accumulate_grad_hook(functools.partial(self._collect, index))  # type: ignore[no-untyped-call]
+
+    def bind(self, address: int, weights_id: int) -> None:
+        key = (weights_id, address if self._device.type == "cpu" else 0)
+        loaded = self._loaded.pop(key, None)
+        if loaded is None:
+            if len(self._loaded) == _SETS_ON_GPU:
+                del self._loaded[next(iter(self._loaded))]
+            loaded = self._load(address)
+        self._loaded[key] = loaded
+        if loaded.flat is not self.flat:
+            self.flat = loaded.flat
+            for parameter, tensor in zip(self._parameters, loaded.tensors, strict=True):
+                parameter.data = tensor
+
+    def bind_gradients(self, address: int, has_gradient: Any) -> None:
+        self._has_gradient = has_gradient
+        if address != self._gradients_address:
+            self._gradients_address = address
+            self._gradients = self._cut(tensor_at(address, sum(self._sizes), torch.float32))
+
+    def _cut(self, flat: Tensor) -> list[Tensor]:
+        pieces = zip(flat.split_with_sizes(self._sizes), self._parameters, strict=True)
+        return [piece.view(parameter.shape) for piece, parameter in pieces]
+
+    def _load(self, address: int) -> _Loaded:
+        flat = tensor_at(address, sum(self._sizes), self._dtype).to(self._device)
+        return _Loaded(
+            flat, [each.to(_precision_of(each, self._dtype)) for each in self._cut(flat)]
+        )
+
+    def _collect(self, index: int, parameter: Tensor) -> None:
+        if parameter.grad is not None:
+            self._gradients[index].add_(parameter.grad.cpu())
+            self._has_gradient[index] = True
+            parameter.grad = None
+
+
+class Weights:
+    def __init__(
+        self,
+        model: nn.Module,
+        components: Sequence[Component],
+        names: Collection[str],
+        dtype: torch.dtype,
+        device: torch.device,
+    ) -> None:
+        """Takes the values out of the model, except for the frozen parameters among `names`."""
+        parameters = dict(model.named_parameters())
+        self._parts = [
+            _Part([parameters.pop(name) for name in component.shapes], dtype, device)
+            for component in components
+        ]
+        self._by_address: dict[int, _Part] = {}
+        absent = {}
+        for name, parameter in parameters.items():
+            precision = _precision_of(parameter, dtype)
+            if name in names:
+                parameter.data = parameter.data.to(device, precision)
+            else:
+                absent[parameter] = Absent(
+                    f"parameter '{name}'", parameter.shape, precision, device
+                )
+        for module in model.modules():
+            for attribute, own in module._parameters.items():
+                module._parameters[attribute] = absent.get(own, own)  # type: ignore[arg-type, assignment]
+
+    def bind(self, addresses: Any, ids: Any) -> None:
+        for index, part in enumerate(self._parts):
+            part.bind(addresses[index], ids[index])
+        self._by_address = {part.flat.data_ptr(): part for part in self._parts if part.flat.numel()}
+
+    def bind_gradients(self, addresses: Any, has_gradient: Any) -> None:
+        for index, part in enumerate(self._parts):
+            part.bind_gradients(addresses[index], has_gradient[index])
+
+    def pack(self, tensor: Tensor) -> Any:
+        """For `saved_tensors_hooks`."""
+        if type(tensor) in (Tensor, nn.Parameter) and tensor.layout is torch.strided:
+            part = self._by_address.get(tensor.untyped_storage().data_ptr())
+            if part and tensor.dtype is part.flat.dtype:
+                return _Reference(part, tensor.shape, tensor.stride(), int(tensor.storage_offset()))
+        return tensor.detach(), tensor._version
+
+    @staticmethod
+    def unpack(packed: Any) -> Tensor:
+        if type(packed) is _Reference:
+            return packed.part.flat.as_strided(packed.shape, packed.strides, packed.offset)
+        tensor: Tensor = packed[0]
+        if tensor._version != packed[1]:  # with hooks, autograd does not check this itself
+            raise RuntimeError(
+                f"a tensor of shape {list(tensor.shape)} that backward needs was changed in place"
+            )
+        return tensor

@@ -1,0 +1,134 @@
+"""Where a task's model can be cut, and what each layer costs on this machine.
+
+`python -m weighpoint.torch.pipeline.layers JOB.yaml [key=value ...]` prints that as JSON.
+"""
+
+import json
+import sys
+import time
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
+
+from ._data import Batches
+from ._intercept import Function, Keywords, mark_layers
+from ._rank import opened, recipe_of
+from ._relay import Border, Handover, Relay
+from ._split import Split, find_starts
+from ._survey import survey_of
+from ._task import Task
+from ._workload import Recipe
+
+__all__ = ["Layer", "Recipe", "measure"]
+
+REPEATS = 3  # the first warms up
+
+
+@dataclass
+class Layer:
+    """For one micro-batch in fp32. A stage can begin at any layer, by `pipeline.cuts`."""
+
+    name: str
+    stage: int  # under the recipe's cuts
+    parameters: dict[str, int]  # the sizes of the trainable ones; layers may share some
+    forward_seconds: float = float("inf")
+    backward_seconds: float = float("inf")
+    activation_bytes: int = 0  # kept for backward
+    output_bytes: int = 0  # what a cut after it sends forward
+
+
+def _now(device: torch.device) -> float:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter()
+
+
+class _TimedRelay(Relay):
+    """Leaves out the replay, which a stage of many layers does once."""
+
+    def __init__(self, given: Handover, border: Border, device: torch.device, name: str) -> None:
+        super().__init__(given, border, device)
+        self._name = name
+        self.began = _now(device)
+
+    def layer(self, name: str, function: Function, args: Any, kwargs: Keywords) -> Any:
+        if name == self._name:
+            self.began = _now(self._device)
+        return super().layer(name, function, args, kwargs)
+
+
+def _forward(task: Task, relay: _TimedRelay, is_last: bool, layer: Layer) -> Handover | Tensor:
+    saved: dict[int, int] = {}
+
+    def count(tensor: Tensor) -> Tensor:
+        if tensor.layout is torch.strided and not any(
+            isinstance(each, nn.Parameter) for each in (tensor, tensor._base)
+        ):
+            saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor.detach()
+
+    with saved_tensors_hooks(count, lambda tensor: tensor):
+        result = relay.finish(task).loss if is_last else relay.advance(task)
+    layer.activation_bytes = sum(saved.values())
+    return result
+
+
+def _time_layers(
+    task: Task, split: Split, given: Handover, device: torch.device, layers: list[Layer]
+) -> None:
+    for index, layer in enumerate(layers):
+        relay = _TimedRelay(given, split.border(index), device, layer.name)
+        result = _forward(task, relay, layer is layers[-1], layer)
+        layer.forward_seconds = min(layer.forward_seconds, _now(device) - relay.began)
+        if isinstance(result, Handover):
+            given, outputs = result, list(result.tensors.values())
+            layer.output_bytes = sum(tensor.nbytes for tensor in outputs)
+            given.tensors = {number: each.detach() for number, each in given.tensors.items()}
+        else:
+            outputs = [result]
+        roots = [tensor for tensor in outputs if tensor.requires_grad]
+        gradients = [torch.ones_like(root) for root in roots]
+        began = _now(device)
+        torch.autograd.backward(roots, gradients)
+        layer.backward_seconds = min(layer.backward_seconds, _now(device) - began)
+        task.model.zero_grad()
+
+
+def measure(recipe: Recipe, device: str = "cpu") -> list[Layer]:
+    """On the first micro-batch, with the whole model on the device."""
+    task, place = recipe.build(), torch.device(device)
+    survey = survey_of(task, recipe.stages, recipe.cuts, recipe.seed)
+    starts = find_starts(survey, recipe.stages, recipe.cuts)
+    sizes = {
+        name: each.numel() for name, each in task.model.named_parameters() if each.requires_grad
+    }
+    layers = [
+        Layer(
+            layer.name,
+            sum(start <= index for start in starts[1:]),
+            {name: size for name, size in sizes.items() if name in layer.tensors},
+        )
+        for index, layer in enumerate(survey.layers)
+    ]
+    split = Split(task.model.to(place), survey, range(len(layers)))
+    batch = Batches(task, recipe.micro_batch, recipe.seed).training(0, 0)
+    mark_layers(task.model, survey.modules())
+    for _ in range(REPEATS):
+        _time_layers(task, split, Handover.begin(batch, place), place, layers)
+    return layers
+
+
+def main() -> None:
+    with opened([*sys.argv[1:], "--rank=0"]) as (_, job):
+        on_gpu = job.device != "cpu" and torch.cuda.is_available()
+        if job.threads:
+            torch.set_num_threads(job.threads)
+        layers = measure(recipe_of(job, None), "cuda" if on_gpu else "cpu")
+    print("[", ",\n  ".join(json.dumps(asdict(layer)) for layer in layers), "]")
+
+
+if __name__ == "__main__":
+    main()

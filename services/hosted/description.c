@@ -1,0 +1,93 @@
+#include "services/hosted/description.h"
+
+#include <stdio.h>
+
+#include "services/base/keys.h"
+#include "services/base/memory.h"
+
+typedef struct description {
+  json_t *components, *hidden_matrices, *identity;
+  int64_t epoch_batches, held_out_batches;
+} description;
+
+static const key description_keys[] = {
+    {"components", KEY_TREE, offsetof(description, components)},
+    {"hidden_matrices", KEY_TREE, offsetof(description, hidden_matrices)},
+    {"identity", KEY_TREE, offsetof(description, identity)},
+    {"epoch_batches", KEY_INTEGER, offsetof(description, epoch_batches), "0", "[0, inf)"},
+    {"held_out_batches", KEY_INTEGER, offsetof(description, held_out_batches), "0", "[0, inf)"},
+    {NULL},
+};
+
+static bool read_tensor(const char *name, const json_t *sizes, layout *tensors, status *error) {
+  int64_t numbers[LAYOUT_MAX_RANK] = {0};
+  size_t rank = json_array_size(sizes);
+  for (size_t i = 0; i < MINIMUM(rank, LAYOUT_MAX_RANK); i++) {
+    numbers[i] = json_integer_value(json_array_get(sizes, i));
+  }
+  tensor_shape shape;
+  if (!shape_from_sizes(numbers, rank, &shape, error)) return status_wrap(error, "'%s'", name);
+  return layout_add(tensors, name, shape, error);
+}
+
+static bool read_users(const json_t *users, int stages, model_component *result) {
+  for (size_t i = 0; i < json_array_size(users); i++) {
+    json_int_t user = json_integer_value(json_array_get(users, i));
+    if (user >= stages || user <= (i ? result->users[i - 1] : -1)) return false;
+    result->users[result->user_count++] = (int)user;
+  }
+  return result->user_count > 0;
+}
+
+static bool read_component(json_t *source, int position, int stages, model_component *result,
+                           status *error) {
+  const char *name = json_string_value(json_object_get(source, "name"));
+  if (!name || !read_users(json_object_get(source, "users"), stages, result) ||
+      (position < stages && (result->user_count > 1 || result->users[0] != position))) {
+    return status_fail(error, STATUS_INVALID, "component %d has no name, or wrong users", position);
+  }
+  snprintf(result->name, sizeof result->name, "%s", name);
+  json_t *sizes;
+  json_object_foreach(json_object_get(source, "tensors"), name, sizes) {
+    if (!read_tensor(name, sizes, &result->tensors, error)) return false;
+  }
+  return true;
+}
+
+static bool read_partition(const json_t *components, int stages, model_partition *result,
+                           status *error) {
+  result->count = json_array_size(components);
+  result->components = memory_new(model_component, result->count);
+  if (result->count < (size_t)stages) {
+    return status_fail(error, STATUS_INVALID, "each of the %d stages needs a component", stages);
+  }
+  int used[PARTITION_MAX_STAGES] = {0};
+  for (size_t i = 0; i < result->count; i++) {
+    model_component *each = &result->components[i];
+    if (!read_component(json_array_get(components, i), (int)i, stages, each, error)) return false;
+    for (const int *user = each->users; user < each->users + each->user_count; user++) {
+      if (++used[*user] <= MODULE_MAX_COMPONENTS) continue;
+      return status_fail(error, STATUS_EXHAUSTED,
+                         "stage %d shares tensors with more than %d different sets of stages",
+                         *user, MODULE_MAX_COMPONENTS - 1);
+    }
+  }
+  return true;
+}
+
+bool description_read(const char *text, int stages, workload *result, json_t *hidden_matrices,
+                      status *error) {
+  json_t *document = keys_parse(text, "the workload's description", error);
+  description found = {0};
+  bool ok = document && keys_read(description_keys, document, "", &found, error) &&
+            read_partition(found.components, stages, &result->partition, error);
+  result->identity = json_is_object(found.identity) ? json_incref(found.identity) : json_object();
+  result->epoch_batches = found.epoch_batches;
+  result->held_out_batches = found.held_out_batches;
+  for (size_t i = 0; i < json_array_size(found.hidden_matrices); i++) {
+    const char *name = json_string_value(json_array_get(found.hidden_matrices, i));
+    json_object_set_new(hidden_matrices, name, json_true());
+  }
+  json_decref(document);
+  return ok;
+}

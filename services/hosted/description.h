@@ -1,0 +1,12 @@
+// Reads a wp_workload's description.
+#ifndef SERVICES_HOSTED_DESCRIPTION_H
+#define SERVICES_HOSTED_DESCRIPTION_H
+
+#include "services/worker/workload.h"
+
+// Fills the workload's partition, identity and counts, which the caller clears on failure too, and
+// adds the hidden matrices' names to an object as keys.
+bool description_read(const char *text, int stages, workload *result, json_t *hidden_matrices,
+                      status *error);
+
+#endif

@@ -1,0 +1,133 @@
+#include "services/hosted/hosted_module.h"
+
+#include <stdlib.h>
+
+#include "services/base/memory.h"
+#include "services/hosted/calls.h"
+
+typedef struct hosted_module {
+  module public;
+  const wp_workload *host;
+} hosted_module;
+
+typedef struct hosted_pass {
+  wp_pass public;
+  module_outlet outlet;
+} hosted_pass;
+
+static const wp_workload *host_of(module *self) { return ((hosted_module *)self)->host; }
+
+static hosted_pass translate(const module_pass *pass) {
+  return (hosted_pass){.public = {.evaluates = pass->mode == MODULE_EVALUATE,
+                                  .will_repeat = pass->will_repeat,
+                                  .is_repeat = pass->is_repeat,
+                                  .epoch = pass->batch.epoch,
+                                  .index = pass->batch.index,
+                                  .weights = pass->weights,
+                                  .weights_id = pass->weights_id,
+                                  .gradients = pass->gradients,
+                                  .has_gradient = pass->has_gradient,
+                                  .input = {pass->input, pass->input_size},
+                                  .d_output = {pass->d_output, pass->d_output_size},
+                                  .loss_scale = pass->loss_scale},
+                       .outlet = pass->outlet};
+}
+
+void *wp_pass_claim(wp_pass *pass, size_t size, wp_call *call) {
+  module_outlet *outlet = &((hosted_pass *)pass)->outlet;
+  status error = {STATUS_INVALID, "this pass has nothing more to send"};
+  void *room = outlet->claim ? outlet->claim(outlet->context, size, &error) : NULL;
+  outlet->claim = NULL;
+  call_tell(room != NULL, &error, call);
+  return room;
+}
+
+static bool forward(module *self, module_pass *pass, status *error) {
+  const wp_workload *host = host_of(self);
+  hosted_pass given = translate(pass);
+  wp_call call = {0};
+  bool ok = host->forward(host->context, &given.public, &call);
+  pass->loss = given.public.loss;
+  pass->count = given.public.count;
+  return call_heed(ok, &call, error);
+}
+
+static bool backward(module *self, const module_pass *pass, status *error) {
+  const wp_workload *host = host_of(self);
+  hosted_pass given = translate(pass);
+  wp_call call = {0};
+  return call_heed(host->backward(host->context, &given.public, &call), &call, error);
+}
+
+static bool save_state(module *self, module_bytes *saved, status *error) {
+  const wp_workload *host = host_of(self);
+  wp_bytes state = {0};
+  wp_call call = {0};
+  if (!call_heed(host->save_state(host->context, &state, &call), &call, error)) return false;
+  if (state.size > MODULE_MAX_STATE_BYTES) {
+    return status_fail(error, STATUS_EXHAUSTED,
+                       "training changes %zu bytes of this stage's buffers, and a commit holds at "
+                       "most %d for a stage",
+                       state.size, MODULE_MAX_STATE_BYTES);
+  }
+  *saved = (module_bytes){state.size ? memory_copy(state.data, state.size) : NULL, state.size};
+  return true;
+}
+
+wp_bytes *hosted_module_states(const module_bytes *states, size_t count) {
+  wp_bytes *seen = memory_new(wp_bytes, count);
+  for (size_t i = 0; i < count; i++) seen[i] = (wp_bytes){states[i].data, states[i].size};
+  return seen;
+}
+
+typedef bool state_taker(void *context, const wp_bytes *states, size_t count, wp_call *call);
+
+static bool give_states(module *self, state_taker *take, const module_bytes *states, size_t count,
+                        status *error) {
+  wp_bytes *seen = hosted_module_states(states, count);
+  wp_call call = {0};
+  bool ok = take(host_of(self)->context, seen, count, &call);
+  free(seen);
+  return call_heed(ok, &call, error);
+}
+
+static bool restore_state(module *self, const module_bytes *stages, size_t count, status *error) {
+  return give_states(self, host_of(self)->restore_state, stages, count, error);
+}
+
+static bool average_state(module *self, const module_bytes *replicas, size_t count, status *error) {
+  return give_states(self, host_of(self)->average_state, replicas, count, error);
+}
+
+static bool end_evaluation(module *self, json_t *figures, status *error) {
+  const wp_workload *host = host_of(self);
+  wp_bytes text = {0};
+  wp_call call = {0};
+  if (!call_heed(host->end_evaluation(host->context, &text, &call), &call, error)) return false;
+  json_t *own = text.size ? json_loadb(text.data, text.size, 0, NULL) : json_object();
+  bool ok = json_object_update(figures, own) == 0;
+  json_decref(own);
+  return ok || status_fail(error, STATUS_INVALID, "an evaluation's figures must be a JSON object");
+}
+
+static void destroy(module *self) { free(self); }
+
+module *hosted_module_open(const wp_workload *host, const workload_stage *stage, status *error) {
+  static const module_table table = {.forward = forward,
+                                     .backward = backward,
+                                     .destroy = destroy,
+                                     .save_state = save_state,
+                                     .restore_state = restore_state,
+                                     .average_state = average_state,
+                                     .end_evaluation = end_evaluation};
+  wp_stage shape = {.stage = stage->stage,
+                    .precision = (wp_dtype)stage->precision,
+                    .gpu = stage->gpu,
+                    .threads = stage->threads};
+  wp_call call = {0};
+  if (!call_heed(host->open_stage(host->context, &shape, &call), &call, error)) return NULL;
+  hosted_module *self = memory_new(hosted_module, 1);
+  self->public = (module){.table = &table, .sizes_vary = true, .reports_gradients = true};
+  self->host = host;
+  return &self->public;
+}

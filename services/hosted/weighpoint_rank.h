@@ -1,0 +1,119 @@
+// Runs one rank of a training job inside another program, which supplies the model and the data.
+// The library keeps the schedule, the weights' versions, the commits and the links between stages.
+// weighpoint.torch.pipeline is the binding for PyTorch, and weighpoint.h has the conventions.
+//
+// A process has one rank at a time. Callbacks come on the thread that calls wp_rank_run; one that
+// fails returns false with a code and a message in its wp_call. All arrays are in host memory.
+#ifndef WEIGHPOINT_RANK_H
+#define WEIGHPOINT_RANK_H
+
+#include "weighpoint.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+// One micro-batch on one stage. Backward gets weights with the values that its forward had, though
+// maybe at another address, and the same `input`.
+typedef struct wp_pass {
+  bool evaluates;  // there will be no backward
+  // With recomputation, the first forward need keep nothing. The repeat comes just before backward,
+  // must draw the same random numbers and leave the stage's state alone, and sends nothing.
+  bool will_repeat, is_repeat;
+  int64_t epoch, index;  // which micro-batch; in an evaluation, `index` counts the held-out ones
+
+  // For each component that the stage uses, in the workload's order: its tensors end to end.
+  const void *const *weights;
+  const int64_t *weights_id;  // equal ids have equal values, until the next open_stage
+  float *const *gradients;    // backward adds to them,
+  bool *const *has_gradient;  // and raises the flag of each tensor that it has added to
+
+  wp_bytes input;     // what the stage before this one sent in its forward
+  wp_bytes d_output;  // backward: what the stage after it sent in its backward
+
+  float loss_scale;  // the gradients are to be those of loss_scale * loss
+  // The last stage's forward sets the loss, summed over tokens or examples, and their number.
+  double loss, count;
+} wp_pass;
+
+// Room, aligned to 64 bytes, for what a pass sends to the neighbouring stage. Once in a pass.
+void *wp_pass_claim(wp_pass *pass, size_t size, wp_call *call);
+
+// A trained model.
+typedef struct wp_result {
+  const wp_bytes *states;  // by stage: what save_state gave
+} wp_result;
+
+// Fills `values` with all of a component's tensors.
+bool wp_result_read(const wp_result *result, size_t component, float *values, wp_call *call);
+
+typedef struct wp_stage {
+  int stage;
+  wp_dtype precision;  // of the weights
+  int gpu;             // -1 for the CPU
+  int threads;
+} wp_stage;
+
+// Bytes that a callback gives must last until the next callback.
+typedef struct wp_workload {
+  // JSON, the same on every rank. Component s is "stage<s>", which only stage s uses and which may
+  // be empty. Those that several stages share follow. Muon takes the `hidden_matrices`. A run is
+  // resumed only with the same `identity`, which must not depend on the cuts.
+  //   {"components": [{"name": "stage0", "users": [0], "tensors": {"w": [2, 3]}}, ...],
+  //    "hidden_matrices": ["w"], "identity": {"data": "..."},
+  //    "epoch_batches": 100, "held_out_batches": 10}
+  const char *description;
+  int gpus;  // that this process can use
+  bool cpu_has_bf16;
+  void *context;
+
+  bool (*initialize)(void *context, size_t component, float *values, wp_call *call);
+  // Begins anew, with the first state. It comes again if the job goes back to a commit.
+  bool (*open_stage)(void *context, const wp_stage *stage, wp_call *call);
+  bool (*forward)(void *context, wp_pass *pass, wp_call *call);
+  bool (*backward)(void *context, wp_pass *pass, wp_call *call);
+
+  // Up to 2 MiB that training forwards change, such as batch statistics. Restoring gets what all
+  // stages saved, maybe with other cuts. Averaging gets what this stage's replicas saved.
+  bool (*save_state)(void *context, wp_bytes *saved, wp_call *call);
+  bool (*restore_state)(void *context, const wp_bytes *stages, size_t count, wp_call *call);
+  bool (*average_state)(void *context, const wp_bytes *replicas, size_t count, wp_call *call);
+
+  // On the last stage, after an evaluation: a JSON object of figures, such as {"accuracy": 0.9}.
+  bool (*end_evaluation)(void *context, wp_bytes *figures, wp_call *call);
+  // On one rank, at the job's end. The folder is empty, and then takes the earlier model's place.
+  bool (*write_model)(void *context, const char *folder, const wp_result *result, wp_call *call);
+} wp_workload;
+
+typedef struct wp_rank wp_rank;
+
+// `words` are those of `weighpoint worker`, and end with NULL. They must outlive the rank.
+wp_rank *wp_rank_open(char **words, wp_call *call);
+
+// JSON: "rank", "ranks", "local_ranks", "has_services", and the job's "out", "task", "args",
+// "cuts", "stages", "micro_batch", "seed", "device" and "threads". It lasts as long as the rank.
+const char *wp_rank_job(const wp_rank *self);
+
+// For a job that names no services, whose ranks are on one machine. One rank claims `out` as
+// `weighpoint train` does, learns the run's name, and starts a service on OUT/state, as wp_connect
+// can. Then every rank is told both.
+const char *wp_rank_claim_folder(wp_rank *self, wp_call *call);
+void wp_rank_use_service(wp_rank *self, const char *name, const char *address);
+
+// Trains to the job's end. Meanwhile SIGINT and SIGTERM make the job commit and stop, and this call
+// fail with WP_INTERRUPTED.
+bool wp_rank_run(wp_rank *self, const wp_workload *workload, wp_call *call);
+
+void wp_rank_free(wp_rank *self);
+
+// For a process that stands in for `weighpoint worker`: hands a failure to the `weighpoint train`
+// that started it, or else prints it. Returns the exit status.
+int wp_rank_report(const wp_call *failure);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif
