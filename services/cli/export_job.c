@@ -6,6 +6,7 @@
 #include "services/base/memory.h"
 #include "services/worker/commits.h"
 #include "services/worker/job_model.h"
+#include "services/worker/job_sources.h"
 
 static const char *name_of(const json_t *identity) {
   return json_string_value(json_object_get(identity, "name"));
@@ -101,19 +102,32 @@ static bool write_model(export_set *set, const json_t *identity, const model_con
   return ok;
 }
 
+// The folder that the job started from, or NULL if it had none. *fetched is for free().
+static bool find_base(const json_t *identity, const char **folder, char **fetched, status *error) {
+  const char *name = json_string_value(json_object_get(identity, "model.path"));
+  const char *commit = json_string_value(json_object_get(identity, "model.revision"));
+  if (*folder) return true;
+  *folder = name;
+  if (commit) *folder = *fetched = job_fetch_model(name, commit, error);
+  return !commit || *fetched;
+}
+
 bool export_job_write(export_set *set, const json_t *identity, const export_job_options *options,
                       status *error) {
-  const char *base = json_string_value(json_object_get(identity, "model.path"));
-  if (options->base && !base) {
+  const char *base = options->base;
+  if (base && !json_object_get(identity, "model.path")) {
     return status_fail(error, STATUS_INVALID, "--base is for a job with a model.path");
   }
+  char *fetched = NULL;
   model_config config;
-  if (!job_recall_model(identity, options->base ? options->base : base, &config, error)) {
-    return status_wrap(error, "the job's model.path, or --base if it has moved");
-  }
-  if (options->merge && !config.lora.rank) {
-    return status_fail(error, STATUS_INVALID, "--merge is for a job with adapters");
+  bool ok = find_base(identity, &base, &fetched, error) &&
+            job_recall_model(identity, base, &config, error);
+  if (!ok) status_add_context(error, "the job's model.path, or --base if it has moved");
+  if (ok && options->merge && !config.lora.rank) {
+    ok = status_fail(error, STATUS_INVALID, "--merge is for a job with adapters");
   }
   config.lora.merge = options->merge;
-  return write_model(set, identity, &config, options, error);
+  ok = ok && write_model(set, identity, &config, options, error);
+  free(fetched);
+  return ok;
 }

@@ -7,7 +7,7 @@
 #include "services/base/memory.h"
 #include "services/cli/printer.h"
 #include "services/worker/generator.h"
-#include "services/worker/models/folder_config.h"
+#include "services/worker/models/folder.h"
 
 enum { PROMPT_BYTES = 24, SAMPLE_BYTES = 400 };
 
@@ -36,7 +36,7 @@ static bool print_sample(generator *writer, const buffer *text, status *error) {
 }
 
 bool preview_print(const job *plan, const char *model_folder, status *error) {
-  if (!folder_check_tokenizer(model_folder, &(status){0})) {
+  if (folder_has_tokenizer(model_folder)) {
     printf("`weighpoint generate` continues a text with it, or chats.\n");
     return true;
   }

@@ -18,8 +18,6 @@
 #include "services/base/safetensors.h"
 #include "services/worker/metrics.h"
 
-#define IDENTITY_FILE "job.json"
-
 // The children of a `train` that was killed hold the folder for a moment longer.
 static const double lock_wait_seconds = 1;
 
@@ -43,7 +41,7 @@ static bool take_lock(run_folder *self, status *error) {
 
 // A volume's root counts as empty, and so does what a crash leaves of the first write.
 static int is_content(const struct dirent *entry) {
-  static const char *const harmless[] = {".", "..", "lost+found", (IDENTITY_FILE ".partial")};
+  static const char *const harmless[] = {".", "..", "lost+found", (JOB_IDENTITY_FILE ".partial")};
   for (size_t i = 0; i < ARRAY_LENGTH(harmless); i++) {
     if (!strcmp(entry->d_name, harmless[i])) return false;
   }
@@ -56,7 +54,7 @@ static bool check_empty(const char *out, status *error) {
   if (count < 0) return status_fail_errno(error, "cannot read '%s'", out);
   if (count > 0) {
     status_set(error, STATUS_EXISTS,
-               "'%s' is not empty and is not a run (it has '%s' but no " IDENTITY_FILE
+               "'%s' is not empty and is not a run (it has '%s' but no " JOB_IDENTITY_FILE
                "); choose another folder with out=DIR",
                out, entries[0]->d_name);
   }
@@ -83,10 +81,10 @@ static bool begin_run(run_folder *self, const job *plan, const char *path, statu
   return self->metrics >= 0 || status_fail_errno(error, "cannot write in '%s'", self->out);
 }
 
-bool run_folder_exists(const char *out) { return safetensors_folder_has(out, IDENTITY_FILE); }
+bool run_folder_exists(const char *out) { return safetensors_folder_has(out, JOB_IDENTITY_FILE); }
 
 json_t *run_folder_read_identity(const char *out, status *error) {
-  char *path = memory_format("%s/" IDENTITY_FILE, out);
+  char *path = memory_format("%s/" JOB_IDENTITY_FILE, out);
   json_error_t cause;
   json_t *identity = json_load_file(path, 0, &cause);
   if (!json_is_string(json_object_get(identity, "name"))) {
@@ -135,7 +133,7 @@ bool run_folder_claim(const job *plan, json_t *facts, bool is_mirrored, run_fold
                        .lock = -1,
                        .metrics = -1};
   if (!take_lock(self, error)) return false;
-  char *path = memory_format("%s/" IDENTITY_FILE, self->out);
+  char *path = memory_format("%s/" JOB_IDENTITY_FILE, self->out);
   bool ok = files_exist(path) ? check_same_job(self, plan, error) &&
                                     (is_mirrored || check_state_remains(self, plan, error))
                               : begin_run(self, plan, path, error);
@@ -151,7 +149,7 @@ static bool has_results(const run_folder *self) {
 // The identity goes last: whatever remains after a failure is still known as a run.
 static void remove_run(const run_folder *self) {
   static const char *const parts[] = {RUN_FOLDER_STATE, METRICS_FILE, RUN_FOLDER_TEXT,
-                                      IDENTITY_FILE};
+                                      JOB_IDENTITY_FILE};
   status error;
   bool ok = true;
   for (size_t i = 0; ok && i < ARRAY_LENGTH(parts); i++) {

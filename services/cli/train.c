@@ -39,7 +39,7 @@ static bool pass_on_credentials(const training *self, status *error) {
   return ok;
 }
 
-// Changes nothing on the disk.
+// Changes nothing on the disk but caches.
 static bool check_job(training *self, status *error) {
   if (!self->path && !demo_complete(&self->settings, &self->new_text, error)) return false;
   if (!job_read(self->path, self->settings.words, self->settings.count, &self->plan, error)) {
@@ -52,6 +52,7 @@ static bool check_job(training *self, status *error) {
   if (self->plan.torch.task) return true;  // its workers check the rest
   workload *native = native_open(&self->plan, self->new_text, error);
   if (!native) return false;
+  dataset_describe(native_data(native));
   self->facts = json_incref(native->identity);
   native->table->destroy(native);
   return true;
@@ -111,7 +112,8 @@ const command train_command = {
         "Starts a parameter service and one worker for each stage, and trains. Ctrl-C commits and "
         "stops; the same command then resumes. Each key=value overrides a key of the job, as in "
         "pipeline.stages=4. Without JOB.yaml, a built-in job trains a small model on Weighpoint's "
-        "own sources in runs/demo, or with data.text=NAME.txt on that file in runs/NAME. The "
+        "own sources in runs/demo, or with data.text=NAME.txt on that file in runs/NAME; with "
+        "model.path=OWNER/NAME too, it fine-tunes that model. The "
         "options are for a job that names its `services`.",
     .options = train_options,
     .settings = job_keys,

@@ -5,6 +5,7 @@
 #include "services/cli/rank.h"
 #include "services/worker/data/helper.h"
 #include "services/worker/job_keys.h"
+#include "services/worker/job_sources.h"
 #include "services/worker/native.h"
 
 // The process keeps its id and its descriptors, so to `train` or a launcher it is the same worker.
@@ -33,6 +34,7 @@ static outcome become_python(const arguments *given, status *error) {
 static outcome run_native(rank *self, status *error) {
   workload *native = native_open(&self->plan, NULL, error);
   if (!native) return OUTCOME_WRONG_USAGE;
+  job_keep_revision(&self->plan);
   outcome result = rank_run(self, native, error);
   native->table->destroy(native);
   return result;

@@ -40,6 +40,7 @@ cc_library(
         ":schedule",
         "//kernels/update",
         "//services/base",
+        "//services/worker/data",
         "//services/worker/models",
         "@env//:yaml",
     ],
@@ -160,6 +161,7 @@ cc_library(
     hdrs = ["generator.h"],
     deps = [
         ":devices",
+        ":job",
         "//services/base",
         "//services/worker/data",
         "//services/worker/models",

@@ -10,9 +10,9 @@
 #include "services/base/safetensors.h"
 #include "services/worker/data/hub.h"
 #include "services/worker/devices.h"
+#include "services/worker/job_sources.h"
 #include "services/worker/models/adapter.h"
 #include "services/worker/models/folder.h"
-#include "services/worker/models/folder_config.h"
 #include "services/worker/models/predictor.h"
 
 enum { BYTE_VALUES = 256 };
@@ -43,7 +43,8 @@ static bool read_model(generator *self, status *error) {
   } else if (options->base) {
     return status_fail(error, STATUS_INVALID, "--base is for an adapter, and '%s' is none", name);
   }
-  self->folder = hub_is_name(name) ? hub_fetch(name, NULL, error) : memory_string(name);
+  const char *revision = options->base ? NULL : self->adapter.revision;
+  self->folder = hub_is_name(name) ? job_fetch_model(name, revision, error) : memory_string(name);
   if (!self->folder || !folder_read_config(self->folder, &self->config, error)) {
     if (is_adapter) status_add_context(error, "the adapter's model, or --base if it has moved");
     return false;
@@ -55,7 +56,7 @@ static bool read_model(generator *self, status *error) {
 static bool open_tokenizer(generator *self, status *error) {
   const char *folder = self->options.model;
   if (!safetensors_folder_has(folder, "tokenizer.json")) folder = self->folder;
-  bool takes_bytes = folder_check_tokenizer(folder, &(status){0});
+  bool takes_bytes = !folder_has_tokenizer(folder);
   self->candidates = takes_bytes ? BYTE_VALUES : self->config.vocabulary;
   self->tokenizer = tokenizer_open(takes_bytes ? NULL : folder, error);
   return self->tokenizer != NULL;

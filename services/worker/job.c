@@ -12,6 +12,7 @@
 #include "services/worker/job_document.h"
 #include "services/worker/job_keys.h"
 #include "services/worker/job_model.h"
+#include "services/worker/job_sources.h"
 #include "services/worker/job_torch.h"
 
 enum {
@@ -160,7 +161,8 @@ static bool settle_workload(job *self, status *error) {
   if (self->torch.task) return job_torch_settle(self, error);
   return job_torch_refuse_keys(self, error) &&
          require(self->text, "data.text", "the file to learn from", error) &&
-         job_settle_model(self, error);
+         job_find_model(self, error) && job_settle_model(self, error) &&
+         job_choose_tokens(self, error);
 }
 
 static bool settle(job_settings *settings, status *error) {
@@ -197,6 +199,7 @@ rank_name job_rank_name(const job *self, int rank) {
 
 void job_clear(job *self) {
   free((void *)self->services);
+  free(self->fetched);
   json_decref(self->document);
   *self = (job){0};
 }

@@ -5,8 +5,11 @@
 #include <jansson.h>
 
 #include "services/base/keys.h"
+#include "services/worker/data/dataset.h"
 #include "services/worker/models/model.h"
 #include "services/worker/schedule.h"
+
+#define JOB_IDENTITY_FILE "job.json"  // in `out`
 
 enum {
   JOB_MAX_STAGES = PARTITION_MAX_STAGES,
@@ -42,6 +45,10 @@ typedef struct job {
   bool streams;
   uint64_t fingerprint;  // of the folder's weights, if any of them are frozen
   const char *text;
+  const char *model_name;      // model.path as it is given, of which model_path is the folder
+  const char *model_revision;  // for a model from the hub, its commit
+  char *fetched;               // and its folder
+  dataset_options data;        // the other data keys; see native_open_data
   job_torch torch;
 
   int64_t steps, micro_batch, step_every, seed;

@@ -9,16 +9,21 @@
 
 static const char total_steps[] = "lr_schedule.total_steps";
 
+// Files count by their content, which is among the workload's facts.
+static bool is_file(const char *name) {
+  return !strcmp(name, "data.text") || !strcmp(name, "data.validation");
+}
+
 static bool may_change(const char *name) {
-  static const char *const names[] = {
-      "out",        "data.text",    "steps",          "device",
-      "threads",    "commit_every", "commit_seconds", "keep_last",
-      "keep_best",  "services",     "mirror",         "model.stream",
-      "lora.merge", "epochs",       "model.task",     "pipeline.recompute"};
+  static const char *const names[] = {"out",       "steps",        "device",
+                                      "threads",   "commit_every", "commit_seconds",
+                                      "keep_last", "keep_best",    "services",
+                                      "mirror",    "model.stream", "lora.merge",
+                                      "epochs",    "model.task",   "pipeline.recompute"};
   for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
     if (!strcmp(names[i], name)) return true;
   }
-  return false;
+  return is_file(name);
 }
 
 // A new reference, or NULL where the key has no value.
@@ -113,12 +118,11 @@ bool job_check_identity(const json_t *identity, const json_t *earlier, const cha
   }
   char *now = show(json_object_get(identity, name));
   char *before = show(json_object_get(earlier, name));
-  if (strcmp(name, "data.text")) {
+  if (!is_file(name)) {
     status_set(error, STATUS_CONFLICT, "the job contradicts %s: %s is %s, but was %s", whose, name,
                now, before);
   } else {
-    status_set(error, STATUS_CONFLICT, "the job contradicts %s: data.text has other content",
-               whose);
+    status_set(error, STATUS_CONFLICT, "the job contradicts %s: %s has other content", whose, name);
   }
   if (!strcmp(name, total_steps)) {
     status_set(error, STATUS_CONFLICT,

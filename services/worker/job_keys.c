@@ -2,6 +2,7 @@
 
 #define SETTING(field) offsetof(job_settings, field)
 #define JOB(field) SETTING(job.field)
+#define PREPARE(field) JOB(data.prepare.field)
 #define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 // The ranges keep products of sizes, such as steps * step_every * micro_batch, within 63 bits.
@@ -14,8 +15,13 @@ const key job_keys[] = {
 
     {"model.type", KEY_CHOICE, JOB(model.type), "gpt2", .choices = model_type_names,
      .help = "The architecture."},
-    {"model.path", KEY_TEXT, JOB(model_path),
-     .help = "A model to start from, in Hugging Face's layout. It gives the sizes."},
+    {"model.path", KEY_TEXT, JOB(model_name),
+     .help =
+         "A model to start from: a folder in Hugging Face's layout, or OWNER/NAME on their hub. "
+         "It gives the sizes and the tokenizer."},
+    {"model.revision", KEY_TEXT, JOB(model_revision),
+     .help = "On the hub: a branch, a tag or a commit. By default `main`, as it is when the run "
+             "begins."},
     {"model.layers", KEY_INTEGER, JOB(model.layers), "4", "[1, 256]",
      .help = "Transformer blocks."},
     {"model.width", KEY_INTEGER, JOB(model.width), "128", "[1, 32768]",
@@ -27,7 +33,8 @@ const key job_keys[] = {
     {"model.hidden", KEY_INTEGER, JOB(model.hidden), .range = "[1, 262144]",
      .help = "The feed-forward width. By default 4 widths in `gpt2`, and else about 8/3."},
     {"model.context", KEY_INTEGER, JOB(length), "64", "[1, 131072]",
-     .help = "Tokens in a sequence. With `model.path`, that model's or fewer."},
+     .help = "Tokens in a sequence. With `model.path`, that model's or fewer: with a tokenizer, by "
+             "default what suits the data."},
     {"model.tied", KEY_FLAG, JOB(model.tied), "true",
      .help = "Whether the output layer is the token embedding."},
     {"model.freeze", KEY_TREE, JOB(model.frozen),
@@ -48,7 +55,24 @@ const key job_keys[] = {
              "place of the other `model` and `data` keys."},
     {"model.args", KEY_TREE, JOB(torch.args), .help = "A mapping: that function's arguments."},
     {"data.text", KEY_TEXT, JOB(text),
-     .help = "A file whose bytes are the tokens. Its last tenth is held out. Required."},
+     .help = "The file to learn from: text, JSON Lines, CSV or a token file. A model without a "
+             "tokenizer takes its bytes. Required."},
+    {"data.validation", KEY_TEXT, JOB(data.validation),
+     .help = "A held-out file. By default the end of `data.text` is held out."},
+    {"data.held_out", KEY_NUMBER, JOB(data.held_out), "0.1", "[0, 1)",
+     .help = "The share of that end."},
+    {"data.format", KEY_CHOICE, PREPARE(format), "auto", .choices = prepare_formats,
+     .help = "`auto` goes by the file's ending."},
+    {"data.encoding", KEY_TEXT, PREPARE(encoding), "utf-8", .help = "Such as utf-16 or cp1252."},
+    {"data.columns.text", KEY_TEXT, PREPARE(text),
+     .help = "The column or key with documents, if it has no usual name."},
+    {"data.columns.messages", KEY_TEXT, PREPARE(messages), .help = "Likewise, for conversations."},
+    {"data.columns.prompt", KEY_TEXT, PREPARE(prompt), .help = "Likewise, for prompts."},
+    {"data.columns.completion", KEY_TEXT, PREPARE(completion),
+     .help = "Likewise, for their answers."},
+    {"data.control_tokens", KEY_FLAG, PREPARE(control_tokens), "false",
+     .help = "Whether a message that spells a special token means that token."},
+    {"data.pack", KEY_FLAG, JOB(data.pack), "true", .help = "Whether examples share sequences."},
 
     {"steps", KEY_INTEGER, JOB(steps), "1000", "[1, 1e9]", .help = "Optimizer steps."},
     {"epochs", KEY_INTEGER, JOB(epochs), "0", "[0, 1e9]",

@@ -7,7 +7,6 @@
 #include "services/base/memory.h"
 #include "services/worker/models/family.h"
 #include "services/worker/models/folder.h"
-#include "services/worker/models/folder_config.h"
 
 #define FINGERPRINT "model.frozen_weights"
 
@@ -33,6 +32,8 @@ static bool read_folder(const char *folder, model_config *config, status *error)
   if (!folder_read_config(folder, config, error)) return false;
   config->key_heads = model_key_heads(config);
   config->hub_name = given.hub_name;
+  config->hub_revision = given.hub_revision;
+  config->chat_template = given.chat_template;
   config->frozen = given.frozen;
   config->lora = given.lora;
   config->cuts = given.cuts;
@@ -58,8 +59,7 @@ static bool check_word(const job *self, const char *name, bool agrees, const cha
 static bool adopt_folder(job *self, status *error) {
   model_config given = self->model;
   const model_config *found = &self->model;
-  if (!read_folder(self->model_path, &self->model, error) ||
-      !folder_check_tokenizer(self->model_path, error)) {
+  if (!read_folder(self->model_path, &self->model, error)) {
     return status_wrap(error, "model.path");
   }
   if (!is_given(self, "model.context")) self->length = found->context;
@@ -162,21 +162,25 @@ static bool check_fingerprint(const json_t *identity, const model_config *config
 
 bool job_recall_model(const json_t *identity, const char *folder, model_config *config,
                       status *error) {
-  *config =
-      (model_config){.layers = integer_of(identity, "model.layers"),
-                     .width = integer_of(identity, "model.width"),
-                     .heads = integer_of(identity, "model.heads"),
-                     .context = integer_of(identity, "model.context"),
-                     .vocabulary = integer_of(identity, "model.vocabulary"),
-                     .hidden = integer_of(identity, "model.hidden"),
-                     .tied = json_is_true(json_object_get(identity, "model.tied")),
-                     .type = type_of(identity),
-                     .key_heads = integer_of(identity, "model.key_heads"),
-                     .frozen = json_object_get(identity, "model.freeze"),
-                     .lora = {.rank = integer_of(identity, "lora.rank"),
-                              .alpha = json_number_value(json_object_get(identity, "lora.alpha")),
-                              .targets = json_object_get(identity, "lora.targets")},
-                     .cuts = json_object_get(identity, "pipeline.layers")};
+  *config = (model_config){
+      .layers = integer_of(identity, "model.layers"),
+      .width = integer_of(identity, "model.width"),
+      .heads = integer_of(identity, "model.heads"),
+      .context = integer_of(identity, "model.context"),
+      .vocabulary = integer_of(identity, "model.vocabulary"),
+      .hidden = integer_of(identity, "model.hidden"),
+      .tied = json_is_true(json_object_get(identity, "model.tied")),
+      .type = type_of(identity),
+      .key_heads = integer_of(identity, "model.key_heads"),
+      .chat_template = json_string_value(json_object_get(identity, "data.chat_template")),
+      .frozen = json_object_get(identity, "model.freeze"),
+      .lora = {.rank = integer_of(identity, "lora.rank"),
+               .alpha = json_number_value(json_object_get(identity, "lora.alpha")),
+               .targets = json_object_get(identity, "lora.targets")},
+      .cuts = json_object_get(identity, "pipeline.layers")};
+  config->hub_revision = json_string_value(json_object_get(identity, "model.revision"));
+  if (config->hub_revision)
+    config->hub_name = json_string_value(json_object_get(identity, "model.path"));
   complete_new(config);
   if (folder && !read_folder(folder, config, error)) return false;
   config->seed = (uint64_t)integer_of(identity, "seed");

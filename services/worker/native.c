@@ -5,14 +5,13 @@
 
 #include "services/base/log.h"
 #include "services/base/memory.h"
-#include "services/worker/data/text.h"
 #include "services/worker/devices.h"
 #include "services/worker/models/folder.h"
 
 typedef struct native {
   workload public;
   const job *job;
-  text *data;
+  dataset *data;
 } native;
 
 // The model's own module, with each pass's tokens filled in.
@@ -21,7 +20,7 @@ typedef struct fed_module {
   const native *source;
   device *device;
   module *model;
-  buffer *batches;  // for each slot, tokens and then targets
+  buffer *batches;  // for each slot, tokens, targets and positions
 } fed_module;
 
 static size_t batch_tokens(const job *settings) {
@@ -30,17 +29,14 @@ static size_t batch_tokens(const job *settings) {
 
 static bool forward(module *public, module_pass *pass, status *error) {
   fed_module *self = (fed_module *)public;
-  const text *data = self->source->data;
+  const dataset *data = self->source->data;
   size_t count = batch_tokens(self->source->job);
-  int32_t *tokens = (int32_t *)self->batches->data + 2 * count * (size_t)pass->slot;
-  int32_t *targets = tokens + count;
-  if (pass->mode == MODULE_TRAIN) {
-    text_training_batch(data, pass->batch.index, tokens, targets);
-  } else {
-    text_held_out_batch(data, pass->batch.index, tokens, targets);
-  }
-  pass->tokens = tokens;
-  pass->targets = targets;
+  int32_t *start = (int32_t *)self->batches->data + 3 * count * (size_t)pass->slot;
+  dataset_arrays arrays = {start, start + count, start + 2 * count};
+  dataset_fill(data, pass->mode, pass->batch, &arrays);
+  pass->tokens = arrays.tokens;
+  pass->targets = arrays.targets;
+  pass->positions = data->has_positions ? arrays.positions : NULL;
   return self->model->table->forward(self->model, pass, error);
 }
 
@@ -75,7 +71,7 @@ static bool fill_module(fed_module *self, const workload_stage *stage, status *e
   self->model = model_create_module(&settings->model, &shape, error);
   if (!self->model) return false;
   self->batches =
-      buffer_create(2 * batch_tokens(settings) * (size_t)stage->slots * sizeof(int32_t), error);
+      buffer_create(3 * batch_tokens(settings) * (size_t)stage->slots * sizeof(int32_t), error);
   return self->batches != NULL;
 }
 
@@ -112,16 +108,44 @@ static bool is_hidden_matrix(const workload *public, const layout_tensor *tensor
 
 static bool write_model(workload *public, const char *folder, const workload_result *result,
                         status *error) {
-  return folder_write(folder, &((native *)public)->job->model, &public->partition, result->read,
-                      result->context, error);
+  const native *self = (native *)public;
+  model_config config = self->job->model;
+  config.chat_template = self->data->chat_template;
+  return folder_write(folder, &config, &public->partition, result->read, result->context, error);
 }
 
 static void destroy(workload *public) {
   native *self = (native *)public;
   model_partition_clear(&public->partition);
   json_decref(public->identity);
-  text_close(self->data);
+  dataset_close(self->data);
   free(self);
+}
+
+dataset *native_open_data(job *settings, buffer *content, status *error) {
+  dataset_options options = settings->data;
+  options.path = settings->text;
+  options.content = content;
+  options.sequences = settings->micro_batch;
+  options.length = settings->length;
+  options.may_shorten = !keys_lookup(settings->document, "model.context");
+  options.seed = (uint64_t)settings->seed;
+  dataset *data = dataset_open(&options, error);
+  if (!data) return NULL;
+  settings->model.length = settings->length = data->length;
+  return data;
+}
+
+const dataset *native_data(const workload *public) { return ((const native *)public)->data; }
+
+static json_t *show_checksum(uint64_t checksum) {
+  return json_sprintf("checksum %016" PRIx64, checksum);
+}
+
+static json_t *identify(const job *settings, const dataset *data) {
+  json_t *validation = settings->data.validation ? show_checksum(data->validation_checksum) : NULL;
+  return json_pack("{so so* ss*}", "data.text", show_checksum(data->checksum), "data.validation",
+                   validation, "data.chat_template", data->chat_template);
 }
 
 workload *native_open(job *settings, buffer *content, status *error) {
@@ -131,20 +155,14 @@ workload *native_open(job *settings, buffer *content, status *error) {
                                        .open_module = open_module,
                                        .write_model = write_model,
                                        .destroy = destroy};
-  text_options source = {.path = settings->text,
-                         .sequences = settings->micro_batch,
-                         .length = settings->length,
-                         .seed = (uint64_t)settings->seed,
-                         .content = content};
-  text *data = text_open(&source, error);
+  dataset *data = native_open_data(settings, content, error);
   if (!data) return NULL;
   native *self = memory_new(native, 1);
   *self = (native){.job = settings, .data = data};
-  self->public =
-      (workload){.table = &table,
-                 .identity = json_pack("{so}", "data.text",
-                                       json_sprintf("checksum %016" PRIx64, text_checksum(data))),
-                 .held_out_batches = text_held_out_batches(data)};
+  self->public = (workload){.table = &table,
+                            .identity = identify(settings, data),
+                            .epoch_batches = data->epoch_batches,
+                            .held_out_batches = data->held_out_batches};
   model_partition_create(&settings->model, (int)settings->stages, &self->public.partition);
   if (job_fit_epochs(settings, self->public.epoch_batches, error)) return &self->public;
   destroy(&self->public);

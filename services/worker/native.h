@@ -10,4 +10,9 @@
 // `content`, if it is not NULL, stands for the file that data.text names.
 workload *native_open(job *settings, buffer *content, status *error);
 
+// Its data alone, which settles the job's model.context.
+dataset *native_open_data(job *settings, buffer *content, status *error);
+
+const dataset *native_data(const workload *public);
+
 #endif

@@ -18,6 +18,7 @@ BENCHMARKS = [
     "peers",
     "training",
     "generation",
+    "prepare",
 ]
 
 

@@ -40,10 +40,11 @@ class Weighpoint:
     def start(self, *words, env=None, **options):
         """A Popen, by default with its output in text pipes."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        places = {"WEIGHPOINT_HOME": str(ROOT), "WEIGHPOINT_CACHE": str(self.folder / "cache")}
         process = subprocess.Popen(
             [self.program, *map(str, words)],
             cwd=self.folder,
-            env={**os.environ, "WEIGHPOINT_HOME": str(ROOT), MARK: str(self.folder), **(env or {})},
+            env={**os.environ, **places, MARK: str(self.folder), **(env or {})},
             text=True,
             **{**pipes, **options},
         )

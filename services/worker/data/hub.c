@@ -40,16 +40,25 @@ static void remember(const char *name, const char *folder) {
   free(link);
 }
 
-char *hub_fetch(const char *name, const char *revision, status *error) {
+static char *ask(helper *python, const char *name, const char *revision, bool weights,
+                 status *error) {
+  json_t *request = json_pack("{ss ss ss? sb}", "call", "fetch", "name", name, "revision", revision,
+                              "weights", weights);
+  json_t *answer = helper_call(python, request, error);
+  const char *folder = json_string_value(json_object_get(answer, "folder"));
+  char *copy = folder ? memory_string(folder) : NULL;
+  json_decref(answer);
+  return copy;
+}
+
+char *hub_fetch(const char *name, const char *revision, hub_check *check, status *error) {
   char *folder = revision ? find_fetched(name, revision) : NULL;
   helper *python = folder ? NULL : helper_start(error);
   if (!python) return folder;
-  json_t *request = json_pack("{ssssss?}", "call", "fetch", "name", name, "revision", revision);
-  json_t *answer = helper_call(python, request, error);
+  char *start = ask(python, name, revision, false, error);
+  if (start && check(start, error)) folder = ask(python, name, basename(start), true, error);
+  free(start);
   helper_stop(python);
-  if (!answer) return NULL;
-  folder = memory_string(json_string_value(json_object_get(answer, "folder")));
-  json_decref(answer);
-  remember(name, folder);
+  if (folder) remember(name, folder);
   return folder;
 }

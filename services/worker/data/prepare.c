@@ -18,7 +18,7 @@ enum {
   HASH_BLOCK_BYTES = 1 << 24,
 };
 
-const char *const prepare_formats[] = {"auto", "text", "json", "csv", NULL};
+const char *const prepare_formats[] = {"auto", "text", "json", "csv", "bytes", NULL};
 
 // One file on its way through the helper.
 typedef struct preparation {
@@ -31,8 +31,9 @@ typedef struct preparation {
   helper *python;
   struct {
     uint32_t count, flags;
-  } run;  // what is left of the one that is being read; see weighpoint_prepare/runs.py
-  bool has_ended;
+  } run;           // what is left of the one that is being read; see weighpoint_prepare/runs.py
+  json_t *answer;  // which follows the last run
+  token_origin origin;
 } preparation;
 
 // Chains a file's bytes to *hash, with only a block of them in memory.
@@ -81,14 +82,13 @@ static char *find_entry(const preparation *self, status *error) {
 
 // Nothing is kept of a file that was still being written.
 static bool conclude(preparation *self, status *error) {
-  self->has_ended = true;
-  json_t *answer = helper_receive(self->python, error);
-  if (!answer) return status_wrap(error, "'%s'", self->path);
-  const json_t *notes = json_object_get(answer, "notes");
+  self->answer = helper_receive(self->python, error);
+  if (!self->answer) return status_wrap(error, "'%s'", self->path);
+  const json_t *notes = json_object_get(self->answer, "notes");
   for (size_t i = 0; i < json_array_size(notes); i++) {
     log_line("%s: %s", self->path, json_string_value(json_array_get(notes, i)));
   }
-  json_decref(answer);
+  self->origin.chat_template = json_string_value(json_object_get(self->answer, "template"));
   uint64_t hash = 0;
   return hash_file(self->path, &hash, error) &&
          (hash == self->content_hash ||
@@ -98,7 +98,7 @@ static bool conclude(preparation *self, status *error) {
 static bool receive_words(void *context, uint32_t *words, size_t room, size_t *count,
                           status *error) {
   preparation *self = context;
-  for (*count = 0; *count < room && !self->has_ended;) {
+  for (*count = 0; *count < room && !self->answer;) {
     if (!self->run.count && !helper_read(self->python, &self->run, sizeof self->run, error)) {
       return false;
     }
@@ -124,9 +124,11 @@ static bool tokenize(preparation *self, const char *entry, status *error) {
       self->python, json_pack("{ssss}", "call", "load", "folder", self->options->model_folder),
       error);
   json_object_set_new(self->request, "path", json_string(self->path));
+  self->origin.fingerprint = self->model.fingerprint;
   bool ok = loaded && helper_send(self->python, json_incref(self->request), error) &&
-            token_file_write(entry, self->model.fingerprint, receive_words, self, error);
+            token_file_write(entry, &self->origin, receive_words, self, error);
   json_decref(loaded);
+  json_decref(self->answer);
   helper_stop(self->python);
   return ok;
 }

@@ -8,7 +8,8 @@ typedef enum prepare_format {
   PREPARE_AUTO,
   PREPARE_TEXT,
   PREPARE_JSON,
-  PREPARE_CSV
+  PREPARE_CSV,
+  PREPARE_BYTES
 } prepare_format;
 extern const char *const prepare_formats[];  // their names, and NULL
 

@@ -1,6 +1,7 @@
 #include "services/worker/data/text.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
@@ -8,83 +9,94 @@
 #include "services/base/memory.h"
 #include "services/base/random.h"
 
-enum { HELD_OUT_SHARE = 10 };
-
-struct text {
-  buffer *content;
+typedef struct text {
+  dataset public;
+  buffer *content, *validation;
+  const uint8_t *held_out;
   int64_t training_bytes, held_out_bytes;
-  int64_t sequences, length;
   uint64_t seed;
-};
+} text;
 
-text *text_open(const text_options *options, status *error) {
-  buffer *content =
-      options->content ? buffer_retain(options->content) : files_map(options->path, error);
-  if (!content) {
-    status_add_context(error, "data.text");
-    return NULL;
+// Every held-out byte but the first is a target once.
+static void fill_row(const dataset *public, module_mode mode, int64_t epoch, int64_t number,
+                     dataset_arrays row) {
+  (void)epoch;
+  const text *self = (const text *)public;
+  const uint8_t *bytes = self->held_out;
+  int64_t start = number * public->length;
+  int64_t count = MINIMUM(public->length, self->held_out_bytes - 1 - start);
+  if (mode == MODULE_TRAIN) {
+    uint64_t starts = (uint64_t)(self->training_bytes - public->length);
+    bytes = self->content->data;
+    start = (int64_t)(random_bits(self->seed, (uint64_t)number) % starts);
+    count = public->length;
   }
-  int64_t size = (int64_t)content->size;
-  int64_t needed = HELD_OUT_SHARE * (options->length + 1);
-  if (size < needed) {
-    status_set(error, STATUS_INVALID,
-               "data.text: '%s' is too short: it has %" PRId64 " bytes and needs %" PRId64
-               ", so that its held-out tenth fills a context of %" PRId64,
-               options->path, size, needed, options->length);
-    buffer_release(content);
-    return NULL;
+  for (int64_t i = 0; i < count; i++) {
+    row.tokens[i] = bytes[start + i];
+    row.targets[i] = bytes[start + i + 1];
   }
-  text *self = memory_new(text, 1);
-  *self = (text){.content = content,
-                 .training_bytes = size - size / HELD_OUT_SHARE,
-                 .held_out_bytes = size / HELD_OUT_SHARE,
-                 .sequences = options->sequences,
-                 .length = options->length,
-                 .seed = options->seed};
-  return self;
 }
 
-void text_close(text *self) {
-  if (!self) return;
+static void destroy(dataset *public) {
+  text *self = (text *)public;
   buffer_release(self->content);
+  buffer_release(self->validation);
   free(self);
 }
 
-uint64_t text_checksum(const text *self) {
-  return XXH3_64bits(self->content->data, self->content->size);
-}
-
-// Fills a row with `count` tokens from the byte at `start` on, and pads the rest.
-static void fill_row(const text *self, int64_t row, int64_t start, int64_t count, int32_t *tokens,
-                     int32_t *targets) {
-  const uint8_t *bytes = self->content->data;
-  for (int64_t i = 0; i < self->length; i++) {
-    if (tokens) tokens[row * self->length + i] = i < count ? bytes[start + i] : 0;
-    if (targets) targets[row * self->length + i] = i < count ? bytes[start + i + 1] : -1;
+static bool check_bytes(const buffer *content, const char *path, int64_t needed, status *error) {
+  if (token_file_recognize(content)) {
+    return status_fail(error, STATUS_INVALID,
+                       "'%s' is a token file, but this model's tokens are bytes; set model.path to "
+                       "the model that it was made for",
+                       path);
   }
+  if ((int64_t)content->size >= needed) return true;
+  return status_fail(error, STATUS_INVALID,
+                     "'%s' is too short: it has %zu bytes and needs %" PRId64
+                     ", so that what is trained on and what is held out each fill a context",
+                     path, content->size, needed);
 }
 
-void text_training_batch(const text *self, int64_t number, int32_t *tokens, int32_t *targets) {
-  uint64_t starts = (uint64_t)(self->training_bytes - self->length);
-  for (int64_t row = 0; row < self->sequences; row++) {
-    uint64_t start = random_bits(self->seed, (uint64_t)(number * self->sequences + row)) % starts;
-    fill_row(self, row, (int64_t)start, self->length, tokens, targets);
+static bool open_content(text *self, const dataset_options *options, status *error) {
+  self->content =
+      options->content ? buffer_retain(options->content) : files_map(options->path, error);
+  double share = options->validation ? 0 : options->held_out;
+  double smaller = share > 0 ? fmin(share, 1 - share) : 1;
+  int64_t needed = (int64_t)fmin(ceil((double)(options->length + 1) / smaller), 0x1p62);
+  if (!self->content || !check_bytes(self->content, options->path, needed, error)) {
+    return status_wrap(error, "data.text");
   }
+  self->held_out_bytes = (int64_t)((double)self->content->size * share);
+  self->training_bytes = (int64_t)self->content->size - self->held_out_bytes;
+  self->held_out = (const uint8_t *)self->content->data + self->training_bytes;
+  self->public.checksum = XXH3_64bits(self->content->data, self->content->size);
+  return true;
 }
 
-// Every held-out byte but the first is a target once.
-int64_t text_held_out_batches(const text *self) {
-  int64_t batch_tokens = self->sequences * self->length;
-  return (self->held_out_bytes - 1 + batch_tokens - 1) / batch_tokens;
-}
-
-int64_t text_held_out_batch(const text *self, int64_t number, int32_t *tokens, int32_t *targets) {
-  int64_t total = 0;
-  for (int64_t row = 0; row < self->sequences; row++) {
-    int64_t offset = (number * self->sequences + row) * self->length;
-    int64_t count = MAXIMUM(0, MINIMUM(self->length, self->held_out_bytes - 1 - offset));
-    fill_row(self, row, self->training_bytes + offset, count, tokens, targets);
-    total += count;
+static bool open_validation(text *self, const char *path, status *error) {
+  self->validation = files_map(path, error);
+  if (!self->validation || !check_bytes(self->validation, path, self->public.length + 1, error)) {
+    return status_wrap(error, "data.validation");
   }
-  return total;
+  self->held_out = self->validation->data;
+  self->held_out_bytes = (int64_t)self->validation->size;
+  self->public.validation_checksum = XXH3_64bits(self->held_out, self->validation->size);
+  return true;
+}
+
+dataset *text_open(const dataset_options *options, status *error) {
+  static const dataset_table table = {.fill_row = fill_row, .destroy = destroy};
+  text *self = memory_new(text, 1);
+  self->public = (dataset){&table, options->sequences, options->length};
+  self->seed = options->seed;
+  if (!open_content(self, options, error) ||
+      (options->validation && !open_validation(self, options->validation, error))) {
+    destroy(&self->public);
+    return NULL;
+  }
+  int64_t batch_tokens = options->sequences * options->length;
+  int64_t targets = MAXIMUM(self->held_out_bytes - 1, 0);
+  self->public.held_out_batches = (targets + batch_tokens - 1) / batch_tokens;
+  return &self->public;
 }

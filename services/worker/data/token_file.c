@@ -18,7 +18,7 @@ enum { MAGIC_BYTES = sizeof MAGIC - 1, VERSION = 1, BLOCK_WORDS = 1 << 16 };
 
 typedef struct header {
   char magic[MAGIC_BYTES];
-  uint64_t version, fingerprint, examples, words, checksum;
+  uint64_t version, fingerprint, examples, words, template_bytes, checksum;
 } header;
 
 bool token_file_recognize(const buffer *content) {
@@ -40,8 +40,9 @@ static bool check_header(const buffer *content, const token_model *model, status
                        head->version, VERSION);
   }
   size_t size = content->size - sizeof *head;
-  if (size % sizeof(uint32_t) || head->words != size / sizeof(uint32_t) ||
-      head->examples > head->words) {
+  if (head->words > size / sizeof(uint32_t) || head->examples > head->words ||
+      head->template_bytes != size - head->words * sizeof(uint32_t) ||
+      (head->template_bytes && ((const char *)content->data)[content->size - 1])) {
     return damaged("its size is not the one in its header", error);
   }
   if (head->fingerprint == model->fingerprint) return true;
@@ -67,6 +68,7 @@ static bool scan(token_file *self, const header *head, uint32_t *largest, status
       }
     }
   }
+  XXH3_64bits_update(hash, self->words + head->words, head->template_bytes);
   self->checksum = XXH3_64bits_digest(hash);
   XXH3_freeState(hash);
   starts[head->examples] = (int64_t)head->words;
@@ -84,6 +86,7 @@ static bool load(token_file *self, const token_model *model, status *error) {
   self->words = (const uint32_t *)(head + 1);
   self->starts = self->index->data;
   self->examples = (int64_t)head->examples;
+  if (head->template_bytes) self->chat_template = (const char *)(self->words + head->words);
   uint32_t largest;
   if (!scan(self, head, &largest, error)) return false;
   if (largest < model->vocabulary) return true;
@@ -113,40 +116,59 @@ void token_file_read_ahead(const token_file *self, int64_t start, int64_t count)
           in_page + (size_t)count * sizeof(uint32_t), MADV_WILLNEED);
 }
 
-static bool write_words(int descriptor, const char *path, header *head, token_source *source,
-                        void *context, status *error) {
+typedef struct writer {
+  const char *path;
+  int descriptor;
+  header head;
+  XXH3_state_t *hash;
+} writer;
+
+static bool append(writer *self, const void *bytes, size_t size, status *error) {
+  XXH3_64bits_update(self->hash, bytes, size);
+  return files_write_all(self->descriptor, bytes, size, self->path, error);
+}
+
+static bool write_words(writer *self, token_source *source, void *context, status *error) {
   uint32_t *words = memory_new(uint32_t, BLOCK_WORDS);
-  XXH3_state_t *hash = XXH3_createState();
-  XXH3_64bits_reset(hash);
-  bool ok = files_write_all(descriptor, head, sizeof *head, path, error);
+  bool ok = true;
   for (size_t count = 1; ok && count;) {
     ok = source(context, words, BLOCK_WORDS, &count, error) &&
-         files_write_all(descriptor, words, count * sizeof *words, path, error);
-    if (!ok) break;
-    XXH3_64bits_update(hash, words, count * sizeof *words);
-    for (size_t i = 0; i < count; i++) head->examples += (words[i] & TOKEN_FIRST) != 0;
-    head->words += count;
+         append(self, words, count * sizeof *words, error);
+    for (size_t i = 0; ok && i < count; i++) self->head.examples += (words[i] & TOKEN_FIRST) != 0;
+    self->head.words += count;
   }
-  head->checksum = XXH3_64bits_digest(hash);
-  XXH3_freeState(hash);
   free(words);
   return ok;
 }
 
-bool token_file_write(const char *path, uint64_t fingerprint, token_source *source, void *context,
-                      status *error) {
-  char *draft = memory_format("%s.partial", path);
-  header head = {.version = VERSION, .fingerprint = fingerprint};
-  memcpy(head.magic, MAGIC, MAGIC_BYTES);
-  int descriptor = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-  bool ok = descriptor >= 0 ? write_words(descriptor, path, &head, source, context, error)
-                            : status_fail_errno(error, "cannot write '%s'", path);
-  if (ok && (pwrite(descriptor, &head, sizeof head, 0) != sizeof head || fsync(descriptor) ||
-             rename(draft, path))) {
-    ok = status_fail_errno(error, "cannot write '%s'", path);
+static bool finish(writer *self, const char *chat_template, const char *draft, status *error) {
+  header *head = &self->head;
+  head->template_bytes = chat_template ? strlen(chat_template) + 1 : 0;
+  if (!append(self, chat_template, head->template_bytes, error)) return false;
+  head->checksum = XXH3_64bits_digest(self->hash);
+  if (pwrite(self->descriptor, head, sizeof *head, 0) != sizeof *head || fsync(self->descriptor) ||
+      rename(draft, self->path)) {
+    return status_fail_errno(error, "cannot write '%s'", self->path);
   }
-  if (descriptor >= 0) close(descriptor);
+  return files_sync_name(self->path, error);
+}
+
+bool token_file_write(const char *path, const token_origin *origin, token_source *source,
+                      void *context, status *error) {
+  char *draft = memory_format("%s.partial", path);
+  writer self = {.path = path,
+                 .head = {.version = VERSION, .fingerprint = origin->fingerprint},
+                 .hash = XXH3_createState()};
+  memcpy(self.head.magic, MAGIC, MAGIC_BYTES);
+  XXH3_64bits_reset(self.hash);
+  self.descriptor = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  bool ok = (self.descriptor >= 0 || status_fail_errno(error, "cannot write '%s'", path)) &&
+            files_write_all(self.descriptor, &self.head, sizeof self.head, path, error) &&
+            write_words(&self, source, context, error) &&
+            finish(&self, origin->chat_template, draft, error);
+  if (self.descriptor >= 0) close(self.descriptor);
   if (!ok) unlink(draft);
+  XXH3_freeState(self.hash);
   free(draft);
-  return ok && files_sync_name(path, error);
+  return ok;
 }

@@ -16,7 +16,8 @@ typedef struct token_file {
   const uint32_t *words;
   const int64_t *starts;  // [examples + 1]; the last is the number of words
   int64_t examples;
-  uint64_t checksum;  // of the words
+  const char *chat_template;  // the one that stood in for the model's own, or NULL
+  uint64_t checksum;          // of all but the header
   buffer *content, *index;
 } token_file;
 
@@ -44,8 +45,13 @@ void token_file_read_ahead(const token_file *self, int64_t start, int64_t count)
 typedef bool token_source(void *context, uint32_t *words, size_t room, size_t *count,
                           status *error);
 
+typedef struct token_origin {
+  uint64_t fingerprint;
+  const char *chat_template;  // may be NULL, and may be set until the source has ended
+} token_origin;
+
 // The file appears whole or not at all. Only one process may write a path at a time.
-bool token_file_write(const char *path, uint64_t fingerprint, token_source *source, void *context,
-                      status *error);
+bool token_file_write(const char *path, const token_origin *origin, token_source *source,
+                      void *context, status *error);
 
 #endif

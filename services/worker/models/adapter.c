@@ -48,13 +48,13 @@ bool adapter_write_config(const char *folder, const model_config *config, status
   if (!absolute) return status_fail_errno(error, "cannot find the model '%s'", config->path);
   double alpha = config->lora.alpha;
   json_t *file = json_pack(
-      "{s:s, s:s, s:o?, s:I, s:o, s:f, s:s, s:b, s:b, s:o}", "peft_type", "LORA", "task_type",
+      "{s:s, s:s, s:o?, s:I, s:o, s:f, s:s, s:b, s:b, s:o, s:s?}", "peft_type", "LORA", "task_type",
       "CAUSAL_LM", "base_model_name_or_path",
       json_string(config->hub_name ? config->hub_name : absolute), "r",
       (json_int_t)config->lora.rank, "lora_alpha",
       alpha == floor(alpha) ? json_integer((json_int_t)alpha) : json_real(alpha), "lora_dropout",
       0.0, "bias", "none", "fan_in_fan_out", family_of(config)->input_major, "inference_mode", true,
-      "target_modules", list_targets(config));
+      "target_modules", list_targets(config), "revision", config->hub_revision);
   free(absolute);
   return safetensors_save_json(folder, ADAPTER_CONFIG_FILE, file, error);
 }
@@ -63,7 +63,7 @@ typedef struct settings {
   model_lora lora;
   int type;
   bool stabilized;
-  const char *base;
+  const char *base, *revision;
 } settings;
 
 static const key adapter_keys[] = {
@@ -73,6 +73,7 @@ static const key adapter_keys[] = {
     {"lora_alpha", KEY_NUMBER, offsetof(settings, lora.alpha), "8", .range = "(0, inf)"},
     {"use_rslora", KEY_FLAG, offsetof(settings, stabilized), "false"},
     {"base_model_name_or_path", KEY_TEXT, offsetof(settings, base)},
+    {"revision", KEY_TEXT, offsetof(settings, revision)},
     {0},
 };
 
@@ -103,6 +104,7 @@ static bool read_config(const char *folder, adapter *self, status *error) {
     self->lora = read.lora;
     if (read.stabilized) self->lora.alpha *= sqrt((double)read.lora.rank);
     if (read.base && *read.base) self->base = memory_string(read.base);
+    if (read.revision) self->revision = memory_string(read.revision);
   }
   json_decref(file);
   return ok || status_wrap(error, "'%s/" ADAPTER_CONFIG_FILE "'", folder);
@@ -144,5 +146,6 @@ void adapter_clear(adapter *self) {
   json_decref(self->lora.targets);
   free((void *)self->lora.file);
   free(self->base);
+  free(self->revision);
   *self = (adapter){0};
 }

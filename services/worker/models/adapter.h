@@ -15,6 +15,7 @@ bool adapter_write_config(const char *folder, const model_config *config, status
 typedef struct adapter {
   model_lora lora;  // owns its targets and its file's name
   char *base;       // the model's folder or name; NULL if the adapter does not say
+  char *revision;   // on the hub; likewise
 } adapter;
 
 // Refuses all but plain LoRA. Call adapter_clear after a failure too.

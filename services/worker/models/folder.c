@@ -62,6 +62,13 @@ static bool has_any(const char *folder, const char *const *names, size_t count) 
   return false;
 }
 
+static bool write_template(const char *folder, const char *text, status *error) {
+  char *path = memory_format("%s/chat_template.jinja", folder);
+  bool ok = files_replace(path, text, strlen(text), error);
+  free(path);
+  return ok;
+}
+
 static bool write_tokenizer(const char *folder, const model_config *config, status *error) {
   if (!config->path || !has_any(config->path, inherited, VOCABULARY_FILES)) {
     // A pipeline's default of 256 new tokens would run past a short context and fail.
@@ -76,7 +83,8 @@ static bool write_tokenizer(const char *folder, const model_config *config, stat
       return false;
     }
   }
-  return copy_templates(config->path, folder, error);
+  return copy_templates(config->path, folder, error) &&
+         (!config->chat_template || write_template(folder, config->chat_template, error));
 }
 
 static const char *const configs[] = {"config.json", ADAPTER_CONFIG_FILE};

@@ -8,6 +8,9 @@
 // path is `folder`, and nothing in it is frozen.
 bool folder_read_config(const char *folder, model_config *config, status *error);
 
+// Whether it has a tokenizer whose ids are not simply a text's bytes.
+bool folder_has_tokenizer(const char *folder);
+
 // Gives the weights [tensors.elements] of one of the partition's components.
 typedef bool folder_source(void *context, size_t component, float *values, status *error);
 

@@ -14,7 +14,4 @@ bool folder_read_keys(const key *table, const json_t *file, void *target, status
 // tokenizer.json and tokenizer_config.json, for a tokenizer whose ids are a text's UTF-8 bytes.
 bool folder_write_tokenizer(const char *folder, const model_config *config, status *error);
 
-// Accepts a folder with such a tokenizer, or with none.
-bool folder_check_tokenizer(const char *folder, status *error);
-
 #endif

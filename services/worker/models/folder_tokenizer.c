@@ -1,9 +1,14 @@
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "services/base/keys.h"
 #include "services/base/memory.h"
 #include "services/base/safetensors.h"
+#include "services/worker/models/folder.h"
 #include "services/worker/models/folder_config.h"
+
+enum { MAX_BYTE_TOKENIZER_BYTES = 1 << 16 };
 
 // A byte-level BPE spells each byte as one character: itself if it is visible in Latin-1, and
 // otherwise the next unused one from U+0100 on.
@@ -45,47 +50,40 @@ static bool has_text(const json_t *object, const char *name, const char *text) {
   return value && !strcmp(value, text);
 }
 
-// What makes its ids differ from a text's bytes, or NULL.
-static const char *find_difference(const json_t *tokenizer) {
+// Whether its ids are a text's bytes, with nothing added or changed.
+static bool takes_bytes(const json_t *tokenizer) {
   json_t *bytes = byte_vocabulary();
   bool same_vocabulary = json_equal(bytes, keys_lookup(tokenizer, "model.vocab"));
   json_decref(bytes);
-  if (!same_vocabulary || !has_text(tokenizer, "model.type", "BPE")) {
-    return "its vocabulary is not the 256 bytes in order";
-  }
-  if (json_array_size(keys_lookup(tokenizer, "added_tokens")) ||
-      json_object_size(keys_lookup(tokenizer, "post_processor.special_tokens"))) {
-    return "it has special tokens";
-  }
-  if (keys_lookup(tokenizer, "normalizer") ||
-      !has_text(tokenizer, "pre_tokenizer.type", "ByteLevel") ||
-      !json_is_false(keys_lookup(tokenizer, "pre_tokenizer.add_prefix_space"))) {
-    return "it changes the text";
-  }
-  return NULL;
+  return same_vocabulary && has_text(tokenizer, "model.type", "BPE") &&
+         !json_array_size(keys_lookup(tokenizer, "added_tokens")) &&
+         !json_object_size(keys_lookup(tokenizer, "post_processor.special_tokens")) &&
+         !keys_lookup(tokenizer, "normalizer") &&
+         has_text(tokenizer, "pre_tokenizer.type", "ByteLevel") &&
+         json_is_false(keys_lookup(tokenizer, "pre_tokenizer.add_prefix_space"));
 }
 
-static bool refuse(const char *folder, const char *name, const char *reason, status *error) {
-  return status_fail(error, STATUS_UNSUPPORTED,
-                     "the tokenizer in '%s/%s' cannot be used, because %s: a native model's tokens "
-                     "are the text's bytes",
-                     folder, name, reason);
+// A real one's file takes long to parse.
+static bool is_large(const char *folder, const char *name) {
+  char *path = memory_format("%s/%s", folder, name);
+  struct stat info;
+  bool large = stat(path, &info) == 0 && info.st_size > MAX_BYTE_TOKENIZER_BYTES;
+  free(path);
+  return large;
 }
 
-bool folder_check_tokenizer(const char *folder, status *error) {
+bool folder_has_tokenizer(const char *folder) {
+  if (is_large(folder, "tokenizer.json")) return true;
   if (safetensors_folder_has(folder, "tokenizer.json")) {
-    json_t *tokenizer = safetensors_load_json(folder, "tokenizer.json", error);
-    if (!tokenizer) return false;
-    const char *difference = find_difference(tokenizer);
+    json_t *tokenizer = safetensors_load_json(folder, "tokenizer.json", &(status){0});
+    bool is_own = !takes_bytes(tokenizer);
     json_decref(tokenizer);
-    return !difference || refuse(folder, "tokenizer.json", difference, error);
+    return is_own;
   }
   static const char *const others[] = {"vocab.json", "vocab.txt", "merges.txt", "tokenizer.model",
                                        "spiece.model"};
   for (size_t i = 0; i < ARRAY_LENGTH(others); i++) {
-    if (safetensors_folder_has(folder, others[i])) {
-      return refuse(folder, others[i], "it has a vocabulary of its own", error);
-    }
+    if (safetensors_folder_has(folder, others[i])) return true;
   }
-  return true;
+  return false;
 }

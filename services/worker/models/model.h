@@ -50,6 +50,8 @@ typedef struct model_config {
 
   const char *path;      // the folder with the first weights, or NULL to draw them from the seed
   const char *hub_name;  // by which that folder was fetched, or NULL
+  const char *hub_revision;
+  const char *chat_template;  // for the result, if that folder has none; or NULL
   uint64_t seed;
   json_t *frozen;  // a number of layers from the embedding up, a list of patterns, or NULL
   model_lora lora;

@@ -26,10 +26,10 @@ class Helper:
     def __init__(self, output: BinaryIO) -> None:
         self.output = output
 
-    def fetch(self, name: str, revision: str | None) -> Answer:
+    def fetch(self, name: str, revision: str | None, weights: bool) -> Answer:
         from .hub import fetch
 
-        return {"folder": str(fetch(name, revision))}
+        return {"folder": str(fetch(name, revision, weights))}
 
     def load(self, folder: str) -> Answer:
         from .tokenizer import ModelTokenizer
@@ -54,10 +54,10 @@ class Helper:
             from .encoding import encode_file
             from .records import Source
 
-            notes = encode_file(Source(**source), self.tokenizer, control_tokens, self.output)
+            summary = encode_file(Source(**source), self.tokenizer, control_tokens, self.output)
         finally:
             self.output.write(runs.END)
-        return {"notes": notes}
+        return summary._asdict()
 
     def answer(self, request: Answer) -> Answer:
         try:

@@ -15,7 +15,7 @@ from . import Refusal, plain_text, records, runs
 from .controls import Aliases
 from .examples import Conversation, Layouts
 from .template import MARKS, Span
-from .tokenizer import ModelTokenizer
+from .tokenizer import PLAIN_TEMPLATE, ModelTokenizer
 
 BATCH_CHARACTERS = 1 << 19
 BATCH_PIECES = 2048
@@ -31,10 +31,16 @@ class Piece(NamedTuple):
     has_aliases: bool = False
 
 
+class Summary(NamedTuple):
+    notes: list[str]  # for the user
+    template: str | None  # that stood in for the model's own
+
+
 class Encoder:
     def __init__(self, tokenizer: ModelTokenizer, control_tokens: bool) -> None:
         self.tokenizer = tokenizer
         self.control_tokens = control_tokens
+        self.stand_in: str | None = None
         self.remarks: dict[str, tuple[int, str]] = {}  # how often, and where first
 
     @cached_property
@@ -106,6 +112,7 @@ class Encoder:
             if any("tool_calls" in message for message in example.messages):
                 raise Refusal("tool calls need a model with a chat template")
             self.remark("as 'User: ...' and 'Assistant: ...': there is no template", place)
+            self.stand_in = PLAIN_TEMPLATE
         template = self.tokenizer.template
         text, answers = template.with_answers(example.messages, example.tools, example.first)
         if not any(start < end for start, end in answers):
@@ -153,8 +160,7 @@ def _batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
 
 def encode_file(
     source: records.Source, tokenizer: ModelTokenizer, control_tokens: bool, output: BinaryIO
-) -> list[str]:
-    """Returns what the user should know."""
+) -> Summary:
     encoder = Encoder(tokenizer, control_tokens)
 
     def send(batch: list[Piece], encodings: list[Encoding]) -> None:
@@ -171,7 +177,8 @@ def encode_file(
                 send(oldest, work.result())
         for batch, work in pending:
             send(batch, work.result())
-    return [
+    notes = [
         f"{count} example{'s' * (count > 1)} {what} (first at {place})"
         for what, (count, place) in encoder.remarks.items()
     ]
+    return Summary(notes, encoder.stand_in)

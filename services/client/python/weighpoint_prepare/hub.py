@@ -22,12 +22,12 @@ SMALL_FILES = [
 ]
 
 
-def fetch(name: str, revision: str | None) -> Path:
+def fetch(name: str, revision: str | None, weights: bool) -> Path:
     """The snapshot's folder, which is named after its commit."""
     if not sys.stderr.isatty():
         disable_progress_bars()
     try:
-        return _download(name, revision)
+        return _download(name, revision, weights)
     except errors.GatedRepoError as error:
         raise Refusal(
             f"'{name}' is gated: accept its terms on its page at the Hugging Face Hub, then put "
@@ -52,13 +52,16 @@ def fetch(name: str, revision: str | None) -> Path:
         ) from error
 
 
-def _download(name: str, revision: str | None) -> Path:
+def _download(name: str, revision: str | None, with_weights: bool) -> Path:
     folder = Path(snapshot_download(name, revision=revision, allow_patterns=SMALL_FILES))
     _require(name, folder, ["config.json", "tokenizer.json"])
+    if not with_weights:
+        return folder
     weights = [WEIGHTS]
     if (folder / INDEX).exists():
         weights = sorted(set(json.loads((folder / INDEX).read_bytes())["weight_map"].values()))
     if not all((folder / file).exists() for file in weights):
+        print(f"fetching {name} (once)", file=sys.stderr)
         snapshot_download(name, revision=folder.name, allow_patterns=weights)
     _require(name, folder, weights)
     return folder

@@ -110,13 +110,17 @@ def read_json(source: Source) -> Iterator[Placed]:
             yield _as_record(f"line {number}", parse_json(line.rstrip(), number))
 
 
+def _split(line: str, mark: str) -> list[str]:
+    return next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])
+
+
 def _find_header(
     lines: list[str], is_header: Callable[[Iterable[str]], bool]
 ) -> tuple[int, str, list[str]]:
     """Its position, its delimiter and its names. Titles and blank lines may precede it."""
     first = None
     for position, line in enumerate(lines):
-        splits = [(mark, next(csv.reader([line], delimiter=mark), [])) for mark in ",;\t|"]
+        splits = [(mark, _split(line, mark)) for mark in ",;\t|"]
         for mark, cells in sorted(splits, key=lambda split: -len(split[1])):
             found = position, mark, [column_name(cell) for cell in cells]
             if is_header(found[2]):
@@ -133,7 +137,10 @@ def read_table(source: Source, is_header: Callable[[Iterable[str]], bool]) -> It
     for name in filter(None, names):
         if names.count(name) > 1:
             raise Refusal(f"line {position + 1}: two columns are named '{name}'")
-    rows = csv.reader(itertools.chain(head[position + 1 :], lines), delimiter=mark, strict=True)
+    # Otherwise a field's first space is part of its text.
+    is_spaced = bool(head) and 0 < head[position].count(mark) == head[position].count(mark + " ")
+    body = itertools.chain(head[position + 1 :], lines)
+    rows = csv.reader(body, delimiter=mark, skipinitialspace=is_spaced, strict=True)
     while True:
         place = f"line {position + 2 + rows.line_num}"
         try:

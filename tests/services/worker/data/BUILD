@@ -4,3 +4,8 @@ c_test(
     name = "text_test",
     deps = ["//services/worker/data"],
 )
+
+c_test(
+    name = "examples_test",
+    deps = ["//services/worker/data"],
+)

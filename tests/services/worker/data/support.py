@@ -130,9 +130,9 @@ def as_examples(words):
 def tokenize(path, tokenizer, control_tokens=False, notes=None, **options):
     source = Source(str(path), **{"format": "auto", "encoding": "utf-8", "columns": {}, **options})
     output = io.BytesIO()
-    remarks = encode_file(source, tokenizer, control_tokens, output)
+    summary = encode_file(source, tokenizer, control_tokens, output)
     if notes is not None:
-        notes += remarks
+        notes += summary.notes
     sent, words = iter(array("I", output.getvalue())), []
     for count in sent:
         flags = next(sent)

@@ -42,6 +42,7 @@ SAME = {
     "clean.csv": (table(), {}),
     "WINDOWS.CSV": ("\ufeff" + table(";").replace("\n", "\r\n") + ";\r\n", {}),
     "title.csv": ("sep=;\nMy data, 2024\n\n" + table(";", (" Prompt", "COMPLETION ")), {}),
+    "spaced.csv": (table("|").replace("|", ", ").replace(PAIRS[0][0], f'"{PAIRS[0][0]}"'), {}),
     "tabs.tsv": (table("\t").replace("\n", "\r"), {}),
     "unicode.txt": (table("\t").encode("utf-16"), {"format": "csv", "encoding": "utf-16"}),
     "own.csv": (table(",", ("Frage", "B")), {"columns": {"prompt": "Frage", "completion": "B"}}),

@@ -172,7 +172,7 @@ static void what_would_be_computed_differently_is_refused(void **state) {
                  folder_read_config(check_scratch_path("none"), &(model_config){0}, &error));
 }
 
-static void only_a_byte_tokenizer_is_accepted(void **state) {
+static void only_bytes_unchanged_count_as_no_tokenizer(void **state) {
   (void)state;
   const char *folder = check_scratch_path("model");
   assert_ok(write_model(folder, &small, 1, &error));
@@ -181,25 +181,26 @@ static void only_a_byte_tokenizer_is_accepted(void **state) {
   const json_t *vocabulary = keys_lookup(written, "model.vocab");
   assert_int_equal(json_integer_value(json_object_get(vocabulary, "Ġ")), ' ');
   assert_int_equal(json_integer_value(json_object_get(vocabulary, "Ń")), 0xad);
-  static const char *const cases[][2] = {
-      {"{\"model\": {\"vocab\": {\"Ġthe\": 256}}}", "not the 256 bytes"},
-      {"{\"model\": {\"vocab\": {\"a\": 98, \"b\": 97}}}", "not the 256 bytes"},
-      {"{\"added_tokens\": [{\"id\": 256}]}", "special tokens"},
-      {"{\"normalizer\": {\"type\": \"Lowercase\"}}", "changes the text"},
-      {"{\"pre_tokenizer\": {\"add_prefix_space\": true}}", "changes the text"},
+  assert_false(folder_has_tokenizer(folder));
+  static const char *const cases[] = {
+      "{\"model\": {\"vocab\": {\"Ġthe\": 256}}}",
+      "{\"model\": {\"vocab\": {\"a\": 98, \"b\": 97}}}",
+      "{\"added_tokens\": [{\"id\": 256}]}",
+      "{\"normalizer\": {\"type\": \"Lowercase\"}}",
+      "{\"pre_tokenizer\": {\"add_prefix_space\": true}}",
   };
   for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
     json_t *changed = json_deep_copy(written);
-    json_t *change = json_loads(cases[i][0], 0, NULL);
+    json_t *change = json_loads(cases[i], 0, NULL);
     json_object_update_recursive(changed, change);
     json_decref(change);
     assert_ok(safetensors_save_json(folder, "tokenizer.json", changed, &error));
-    assert_refused(STATUS_UNSUPPORTED, cases[i][1], folder_check_tokenizer(folder, &error));
+    assert_true(folder_has_tokenizer(folder));
   }
   char *path = memory_format("%s/tokenizer.json", folder);
-  assert_ok(files_remove_tree(path, &error) && folder_check_tokenizer(folder, &error));
+  assert_ok(files_remove_tree(path, &error) && !folder_has_tokenizer(folder));
   assert_ok(safetensors_save_json(folder, "vocab.json", written, &error));
-  assert_refused(STATUS_UNSUPPORTED, "vocab.json", folder_check_tokenizer(folder, &error));
+  assert_true(folder_has_tokenizer(folder));
   free(path);
 }
 
@@ -246,7 +247,7 @@ int main(void) {
       cmocka_unit_test(a_folder_of_other_files_is_kept),
       cmocka_unit_test(absent_keys_mean_what_they_do_in_transformers),
       cmocka_unit_test(what_would_be_computed_differently_is_refused),
-      cmocka_unit_test(only_a_byte_tokenizer_is_accepted),
+      cmocka_unit_test(only_bytes_unchanged_count_as_no_tokenizer),
       cmocka_unit_test(weights_are_found_by_name_and_widened),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,32 @@
+#include "services/worker/data/dataset.h"
+
+#include <string.h>
+
+#include "services/worker/data/examples.h"
+#include "services/worker/data/text.h"
+
+dataset *dataset_open(const dataset_options *options, status *error) {
+  return options->prepare.model_folder ? examples_open(options, error) : text_open(options, error);
+}
+
+void dataset_close(dataset *self) {
+  if (self) self->table->destroy(self);
+}
+
+void dataset_describe(const dataset *self) {
+  if (self->table->describe) self->table->describe(self);
+}
+
+void dataset_fill(const dataset *self, module_mode mode, module_batch batch,
+                  const dataset_arrays *arrays) {
+  size_t size = (size_t)(self->sequences * self->length) * sizeof(int32_t);
+  memset(arrays->tokens, 0, size);
+  memset(arrays->targets, -1, size);
+  if (self->has_positions) memset(arrays->positions, 0, size);
+  for (int64_t row = 0; row < self->sequences; row++) {
+    int64_t offset = row * self->length;
+    dataset_arrays part = {arrays->tokens + offset, arrays->targets + offset,
+                           self->has_positions ? arrays->positions + offset : NULL};
+    self->table->fill_row(self, mode, batch.epoch, batch.index * self->sequences + row, part);
+  }
+}
