@@ -98,13 +98,14 @@ VECTOR_INLINE tile begin_gap_aware(place here, const step_rule *rule, tile g) {
     mean = load_moment(here, MOMENT_GAP);
   }
   EACH(i) share.at[i] = vector_fill(1);
-  if (!job->stash) return share;
-  tile stash = tile_load(job->stash, job->stash_type, here.index, here.count);
+  if (!job->stash && !job->one_step_late) return share;
+  tile gap = job->stash ? tile_load(job->stash, job->stash_type, here.index, here.count) : g;
   tile w = load_weights(here);
+  EACH(i) gap.at[i] = job->stash ? w.at[i] - gap.at[i] : rule->gap.per_gradient * gap.at[i];
   EACH(i) {
     floats usual = rule->gap.scale * vector_sqrt(mean.at[i]) + rule->gap.eps;
     usual = vector_max(usual, vector_fill(FLT_MIN));  // no gap is no penalty, also at rate 0
-    share.at[i] = usual / (usual + vector_abs(w.at[i] - stash.at[i]));
+    share.at[i] = usual / (usual + vector_abs(gap.at[i]));
   }
   return share;
 }

@@ -67,6 +67,7 @@ typedef struct step_rule {
     gap_source source;
     running_mean mean;
     float scale, eps;
+    float per_gradient;  // one step late with no stash, |w − stash| is taken to be this times |g|
   } gap;
 } step_rule;
 
@@ -107,6 +108,7 @@ typedef struct elementwise_job {
   float gradient_scale;
   const void *stash;  // or NULL
   dtype stash_type;
+  bool one_step_late;
   bool stream;  // write around the caches whatever was not just read
   size_t output_count;
   struct elementwise_output {

@@ -20,7 +20,7 @@ static const char *const shapes[] = {"linear", "cosine", "1-sqrt", NULL};
 
 struct rate_schedule {
   schedule_type type;
-  int64_t warmup_steps, total_steps, decay_steps, timescale;
+  int64_t warmup_steps, total_steps, decay_steps, timescale, every;
   decay_shape decay_type;
   double floor, gamma;
   json_t *milestones;  // its own copy
@@ -37,6 +37,7 @@ static const key keys[] = {
     {FIELD(timescale, KEY_INTEGER), .range = "[1, inf)"},
     {FIELD(decay_steps, KEY_INTEGER), .range = "[0, inf)"},
     {FIELD(decay_type, KEY_CHOICE), .fallback = "cosine", .choices = shapes},
+    {FIELD(every, KEY_INTEGER), .fallback = "1", .range = "[1, inf)"},
     {0},
 };
 
@@ -125,11 +126,14 @@ static double decay_at(const rate_schedule *self, double step) {
 double rate_schedule_at(const rate_schedule *self, uint64_t version) {
   double step = (double)version, warmup = (double)self->warmup_steps;
   if (step < warmup) return step / warmup;
+  uint64_t period = version / (uint64_t)self->every;
+  step = fmax((double)period * (double)self->every, warmup);
   if (has_end(self->type)) return decay_at(self, step);
   if (self->type == INVERSE_SQRT) return 1 / sqrt(1 + (step - warmup) / (double)self->timescale);
   double multiplier = 1;
   for (size_t i = 0; i < json_array_size(self->milestones); i++) {
-    if (step >= json_number_value(json_array_get(self->milestones, i))) multiplier *= self->gamma;
+    if ((double)period >= json_number_value(json_array_get(self->milestones, i)))
+      multiplier *= self->gamma;
   }
   return multiplier;
 }

@@ -62,6 +62,7 @@ static void run_elementwise(const pass *self, const recipe *numbers, const block
                          .gradient_scale = numbers->gradient_scale,
                          .stash = element_at(args->stash, args->stash_type, position),
                          .stash_type = args->stash_type,
+                         .one_step_late = args->one_step_late,
                          .stream = self->stream,
                          .output_count = args->output_count};
   if (numbers->steps) {

@@ -105,6 +105,7 @@ typedef struct update_step_args {
   const double *rates;    // one for each group, in place of update_rate(); or NULL
   const void *stash;      // [layout.elements], the weights that gave the gradient; or NULL
   dtype stash_type;
+  bool one_step_late;  // with no stash: gap-aware SGD takes the rate times |gradient| for the gap
   const update_output *outputs;  // of the new state, with the bits that update_predict would give
   size_t output_count;           // at most UPDATE_MAX_OUTPUTS
   // For all the arrays but the counters; or NULL. An optimizer that is not elementwise asks it for

@@ -180,6 +180,7 @@ static PbStepRequest deciding_part(const PbStepRequest *request) {
   part.stashes = request->stashes;
   part.n_stashes = request->n_stashes;
   part.based_on = request->based_on;
+  part.one_step_late = request->one_step_late;
   return part;
 }
 

@@ -175,6 +175,7 @@ static bool compute(work *step, pool *threads, status *error) {
   args.from = &from;
   args.to = &to;
   args.rates = request->n_rates ? request->rates : NULL;
+  args.one_step_late = request->one_step_late;
   args.feed = paging_feed(&step->pass);
   answer->version = step->from->version + 1;
   answer->skipped_steps = step->from->skipped_steps + answer->skipped;

@@ -37,6 +37,7 @@ cc_library(
         "yaml*.h",
     ]),
     deps = [
+        ":metrics",
         ":schedule",
         "//kernels/update",
         "//services/base",
@@ -51,14 +52,23 @@ cc_library(
     srcs = glob([
         "drafts*.c",
         "metrics*.c",
+        "patience*.c",
         "progress*.c",
+        "statistics*.c",
+        "step_file*.c",
     ]),
     hdrs = glob([
         "drafts*.h",
         "metrics*.h",
+        "patience*.h",
         "progress*.h",
+        "statistics*.h",
+        "step_file*.h",
     ]),
-    deps = ["//services/base"],
+    deps = [
+        "//proto",
+        "//services/base",
+    ],
 )
 
 cc_library(
@@ -72,6 +82,8 @@ cc_library(
         "fallback.h",
         "fetcher.c",
         "fetcher.h",
+        "gap.c",
+        "gap.h",
         "joining.c",
         "joining.h",
         "journal.c",
@@ -84,6 +96,8 @@ cc_library(
         "mirror.h",
         "passage.c",
         "passage.h",
+        "reporter.c",
+        "reporter.h",
         "resume.c",
         "resume.h",
         "retention.c",

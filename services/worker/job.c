@@ -12,6 +12,7 @@
 #include "services/worker/job_document.h"
 #include "services/worker/job_keys.h"
 #include "services/worker/job_model.h"
+#include "services/worker/job_pipeline.h"
 #include "services/worker/job_sources.h"
 #include "services/worker/job_torch.h"
 
@@ -89,6 +90,9 @@ static bool check_schedule_length(const job *self, status *error) {
 static bool fit_schedule(job *self, status *error) {
   if (self->schedule_fits_steps)
     json_object_set_new(self->lr_schedule, "total_steps", json_integer(self->steps));
+  if (self->schedule_by_epoch)
+    json_object_set_new(self->lr_schedule, "every",
+                        json_integer(MAXIMUM(self->steps_per_epoch, 1)));
   update_settings settings = {self->optimizer, self->lr_schedule, self->gap_aware};
   layout no_tensors = {0};
   update_plan *plan = update_plan_create(&no_tensors, &settings, error);
@@ -106,6 +110,8 @@ static bool settle_optimizer(job *self, status *error) {
     return status_fail(error, STATUS_INVALID,
                        "a job cannot have optimizer.groups: its stages choose their own");
   }
+  const char *every = json_string_value(json_object_get(self->lr_schedule, "every"));
+  self->schedule_by_epoch = every && !strcmp(every, "epoch");
   self->schedule_fits_steps =
       update_schedule_has_end(self->lr_schedule) && !is_given(self, "lr_schedule.total_steps");
   return fit_schedule(self, error) && (self->epochs || check_schedule_length(self, error));
@@ -114,18 +120,24 @@ static bool settle_optimizer(job *self, status *error) {
 bool job_fit_epochs(job *self, int64_t epoch_batches, status *error) {
   int64_t step_batches = self->step_every * self->replicas;
   self->steps_per_epoch = (epoch_batches + step_batches - 1) / step_batches;
-  if (!self->epochs) return true;
+  if (!self->epochs && !self->schedule_by_epoch) return true;
   if (!epoch_batches) {
     return status_fail(error, STATUS_INVALID,
-                       "this data is sampled without end, so it has no epochs: give `steps`");
+                       "this data is sampled without end, so it has no epochs: give %s",
+                       self->epochs ? "`steps`" : "lr_schedule.every in steps");
   }
-  if (self->steps_per_epoch <= self->steps / self->epochs)
+  if (self->epochs && !is_given(self, "eval_every")) self->eval_every = self->steps_per_epoch;
+  if (self->epochs && self->steps_per_epoch <= self->steps / self->epochs)
     self->steps = self->epochs * self->steps_per_epoch;
   return fit_schedule(self, error) && check_schedule_length(self, error);
 }
 
+static bool has_evaluations(const job *self) {
+  return self->eval_every || (self->epochs && !is_given(self, "eval_every"));
+}
+
 static bool check_retention(const job *self, status *error) {
-  return !self->keep_best || self->eval_every ||
+  return !self->keep_best || has_evaluations(self) ||
          status_fail(error, STATUS_INVALID,
                      "keep_best goes by val_loss, so it needs eval_every, such as eval_every=100");
 }
@@ -135,6 +147,13 @@ static bool settle_size(job *self, status *error) {
   return job_ranks(self) <= JOB_MAX_RANKS ||
          status_fail(error, STATUS_INVALID,
                      "pipeline.stages times pipeline.replicas may be at most %d", JOB_MAX_RANKS);
+}
+
+static bool check_patience(const job *self, status *error) {
+  if (is_given(self, "early_stopping.metric") && !is_given(self, "early_stopping.patience"))
+    return status_fail(error, STATUS_INVALID, "early_stopping needs its `patience`");
+  return !self->early_stopping.evaluations || has_evaluations(self) ||
+         status_fail(error, STATUS_INVALID, "early_stopping needs evaluations: give eval_every");
 }
 
 static bool add_service(job *self, const json_t *value, status *error) {
@@ -168,13 +187,11 @@ static bool settle_workload(job *self, status *error) {
 static bool settle(job_settings *settings, status *error) {
   job *self = &settings->job;
   if (!keys_read(job_keys, self->document, "", settings, error)) return false;
-  if (self->clip == JOB_CLIP_AUTO) {
-    self->clip = self->schedule == SCHEDULE_ASYNC ? JOB_CLIP_PROPORTIONAL : JOB_CLIP_GLOBAL;
-  }
   return require(self->out, "out", "the folder for its results", error) &&
          settle_name(self, error) && settle_workload(self, error) && settle_size(self, error) &&
          check_retention(self, error) && settle_lag(self, settings->lag, error) &&
-         settle_optimizer(self, error) && settle_services(self, settings->services, error);
+         settle_optimizer(self, error) && job_settle_pipeline(self, error) &&
+         check_patience(self, error) && settle_services(self, settings->services, error);
 }
 
 bool job_read(const char *path, char *const *overrides, size_t override_count, job *result,

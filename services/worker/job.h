@@ -7,6 +7,7 @@
 #include "services/base/keys.h"
 #include "services/worker/data/dataset.h"
 #include "services/worker/models/model.h"
+#include "services/worker/patience.h"
 #include "services/worker/schedule.h"
 
 #define JOB_IDENTITY_FILE "job.json"  // in `out`
@@ -14,7 +15,8 @@
 enum {
   JOB_MAX_STAGES = PARTITION_MAX_STAGES,
   JOB_MAX_RANKS = 1024,
-  JOB_LAG_STEP = SCHEDULE_LAG_STEP
+  JOB_LAG_STEP = SCHEDULE_LAG_STEP,
+  JOB_SCHEDULE_AUTO = SCHEDULE_SEQ + 1  // never once the job is read
 };
 
 typedef enum job_device { JOB_DEVICE_AUTO, JOB_DEVICE_CPU, JOB_DEVICE_CUDA } job_device;
@@ -63,17 +65,22 @@ typedef struct job {
   schedule_kind schedule;
   int64_t lag;  // or JOB_LAG_STEP
   job_predict predict;
-  bool stash, recompute;
+  bool stash, recompute, nag;
+  int64_t max_depth;  // or -1
+  int64_t flush_first, flush_every;
 
   json_t *optimizer;         // as kernels/update takes it
   json_t *lr_schedule;       // likewise, with total_steps filled in where the schedule has an end
   bool schedule_fits_steps;  // total_steps was not given
+  bool schedule_by_epoch;    // its `every` was given as "epoch"
   bool gap_aware;
   double clip_norm;  // 0: no clipping
   job_clip clip;     // never JOB_CLIP_AUTO once the job is read
 
   int64_t eval_every;    // 0: only after the last step
   int64_t eval_batches;  // at most so many micro-batches of the held-out text
+  patience_rule early_stopping;
+  int64_t gap_every;     // steps; 0: never
   int64_t commit_every;  // steps; 0: by time
   double commit_seconds;
   int64_t keep_last, keep_best;

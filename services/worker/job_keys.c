@@ -102,15 +102,27 @@ const key job_keys[] = {
      .help = "Copies of the pipeline. Each adds `step_every` micro-batches of its own to a step."},
     {"pipeline.layers", KEY_TREE, JOB(model.cuts),
      .help = "A list of each stage's number of layers. By default their costs are made even."},
-    {"pipeline.schedule", KEY_CHOICE, JOB(schedule), "async",
-     .choices = CHOICES("async", "sync", "gpipe", "seq"),
-     .help = "All but `async` drain the pipeline at each step."},
+    {"pipeline.schedule", KEY_CHOICE, JOB(schedule), "auto",
+     .choices = CHOICES("async", "sync", "gpipe", "seq", "auto"),
+     .help = "All but `async` drain the pipeline at each step. `auto` is `async` where that costs "
+             "no quality, or the job has one of `async`'s own keys; else `sync`."},
     {"pipeline.lag", KEY_TREE, SETTING(lag),
      .help = "Micro-batches that the service gets for a step in `async`: a number, by default 1, "
              "or `step` for weights that are one whole step late."},
     {"pipeline.predict", KEY_CHOICE, JOB(predict), "linear",
      .choices = CHOICES("msnag", "linear", "none"),
      .help = "How `async` predicts the weights on which a gradient will land."},
+    {"pipeline.nag", KEY_FLAG, JOB(nag),
+     .help = "Predicts one step even for weights that are not stale. By default on in `async`, "
+             "unless the job names `pipeline.predict`."},
+    {"pipeline.flush_first", KEY_INTEGER, JOB(flush_first), .range = "[0, 1e9]",
+     .help = "`async` drains the pipeline after each of its first so many steps. By default those "
+             "of the warm-up, unless the job names `pipeline.predict`."},
+    {"pipeline.flush_every", KEY_INTEGER, JOB(flush_every), "0", "[0, 1e9]",
+     .help = "Steps between later drains in `async`. 0 is never."},
+    {"pipeline.max_depth", KEY_INTEGER, JOB(max_depth), .range = "[0, 1e9]",
+     .help = "Caps a stage's depth, and so its staleness and activations. Stages at the cap run "
+             "in turn."},
     {"pipeline.stash", KEY_FLAG, JOB(stash), "true",
      .help = "Whether backward uses the weights of its forward, or the stage's latest."},
     {"pipeline.recompute", KEY_FLAG, JOB(recompute), "false",
@@ -130,9 +142,23 @@ const key job_keys[] = {
      .help = "Whose norm is bounded. `auto` is `proportional` for `async`, else `global`."},
 
     {"eval_every", KEY_INTEGER, JOB(eval_every), "0", "[0, 1e9]",
-     .help = "Steps between validation losses. The last step always gets one."},
+     .help = "Steps between validation losses; with `epochs`, by default an epoch's. The last "
+             "step always gets one."},
     {"eval_batches", KEY_INTEGER, JOB(eval_batches), "64", "[1, 1e9]",
      .help = "The most micro-batches of held-out text in a validation loss."},
+    {"early_stopping.patience", KEY_INTEGER, JOB(early_stopping.evaluations), "0", "[0, 1e9]",
+     .help =
+         "Finishes the job after so many evaluations in a row with no improvement. 0 never does."},
+    {"early_stopping.metric", KEY_TEXT, JOB(early_stopping.metric), "val_loss",
+     .help = "The figure to improve, as metrics.jsonl calls it."},
+    {"early_stopping.mode", KEY_CHOICE, JOB(early_stopping.mode), "auto",
+     .choices = CHOICES("auto", "min", "max"),
+     .help = "Which way is better. `auto` is `min` for a loss, a perplexity, an error or `mse`."},
+    {"early_stopping.min_delta", KEY_NUMBER, JOB(early_stopping.min_delta), "0", "[0, inf)",
+     .help = "An improvement must be more than this."},
+    {"gap_every", KEY_INTEGER, JOB(gap_every), "10", "[0, 1e9]",
+     .help = "Steps between measurements of the gap for statistics.jsonl, each of which reads the "
+             "weights once more. 0 is never."},
     {"commit_every", KEY_INTEGER, JOB(commit_every), "0", "[0, 1e9]",
      .help = "Steps between commits. 0 goes by `commit_seconds`."},
     {"commit_seconds", KEY_NUMBER, JOB(commit_seconds), "120", "(0, 1e9]",

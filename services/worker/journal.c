@@ -10,6 +10,10 @@ int64_t journal_evaluated(const json_t *progress) {
   return json_integer_value(json_object_get(progress, "evaluated"));
 }
 
+int64_t journal_early_end(const json_t *progress) {
+  return json_integer_value(json_object_get(progress, "early_end"));
+}
+
 bool journal_open(journal *self, const job *settings, const json_t *progress, const drafts *fence,
                   status *error) {
   metrics_options options = {
@@ -26,7 +30,9 @@ bool journal_open(journal *self, const job *settings, const json_t *progress, co
                     .best = json_is_array(best) ? json_deep_copy(best) : json_array(),
                     .keep_best = settings->keep_best,
                     .evaluated = journal_evaluated(progress),
-                    .step_began = clock_seconds()};
+                    .step_began = clock_seconds(),
+                    .patience = patience_restore(json_object_get(progress, "patience")),
+                    .early_end = journal_early_end(progress)};
   return self->metrics != NULL;
 }
 
@@ -61,13 +67,29 @@ bool journal_end_evaluation(journal *self, int64_t step, const json_t *figures, 
   return true;
 }
 
+bool journal_judge(journal *self, const job *settings, const schedule *plan, int64_t step,
+                   const json_t *figures, status *error) {
+  const patience_rule *rule = &settings->early_stopping;
+  // An evaluation that only the job's end brings must not change what a longer job does.
+  if (!self->metrics || self->early_end || step % plan->eval_every) return true;
+  if (!patience_count(&self->patience, rule, step, figures, error)) return false;
+  if (self->patience.misses < rule->evaluations) return true;
+  self->early_end = schedule_earliest_end(plan, step);
+  if (self->early_end >= plan->steps) return true;
+  metrics_shorten(self->metrics, self->early_end);
+  log_line("stopping early, at step %" PRId64 ": %s has not improved since step %" PRId64,
+           self->early_end, rule->metric, self->patience.best_step);
+  return true;
+}
+
 bool journal_checkpoint(journal *self, json_t *states, char **metadata, status *error) {
   *metadata = NULL;
   json_t *lines = self->metrics ? metrics_checkpoint(self->metrics, error) : NULL;
   if (self->metrics && !lines) return false;
-  json_t *progress =
-      lines ? json_pack("{sIso}", "evaluated", (json_int_t)self->evaluated, "metrics", lines)
-            : json_object();
+  json_t *progress = lines ? json_pack("{sI so so sI}", "evaluated", (json_int_t)self->evaluated,
+                                       "metrics", lines, "patience", patience_save(&self->patience),
+                                       "early_end", (json_int_t)self->early_end)
+                           : json_object();
   if (self->keep_best) json_object_set(progress, "best", self->best);
   if (states) json_object_set(progress, "states", states);
   *metadata = json_dumps(progress, JSON_COMPACT);

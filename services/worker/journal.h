@@ -13,10 +13,13 @@ typedef struct journal {
   double step_began;
   json_t *best;  // see retention.h
   int64_t keep_best;
+  patience_tally patience;
+  int64_t early_end;  // the step at which early stopping finishes the job, or 0
 } journal;
 
 // `progress` is what journal_checkpoint gave for the commit that the run starts from, or NULL.
 int64_t journal_evaluated(const json_t *progress);
+int64_t journal_early_end(const json_t *progress);
 bool journal_open(journal *self, const job *settings, const json_t *progress, const drafts *fence,
                   status *error);
 void journal_close(journal *self);
@@ -27,6 +30,10 @@ bool journal_end_step(journal *self, const schedule *plan, int64_t step, status 
 // `began` counts towards no step.
 bool journal_end_evaluation(journal *self, int64_t step, const json_t *figures, double began,
                             status *error);
+
+// Counts an evaluation towards early stopping, which may set `early_end`.
+bool journal_judge(journal *self, const job *settings, const schedule *plan, int64_t step,
+                   const json_t *figures, status *error);
 
 // Sets *metadata to JSON for a commit, for free(), with the module's `states` unless they are NULL.
 bool journal_checkpoint(journal *self, json_t *states, char **metadata, status *error);

@@ -8,7 +8,6 @@
 #include "services/base/memory.h"
 #include "services/base/thread.h"
 #include "services/rpc/message.h"
-#include "services/rpc/server.h"
 
 // One parcel travels while the stage works on another.
 enum { SPARE_PARCELS = 2 };
@@ -90,7 +89,8 @@ static bool receive_parcels(neighbour *other, rpc_call *call, status *error) {
     PbParcel *message;
     if (!rpc_receive_next(call, &pb_parcel__descriptor, (void *)&message, error)) return false;
     if (!message) return true;
-    parcel_label label = {message->number, message->commit_step, message->stop, message->count};
+    parcel_label label = {message->number, message->commit_step, message->stop, message->count,
+                          message->early_end};
     size_t size = message->size;
     rpc_free(message);
     parcel *next;
@@ -118,7 +118,7 @@ static bool serve_send(void *context, rpc_call *call, const void *request, statu
 }
 
 links *links_open(crew *threads, const char *host, const rpc_credentials *credentials, int stage,
-                  int stages, status *error) {
+                  int stages, rpc_service guest, status *error) {
   links *self = memory_new(links, 1);
   self->crew = threads;
   self->stage = stage;
@@ -128,8 +128,8 @@ links *links_open(crew *threads, const char *host, const rpc_credentials *creden
   self->sides[LINK_NEXT] = (neighbour){self, stage + 1 < stages ? stage + 1 : -1, idle, idle};
   static const rpc_method methods[] = {{"Send", serve_send}, {0}};
   char *address = memory_format("%s:0", host);
-  self->server = rpc_server_start(address, credentials,
-                                  &(rpc_service){&pb_link__descriptor, methods, self}, 1, error);
+  rpc_service services[] = {{&pb_link__descriptor, methods, self}, guest};
+  self->server = rpc_server_start(address, credentials, services, ARRAY_LENGTH(services), error);
   free(address);
   if (self->server) return self;
   links_destroy(self);
@@ -149,6 +149,7 @@ static bool send_parcels(neighbour *other, status *error) {
     message.commit_step = next->label.commit_step;
     message.stop = next->label.stop;
     message.count = next->label.count;
+    message.early_end = next->label.early_end;
     message.size = next->tensor.size;
     struct iovec tensor = {next->tensor.host, next->tensor.size};
     if (!rpc_send(other->call, &message.base, (rpc_data){&tensor, 1}, false, error)) return false;

@@ -5,6 +5,7 @@
 
 #include "services/base/buffer.h"
 #include "services/rpc/credentials.h"
+#include "services/rpc/server.h"
 #include "services/worker/crew.h"
 #include "services/worker/mirror.h"
 
@@ -17,6 +18,7 @@ typedef struct parcel_label {
   int64_t commit_step;  // or 0
   bool stop;
   double count;
+  int64_t early_end;  // or 0
 } parcel_label;
 
 typedef struct parcel {
@@ -28,9 +30,10 @@ typedef struct parcel {
 // Sets the tensor's size. A parcel in the host's memory grows as needed, and loses its content.
 bool parcel_resize(parcel *self, size_t size, status *error);
 
-// Starts listening, on a free port of `host`. The credentials must outlive the links.
+// Starts listening, on a free port of `host`, where it serves `guest` too. That and the credentials
+// must outlive the links.
 links *links_open(crew *threads, const char *host, const rpc_credentials *credentials, int stage,
-                  int stages, status *error);
+                  int stages, rpc_service guest, status *error);
 const char *links_address(const links *self);
 
 // From here on, the crew fails if a neighbour goes away. `addresses` are by stage.

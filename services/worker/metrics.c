@@ -3,81 +3,41 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
-#include "services/base/files.h"
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/worker/progress.h"
+#include "services/worker/step_file.h"
 
 // Marks a waiting line, in memory and in checkpoints.
 #define AWAITS "awaits_validation"
 
 struct metrics {
-  char *path;
-  int descriptor;
+  step_file file;
   int64_t written_step;  // of the file's last line
   json_t *waiting;       // lines that are not written yet, oldest first
   progress progress;
 };
 
-static int64_t step_of(const json_t *line) {
-  return json_integer_value(json_object_get(line, "step"));
-}
-
 json_t *metrics_number(double value) { return isfinite(value) ? json_real(value) : json_null(); }
 
-// Where the last whole line of a step up to `last_step` ends. It goes by steps and not by a stored
-// size, because the user may have cut or removed the file.
-static size_t find_end(const buffer *content, int64_t last_step, int64_t *found_step) {
-  const char *bytes = content->data;
-  const char *end = memrchr(bytes, '\n', content->size);
-  while (end) {
-    const char *previous = memrchr(bytes, '\n', (size_t)(end - bytes));
-    const char *start = previous ? previous + 1 : bytes;
-    json_t *line = json_loadb(start, (size_t)(end - start), 0, NULL);
-    *found_step = step_of(line);
-    json_decref(line);
-    if (*found_step >= 1 && *found_step <= last_step) return (size_t)(end + 1 - bytes);
-    end = previous;
-  }
-  *found_step = 0;
-  return 0;
-}
-
-int64_t metrics_last_step(const char *out) {
-  char *path = memory_format("%s/" METRICS_FILE, out);
-  buffer *content = files_map(path, &(status){0});
-  int64_t step = 0;
-  if (content) find_end(content, INT64_MAX, &step);
-  buffer_release(content);
-  free(path);
-  return step;
-}
+int64_t metrics_last_step(const char *out) { return step_file_last_step(out, METRICS_FILE); }
 
 static bool open_file(metrics *self, const drafts *fence, status *error) {
-  self->descriptor = drafts_take_file(fence, METRICS_FILE, error);
-  if (self->descriptor < 0) return false;
-  buffer *content = files_map(self->path, error);
-  if (!content) return false;
   int64_t found_step;
-  size_t kept = find_end(content, self->written_step, &found_step);
-  buffer_release(content);
+  if (!step_file_open(&self->file, fence, METRICS_FILE, self->written_step, &found_step, error))
+    return false;
   if (found_step < self->written_step) {
-    log_line("'%s' lacks steps %" PRId64 " to %" PRId64 "; it goes on after them", self->path,
+    log_line("'%s' lacks steps %" PRId64 " to %" PRId64 "; it goes on after them", self->file.path,
              found_step + 1, self->written_step);
   }
-  return ftruncate(self->descriptor, (off_t)kept) == 0 ||
-         status_fail_errno(error, "cannot write '%s'", self->path);
+  return true;
 }
 
 metrics *metrics_open(const metrics_options *options, status *error) {
   const json_t *waiting = json_object_get(options->checkpoint, "waiting");
   metrics *self = memory_new(metrics, 1);
-  *self = (metrics){.path = memory_format("%s/" METRICS_FILE, options->out),
-                    .descriptor = -1,
-                    .written_step = step_of(options->checkpoint),
+  *self = (metrics){.written_step = step_file_step(options->checkpoint),
                     .waiting = json_is_array(waiting) ? json_deep_copy(waiting) : json_array(),
                     .progress = progress_start(stderr, options->steps, options->tokens_per_step)};
   self->progress.counts_examples = options->counts_examples;
@@ -89,22 +49,15 @@ metrics *metrics_open(const metrics_options *options, status *error) {
 void metrics_close(metrics *self) {
   if (!self) return;
   progress_end(&self->progress);
-  if (self->descriptor >= 0) close(self->descriptor);
+  step_file_close(&self->file);
   json_decref(self->waiting);
-  free(self->path);
   free(self);
 }
 
-// One write a line, so that a reader who follows the file sees whole lines.
 static bool write_ready_lines(metrics *self, status *error) {
   for (json_t *line; (line = json_array_get(self->waiting, 0)) && !json_object_get(line, AWAITS);) {
-    char *text = json_dumps(line, 0);
-    size_t size = strlen(text);
-    text[size++] = '\n';
-    bool written = files_write_all(self->descriptor, text, size, self->path, error);
-    free(text);
-    if (!written) return false;
-    self->written_step = step_of(line);
+    if (!step_file_append(&self->file, line, error)) return false;
+    self->written_step = step_file_step(line);
     json_array_remove(self->waiting, 0);
   }
   return true;
@@ -130,24 +83,23 @@ bool metrics_validate(metrics *self, const json_t *figures, status *error) {
   const char *name;
   json_t *value;
   json_object_foreach((json_t *)figures, name, value) {
-    char *prefixed = memory_format("val_%s", name);
+    char *prefixed = memory_format(METRICS_HELD_OUT "%s", name);
     json_object_set(line, prefixed, value);
-    progress_validation(&self->progress, step_of(line), prefixed,
+    progress_validation(&self->progress, step_file_step(line), prefixed,
                         json_is_number(value) ? json_number_value(value) : NAN);
     free(prefixed);
   }
   return write_ready_lines(self, error);
 }
 
+void metrics_shorten(metrics *self, int64_t steps) { self->progress.steps = steps; }
+
 int64_t metrics_awaited_step(const metrics *self) {
-  return step_of(json_array_get(self->waiting, 0));
+  return step_file_step(json_array_get(self->waiting, 0));
 }
 
 json_t *metrics_checkpoint(metrics *self, status *error) {
-  if (fdatasync(self->descriptor)) {
-    status_set_errno(error, "cannot write '%s'", self->path);
-    return NULL;
-  }
+  if (!step_file_sync(&self->file, error)) return NULL;
   return json_pack("{sI so}", "step", (json_int_t)self->written_step, "waiting",
                    json_deep_copy(self->waiting));
 }

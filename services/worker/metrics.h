@@ -9,6 +9,7 @@
 #include "services/worker/drafts.h"
 
 #define METRICS_FILE "metrics.jsonl"
+#define METRICS_HELD_OUT "val_"  // begins the names of an evaluation's figures
 
 typedef struct metrics metrics;
 
@@ -43,6 +44,9 @@ json_t *metrics_number(double value);
 
 // Gives the oldest waiting line an evaluation's figures: "loss" becomes val_loss, and so on.
 bool metrics_validate(metrics *self, const json_t *figures, status *error);
+
+// The job is to end at this step.
+void metrics_shorten(metrics *self, int64_t steps);
 
 // The step of the oldest waiting line, or 0.
 int64_t metrics_awaited_step(const metrics *self);

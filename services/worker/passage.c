@@ -1,5 +1,7 @@
 #include "services/worker/passage.h"
 
+#include "services/base/clock.h"
+
 bool passage_receive(const passage *self, flight *current, int64_t number, status *error) {
   current->input = links_receive(self->links, LINK_PREVIOUS, number, error);
   if (!current->input) return false;
@@ -24,7 +26,17 @@ static parcel *begin_result(const passage *self, flight *current, link_side side
   return outgoing && parcel_resize(outgoing, current->is_empty ? 0 : size, error) ? outgoing : NULL;
 }
 
-bool passage_forward(const passage *self, flight *current, status *error) {
+static bool compute(passage *self, flight *current, bool is_forward, status *error) {
+  if (current->is_empty) return true;
+  module *computer = self->module;
+  double began = clock_seconds();
+  bool ok = is_forward ? computer->table->forward(computer, &current->pass, error)
+                       : computer->table->backward(computer, &current->pass, error);
+  self->busy_seconds += clock_seconds() - began;
+  return ok;
+}
+
+bool passage_forward(passage *self, flight *current, status *error) {
   module *computer = self->module;
   parcel *output = NULL;
   current->pass.outlet = (module_outlet){claim};
@@ -33,8 +45,7 @@ bool passage_forward(const passage *self, flight *current, status *error) {
     if (!output) return false;
     current->pass.output = output->tensor.array;
   }
-  if (!current->is_empty && !computer->table->forward(computer, &current->pass, error))
-    return false;
+  if (!compute(self, current, true, error)) return false;
   if (!output) return true;
   if (current->pass.is_repeat) {
     links_cancel_send(self->links, LINK_NEXT, output);
@@ -45,7 +56,7 @@ bool passage_forward(const passage *self, flight *current, status *error) {
   return true;
 }
 
-bool passage_backward(const passage *self, flight *current, parcel_label *reply, status *error) {
+bool passage_backward(passage *self, flight *current, parcel_label *reply, status *error) {
   module *computer = self->module;
   parcel *received = NULL;
   if (!self->is_last) {
@@ -62,8 +73,7 @@ bool passage_backward(const passage *self, flight *current, parcel_label *reply,
     if (!sent) return false;
     current->pass.d_input = sent->tensor.array;
   }
-  if (!current->is_empty && !computer->table->backward(computer, &current->pass, error))
-    return false;
+  if (!compute(self, current, false, error)) return false;
   if (sent) {
     sent->label = *reply;
     links_send(self->links, LINK_PREVIOUS, sent);

@@ -17,17 +17,18 @@ typedef struct passage {
   module *module;
   links *links;
   bool is_first, is_last;
+  double busy_seconds;  // in the module, added up
 } passage;
 
 // Not for the first stage: waits for the flight's input and label.
 bool passage_receive(const passage *self, flight *current, int64_t number, status *error);
 
 // Sends the output on, with the flight's label, unless the pass is a repeat.
-bool passage_forward(const passage *self, flight *current, status *error);
+bool passage_forward(passage *self, flight *current, status *error);
 
 // Waits for the output's gradient, and sends the input's. *reply is the label that goes with them:
 // the last stage gives it, and the others get it. It ends the flight.
-bool passage_backward(const passage *self, flight *current, parcel_label *reply, status *error);
+bool passage_backward(passage *self, flight *current, parcel_label *reply, status *error);
 
 // Ends a flight that has no backward.
 void passage_end(const passage *self, flight *current);

@@ -199,12 +199,17 @@ bool resume_is_finished(team *self, const json_t *identity) {
   survey all;
   status error;
   resume_point end = {.step = self->job->steps};
-  bool is_finished = survey_take(self, false, &all, &error) && survey_is_complete(&all, end.step);
+  bool is_finished = survey_take(self, false, &all, &error);
+  if (is_finished && self->job->early_stopping.evaluations)
+    end.step = MINIMUM(survey_newest_complete(&all), end.step);
+  is_finished = is_finished && end.step > 0 && survey_is_complete(&all, end.step);
   for (size_t i = 0; is_finished && i < all.count; i++) {
     is_finished = all.found[i]->version == (uint64_t)end.step;
   }
   is_finished = is_finished && check_origins(self, &all, identity, &error) &&
-                resume_read(self, &end, &error) && journal_evaluated(end.progress) == end.step;
+                resume_read(self, &end, &error) && journal_evaluated(end.progress) == end.step &&
+                (end.step == self->job->steps || end.step == journal_early_end(end.progress));
+  if (is_finished) schedule_shorten(&self->schedule, end.step);
   if (!is_finished) survey_forget_places(self);
   resume_point_clear(&end);
   survey_clear(&all);

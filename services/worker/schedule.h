@@ -13,7 +13,7 @@ typedef enum schedule_kind {
   SCHEDULE_SEQ,
 } schedule_kind;
 
-enum { SCHEDULE_LAG_STEP = -1, SCHEDULE_MAX_STASHES = 3 };
+enum { SCHEDULE_LAG_STEP = -1, SCHEDULE_MAX_STASHES = 4 };
 
 typedef struct schedule {
   schedule_kind kind;
@@ -25,6 +25,10 @@ typedef struct schedule {
   int64_t eval_every;  // 0: only after the last step
   bool predict;
   bool stash;  // backward uses its forward's weights, and not those of the latest forward
+  bool nag;    // weights that are not stale are predicted one step all the same
+  int64_t max_in_flight;  // max_depth + 1, or 0 for no cap
+  // The pipeline drains after each of the first so many steps, and after every so many (0: never).
+  int64_t flush_first, flush_every;
 } schedule;
 
 // How many micro-batches a stage may have between their forward and their backward.
@@ -57,6 +61,13 @@ schedule_action schedule_advance(const schedule *self, int stage, schedule_posit
 
 bool schedule_evaluates(const schedule *self, int64_t step);
 
+// The step at which all stages can end, if the last one decides so on this step's evaluation and
+// says it with its next backward.
+int64_t schedule_earliest_end(const schedule *self, int64_t evaluated);
+
+// Makes the job end at this step, unless it ends before.
+void schedule_shorten(schedule *self, int64_t steps);
+
 typedef struct weights_key {
   int64_t version, ahead;
 } weights_key;
@@ -64,6 +75,9 @@ typedef struct weights_key {
 static inline bool weights_key_equal(weights_key a, weights_key b) {
   return a.version == b.version && a.ahead == b.ahead;
 }
+
+// By how many steps a component's weights are behind, on average over the forwards of a step.
+double schedule_staleness(const schedule *self, int64_t delay, int64_t step);
 
 // Whether the stage's backward is on other weights than its forward, which it must then repeat.
 bool schedule_recomputes(const schedule *self, int stage);

@@ -18,7 +18,7 @@ typedef struct stage {
   passage way;
   schedule plan;
   schedule_position position;
-  double committed_at;
+  double committed_at, step_began;
 
   fetcher *fetchers[MODULE_MAX_COMPONENTS];
   stepper *stepper;
@@ -143,6 +143,22 @@ static bool score_held_out(stage *self, flight *current, json_t *figures, status
          computer->table->end_evaluation(computer, figures, error);
 }
 
+static bool end_early(stage *self, int64_t steps, status *error) {
+  if (!steps || steps >= self->plan.steps) return true;
+  schedule_shorten(&self->plan, steps);
+  return follow_plan(self, error);
+}
+
+// The last stages decide, and their replies tell the others.
+static bool judge(stage *self, int64_t step, const json_t *figures, status *error) {
+  if (!self->way.is_last || !self->job->early_stopping.evaluations) return true;
+  if (!journal_judge(self->with.journal, self->job, &self->plan, step, figures, error))
+    return false;
+  double early_end = (double)self->with.journal->early_end;
+  return team_sum_replicas(self->team, "early end", step, &early_end, error) &&
+         end_early(self, (int64_t)early_end, error);
+}
+
 // The first replica evaluates for all.
 static bool evaluate(stage *self, schedule_action next, status *error) {
   double began = clock_seconds();
@@ -152,7 +168,8 @@ static bool evaluate(stage *self, schedule_action next, status *error) {
   bool ok = fetch_weights(self, next, &current->pass, error) &&
             states_average(self->team, self->with.module, next.number, error) &&
             (self->team->replica > 0 || score_held_out(self, current, figures, error)) &&
-            journal_end_evaluation(self->with.journal, next.number, figures, began, error);
+            journal_end_evaluation(self->with.journal, next.number, figures, began, error) &&
+            judge(self, next.number, figures, error);
   json_decref(figures);
   return ok;
 }
@@ -161,6 +178,7 @@ static bool evaluate(stage *self, schedule_action next, status *error) {
 static bool make_reply(stage *self, const flight *current, parcel_label *reply, status *error) {
   int64_t number = current->label.number;
   *reply = (parcel_label){.number = number};
+  if (self->plan.steps < self->job->steps) reply->early_end = self->plan.steps;
   self->loss += current->pass.loss;
   self->count += current->pass.count;
   if (!ends_step(self, number)) return true;
@@ -176,10 +194,16 @@ static bool make_reply(stage *self, const flight *current, parcel_label *reply, 
 }
 
 static bool end_step(stage *self, const parcel_label *label, double count, status *error) {
+  double now = clock_seconds();
   // The commit at a stop is made once everything is at rest.
   step_order order = {.step = step_of(self, label->number),
                       .divisor = count,
+                      .loss = self->with.journal->loss,
+                      .busy_seconds = self->way.busy_seconds,
+                      .idle_seconds = now - self->step_began - self->way.busy_seconds,
                       .commits = label->commit_step && !label->stop};
+  self->step_began = now;
+  self->way.busy_seconds = 0;
   json_t **states = &self->states[label->number % self->slots];
   bool ok =
       journal_end_step(self->with.journal, &self->plan, order.step, error) &&
@@ -208,7 +232,8 @@ static bool backward(stage *self, schedule_action next, status *error) {
   parcel_label reply;
   if ((pass->is_repeat && !passage_forward(&self->way, current, error)) ||
       (self->way.is_last && !make_reply(self, current, &reply, error)) ||
-      !passage_backward(&self->way, current, &reply, error)) {
+      !passage_backward(&self->way, current, &reply, error) ||
+      !end_early(self, reply.early_end, error)) {
     return false;
   }
   return !ends_step(self, next.number) || end_step(self, &current->label, reply.count, error);
@@ -226,7 +251,8 @@ static bool open_stage(stage *self, status *error) {
   for (size_t i = 0; i < self->team->used_count; i++) {
     self->fetchers[i] = fetcher_create(self->team, self->team->used[i], with->device);
   }
-  self->stepper = stepper_create(self->team, with->device, with->module->reports_gradients, error);
+  self->stepper = stepper_create(self->team, with->reports, with->device,
+                                 with->module->reports_gradients, error);
   return self->stepper && follow_plan(self, error);
 }
 
@@ -243,12 +269,13 @@ static bool run_actions(stage *self, status *error) {
       [ACTION_FORWARD] = forward, [ACTION_BACKWARD] = backward, [ACTION_EVALUATE] = evaluate};
   for (;;) {
     schedule_action next = schedule_advance(&self->plan, self->team->stage, &self->position);
-    if (next.kind == ACTION_END) return stepper_finish(self->stepper, error);
+    if (next.kind == ACTION_END)
+      return stepper_finish(self->stepper, error) && reporter_finish(self->with.reports, error);
     if (!handlers[next.kind](self, next, error)) return false;
   }
 }
 
-bool stage_run(const stage_options *options, int64_t *end_step, status *error) {
+bool stage_run(const stage_options *options, stage_reach *reach, status *error) {
   const team *owner = options->team;
   stage self = {.with = *options,
                 .team = owner,
@@ -260,10 +287,11 @@ bool stage_run(const stage_options *options, int64_t *end_step, status *error) {
                 .plan = owner->schedule,
                 .position = options->start,
                 .committed_at = clock_seconds(),
+                .step_began = clock_seconds(),
                 .slots = schedule_slots(&owner->schedule, owner->stage)};
   bool ok =
       (open_stage(&self, error) && run_actions(&self, error)) || crew_fail(owner->crew, error);
-  *end_step = self.position.backwards / self.plan.step_every;
+  *reach = (stage_reach){self.position.backwards / self.plan.step_every, self.plan.steps};
   close_stage(&self);
   return ok;
 }

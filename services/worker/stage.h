@@ -4,6 +4,7 @@
 
 #include "services/worker/journal.h"
 #include "services/worker/link.h"
+#include "services/worker/reporter.h"
 
 typedef struct stage_options {
   const team *team;
@@ -11,13 +12,19 @@ typedef struct stage_options {
   module *module;  // with stage_module_slots() slots
   links *links;
   journal *journal;
+  reporter *reports;
   schedule_position start;
 } stage_options;
 
 int stage_module_slots(const team *owner);
 
-// Returns when this stage's last step has been taken. That is *end_step, and is not yet committed.
-// On failure the crew has failed, and *end_step tells how far the stage came.
-bool stage_run(const stage_options *options, int64_t *end_step, status *error);
+typedef struct stage_reach {
+  int64_t step;   // the last that it took, which is not yet committed
+  int64_t steps;  // of the whole job, which early stopping may have shortened
+} stage_reach;
+
+// Returns when this stage's last step has been taken. On failure the crew has failed, and *reach
+// tells how far the stage came.
+bool stage_run(const stage_options *options, stage_reach *reach, status *error);
 
 #endif

@@ -10,6 +10,7 @@
 #include "services/base/memory.h"
 #include "services/base/thread.h"
 #include "services/worker/commits.h"
+#include "services/worker/gap.h"
 #include "services/worker/mirror.h"
 
 enum { SETS = 2, MOST_SKIPS_IN_A_ROW = 10 };
@@ -22,6 +23,7 @@ typedef struct gradient_set {
 
 struct stepper {
   const team *team;
+  reporter *reports;
   bool flags_count;
   gradient_set sets[SETS];
   gradient_set *open;  // the one that the stage is adding to
@@ -131,9 +133,29 @@ static bool check_skip(stepper *self, size_t index, const PbStepResponse *respon
       *in_a_row);
 }
 
+static void add_to_report(PbStageReport *report, const PbStepResponse *response, double gap,
+                          double staleness) {
+  report->rate = MAXIMUM(report->rate, response->rate);
+  report->squared_norm += response->grad_norm * response->grad_norm;
+  report->gap += gap;
+  report->staleness = MAXIMUM(report->staleness, staleness);
+  report->skipped |= response->skipped;
+}
+
+static PbStageReport begin_report(const team *owner, const step_order *order) {
+  PbStageReport report = PB_STAGE_REPORT__INIT;
+  report.stage = (uint32_t)owner->stage;
+  report.step = order->step;
+  report.loss = order->loss;
+  report.count = order->divisor;
+  report.busy_seconds = order->busy_seconds;
+  report.idle_seconds = order->idle_seconds;
+  return report;
+}
+
 // The call carries the gradient, or else it has been pushed and is clipped by the total.
 static bool step(stepper *self, const step_order *order, size_t index, const gradient_set *carried,
-                 double total_squared_norm, status *error) {
+                 double total_squared_norm, PbStageReport *report, status *error) {
   const team *owner = self->team;
   const part *target = owner->used[index];
   PbWriter writer = writer_of(owner, target, order->step);
@@ -160,19 +182,15 @@ static bool step(stepper *self, const step_order *order, size_t index, const gra
     message.total_squared_norm = total_squared_norm;
   }
 
-  schedule_action first = {ACTION_BACKWARD, (order->step - 1) * owner->schedule.step_every};
-  weights_key oldest = schedule_weights(&owner->schedule, owner->stage, target->delay, first);
-  PbView view = team_view(owner, oldest.ahead);
-  PbStashKey used = {PROTOBUF_C_MESSAGE_INIT(&pb_stash_key__descriptor), (uint64_t)oldest.version,
-                     &view};
-  if (owner->job->gap_aware) {
-    message.gap_case = PB_STEP_REQUEST__GAP_DECLARED_STASH;
-    message.declared_stash = &used;
-  }
+  gap_choice gap;
+  gap_choose(&gap, owner, target, &message);
 
   PbStepResponse *response;
   bool ok = team_call(owner, target->service, request, (void *)&response, error) &&
             check_skip(self, index, response, error);
+  if (ok)
+    add_to_report(report, response, gap_found(&gap, response),
+                  schedule_staleness(&owner->schedule, target->delay, order->step));
   free((void *)gradient.description.tensors);
   rpc_free(response);
   return ok;
@@ -185,12 +203,13 @@ static bool take_steps(stepper *self, const step_order *order, const gradient_se
   double total = 0;
   if (!carried && !sum_squared_norms(owner, order->step, &total, error)) return false;
   if (order->commits && !commits_prune(owner, false, error)) return false;
+  PbStageReport report = begin_report(owner, order);
   for (size_t i = 0; i < owner->used_count; i++) {
     if (!owner->used[i]->is_owned) continue;
-    if (!step(self, order, i, carried, total, error)) return false;
+    if (!step(self, order, i, carried, total, &report, error)) return false;
     if (order->commits) fault_point("worker.committing");
   }
-  return true;
+  return reporter_send(self->reports, &report, error);
 }
 
 static bool deliver(stepper *self, gradient_set *set, status *error) {
@@ -256,9 +275,11 @@ static bool allocate(stepper *self, device *source, status *error) {
   return true;
 }
 
-stepper *stepper_create(const team *owner, device *source, bool flags_count, status *error) {
+stepper *stepper_create(const team *owner, reporter *reports, device *source, bool flags_count,
+                        status *error) {
   stepper *self = memory_new(stepper, 1);
   self->team = owner;
+  self->reports = reports;
   self->flags_count = flags_count;
   self->empty.crew = self->full.crew = self->downloaded.crew = self->pushed.crew = owner->crew;
   queue_put(&self->downloaded, self->sets);

@@ -3,12 +3,14 @@
 #define SERVICES_WORKER_STEPPER_H
 
 #include "kernels/device.h"
+#include "services/worker/reporter.h"
 #include "services/worker/team.h"
 
 typedef struct stepper stepper;
 
 // With `flags_count`, only the tensors whose flags are raised get a gradient.
-stepper *stepper_create(const team *owner, device *source, bool flags_count, status *error);
+stepper *stepper_create(const team *owner, reporter *reports, device *source, bool flags_count,
+                        status *error);
 
 // The crew must have failed, unless stepper_finish has been called. Accepts NULL.
 void stepper_destroy(stepper *self);
@@ -25,6 +27,7 @@ bool stepper_begin(stepper *self, step_gradients *gradients, status *error);
 typedef struct step_order {
   int64_t step;
   double divisor;
+  double loss, busy_seconds, idle_seconds;  // for its report
   bool commits;
   char *metadata;  // for the commit, or NULL; the stepper frees it
 } step_order;

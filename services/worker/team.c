@@ -19,7 +19,11 @@ static schedule schedule_of(const job *settings) {
                     .end_step = settings->steps,
                     .eval_every = settings->eval_every,
                     .predict = settings->predict != JOB_PREDICT_NONE,
-                    .stash = settings->stash};
+                    .stash = settings->stash,
+                    .nag = settings->nag,
+                    .max_in_flight = settings->max_depth + 1,
+                    .flush_first = settings->flush_first,
+                    .flush_every = settings->flush_every};
 }
 
 void team_init(team *self, const job *settings, workload *work, int rank,

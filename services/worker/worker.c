@@ -29,6 +29,7 @@ typedef struct worker {
   membership *member;
   lookout *lookout;
   links *links;
+  reporter *reports;
   resume_point start;
   device *device;
   module *module;
@@ -52,14 +53,17 @@ static bool choose_device(worker *self, status *error) {
 static bool meet(worker *self, status *error) {
   const worker_options *options = self->options;
   if (!choose_device(self, error)) return false;
+  self->reports = reporter_create(&self->crew);
   self->links = links_open(&self->crew, options->host, options->link_credentials, self->team.stage,
-                           (int)self->job->stages, error);
+                           (int)self->job->stages, reporter_service(self->reports), error);
   if (!self->links) return false;
   PbJoinResponse *met;
   bool ok = joining_run(&self->team, self->member, links_address(self->links), &met, error);
   if (ok && met) {
     fault_point("resume.joined");
     int64_t first_rank = self->team.replica * self->job->stages;
+    reporter_connect(self->reports, met->addresses[self->job->stages - 1],
+                     options->link_credentials, met->generation);
     self->lookout = lookout_start(&self->team, options->credentials, options->stop, error);
     ok = self->lookout &&
          links_connect(self->links, met->generation, met->addresses + first_rank, error);
@@ -93,7 +97,10 @@ static void announce(const worker *self) {
 }
 
 static void tell_of_end(const worker *self) {
-  if (self->is_writer) log_line("all %" PRId64 " steps are done already", self->job->steps);
+  int64_t steps = self->team.schedule.steps;
+  if (self->is_writer)
+    log_line("all %" PRId64 " steps are done already%s", steps,
+             steps < self->job->steps ? ", as the job stopped early" : "");
 }
 
 // A round of no parts waits for nobody, but needs the generation.
@@ -107,22 +114,30 @@ static bool open_journal(worker *self, status *error) {
   drafts fence;
   bool ok = drafts_open(&fence, self->job->out, check_membership, &self->team, error);
   fault_point("resume.opening_metrics");
-  ok = ok && journal_open(&self->journal, self->job, self->start.progress, &fence, error);
+  statistics_options reported = {&fence, (int)self->job->stages, self->job->steps_per_epoch,
+                                 self->start.step};
+  ok = ok && journal_open(&self->journal, self->job, self->start.progress, &fence, error) &&
+       reporter_collect(self->reports, &reported, error);
   drafts_close(&fence);
   return ok;
 }
 
 static bool train(worker *self, int64_t *steps_done, status *error) {
+  schedule *plan = &self->team.schedule;
+  int64_t early_end = journal_early_end(self->start.progress);
+  if (early_end) schedule_shorten(plan, early_end);
   int64_t first = self->start.step * self->job->step_every;
   stage_options stage = {.team = &self->team,
                          .device = self->device,
                          .module = self->module,
                          .links = self->links,
                          .journal = &self->journal,
+                         .reports = self->reports,
                          .start = {first, first, journal_evaluated(self->start.progress)}};
   *steps_done = self->start.step;
-  if (stage.start.evaluated == self->job->steps) {
+  if (stage.start.evaluated == plan->steps) {
     tell_of_end(self);
+    *steps_done = self->job->steps;
     return true;
   }
   if (self->is_writer) announce(self);
@@ -130,26 +145,29 @@ static bool train(worker *self, int64_t *steps_done, status *error) {
   if (self->is_writer && !open_journal(self, error)) return false;
   char *metadata = NULL;
   json_t *states = NULL;
-  bool ok = stage_run(&stage, steps_done, error) &&
-            states_collect(&self->team, self->module, *steps_done, &states, error) &&
+  stage_reach reach;
+  bool ok = stage_run(&stage, &reach, error) &&
+            states_collect(&self->team, self->module, reach.step, &states, error) &&
             journal_checkpoint(&self->journal, states, &metadata, error);
   json_decref(states);
-  ok = ok && commits_conclude(&self->team, *steps_done, metadata, error);
+  ok = ok && commits_conclude(&self->team, reach.step, metadata, error);
+  schedule_shorten(plan, reach.steps);
+  *steps_done = ok && reach.step == reach.steps ? self->job->steps : reach.step;
   free(metadata);
   return ok;
 }
 
 static bool final_weights(void *context, size_t component, float *values, status *error) {
   worker *self = context;
-  return team_pull(&self->team.parts[component], self->job->steps, (PbView)PB_VIEW__INIT, values,
-                   crew_limits(&self->crew), error);
+  return team_pull(&self->team.parts[component], self->team.schedule.steps, (PbView)PB_VIEW__INIT,
+                   values, crew_limits(&self->crew), error);
 }
 
 static bool export_model(worker *self, status *error) {
   drafts fence;
   bool ok = drafts_open(&fence, self->job->out, check_membership, &self->team, error);
   char *folder = memory_format("%s/model", fence.folder);
-  resume_point end = {.step = self->job->steps};
+  resume_point end = {.step = self->team.schedule.steps};
   state_list states = {0};
   ok = ok && resume_read(&self->team, &end, error) && states_decode(end.states, 0, &states, error);
   workload_result result = {final_weights, self, states.items};
@@ -180,6 +198,7 @@ static bool work(worker *self, bool is_running, int64_t *steps_done, status *err
 static void worker_clear(worker *self) {
   lookout_stop(self->lookout);
   links_destroy(self->links);
+  reporter_destroy(self->reports);
   journal_close(&self->journal);
   if (self->module) self->module->table->destroy(self->module);
   resume_point_clear(&self->start);

@@ -13,7 +13,7 @@ typedef struct worker_options {
   workload *work;
   int rank;                     // replica * stages + stage
   int local_rank, local_ranks;  // among the job's workers on this machine, which share its devices
-  const char *host;             // where the neighbouring stages can reach this one
+  const char *host;             // where the other stages can reach this one
   const rpc_credentials *credentials, *link_credentials;  // for services, and for other stages
   // Raised, say by a signal handler, to have the whole job commit and this rank end. Ranks whose
   // flag is not raised then wait for it to come back.
@@ -23,7 +23,7 @@ typedef struct worker_options {
 
 // Resumes from the job's newest complete commit, or starts it. The first replica's last stage
 // writes metrics.jsonl, and model/ when all steps are done. `*steps_done` is less than the job's
-// steps after a stop.
+// steps after a stop, but not when early stopping has finished the job.
 //
 // It heals: when a partner or a service is lost, or the module fails with STATUS_UNAVAILABLE, it
 // destroys the module, waits for all ranks, and goes back to that commit. Any other failure ends

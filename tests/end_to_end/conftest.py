@@ -20,6 +20,7 @@ out: run
 model: {layers: 2, width: 16, heads: 2, context: 16}
 data: {text: text.txt}
 steps: 6
+pipeline: {schedule: async}
 micro_batch: 2
 step_every: 2
 device: cpu
@@ -77,9 +78,9 @@ class Weighpoint:
         assert line.startswith("listening on "), process.communicate()[1]
         return process, line.split()[-1]
 
-    def metrics(self, out="run"):
-        """The whole lines that metrics.jsonl has now."""
-        path = self.folder / out / "metrics.jsonl"
+    def metrics(self, out="run", file="metrics.jsonl"):
+        """The whole lines that the file has now."""
+        path = self.folder / out / file
         lines = path.read_text().split("\n")[:-1] if path.exists() else []
         return [json.loads(line) for line in lines]
 

@@ -1,6 +1,8 @@
 """What a job must compute, on `transformers`' unsplit model and PyTorch's optimizers."""
 
 import copy
+from collections import defaultdict
+from statistics import fmean
 
 import torch
 from safetensors.torch import load_file
@@ -96,8 +98,10 @@ def stage_of(name, stages):
 class AsyncRun:
     """The `async` schedule in one process, from its formula, with AdamW at a constant rate."""
 
-    def __init__(self, model, predict, **options):
-        self.model, self.predict = model, predict
+    def __init__(self, model, predict, nag=False, flushes=(), **options):
+        """The pipeline drains after each of the steps in `flushes`."""
+        self.model, self.predict, self.nag, self.flushes = model, predict, nag, flushes
+        self.records = []  # by step, then by name: the gradient's norm, the gap and the staleness
         self.optimizer = torch.optim.AdamW(model.parameters(), **options)
         self.history = []  # by version, then by name: the weights and the optimizer's state
         self._remember()
@@ -127,6 +131,27 @@ class AsyncRun:
             )
         return value
 
+    def forward_weights(self, name, micro_batch, step_every, delay):
+        """Their version, and their values."""
+        due = micro_batch // step_every
+        flushed = max((step for step in self.flushes if step <= due), default=0)
+        version = (micro_batch - delay) // step_every
+        version, ahead = (flushed, 0) if version < flushed else (version, due - version)
+        return version, self.weights(name, version, max(ahead, self.nag))
+
+    def _record(self, used):
+        """`used` has the results of forward_weights for the step, by name."""
+        self.records.append(
+            {
+                name: {
+                    "grad_norm": value.grad.norm().item(),
+                    "gap": (value - used[name][0][1]).norm().item(),
+                    "staleness": len(self.records) - fmean(version for version, _ in used[name]),
+                }
+                for name, value in self.model.named_parameters()
+            }
+        )
+
     def train(self, data, steps, step_every, delay_of, clip=None):
         """Each step's loss. `delay_of` gives d + lag for a tensor's name."""
         stale = copy.deepcopy(self.model)
@@ -134,15 +159,17 @@ class AsyncRun:
         for step in range(steps):
             stale.zero_grad()
             losses.append(0.0)
+            used = defaultdict(list)
             for i in range(step * step_every, (step + 1) * step_every):
                 for name, value in stale.named_parameters():
-                    version = max(0, (i - delay_of(name)) // step_every)
-                    value.data.copy_(self.weights(name, version, step - version))
+                    used[name].append(self.forward_weights(name, i, step_every, delay_of(name)))
+                    value.data.copy_(used[name][-1][1])
                 loss = data.loss(stale, i) / step_every
                 loss.backward()
                 losses[-1] += loss.item()
-            for value, used in zip(self.model.parameters(), stale.parameters(), strict=True):
-                value.grad = used.grad.clone()
+            for value, twin in zip(self.model.parameters(), stale.parameters(), strict=True):
+                value.grad = twin.grad.clone()
+            self._record(used)
             if clip:
                 clip(self.model)
             self.optimizer.step()

@@ -13,7 +13,7 @@ JOB = [
     "lr_schedule={type: cosine, warmup_steps: 5, total_steps: 100000, floor: 0.1}",
 ]
 VARIANTS = [
-    [],
+    ["pipeline.flush_every=7"],
     ["step_every=1", "pipeline.lag=2", "pipeline.predict=msnag", "pipeline.gap_aware=true"],
     ["pipeline.stash=false", "precision=bf16", "clip_norm=0.5", "clip_mode=global"],
     ["pipeline.schedule=sync", "clip_norm=0.5"],

@@ -51,7 +51,7 @@ static step_rule rule(const void *options, update_counters *counters) {
       .from_first = (float)(self->nesterov ? rate * self->momentum : rate),
       .from_gradient = self->nesterov || self->momentum == 0 ? (float)rate : 0,
       .gap = {GAP_OF_MOMENTUM, running_mean_of(GAP_BETA), (float)(highest / sqrt(gap_correction)),
-              (float)(highest * GAP_EPS)},
+              (float)(highest * GAP_EPS), (float)rate},
   };
   if (counters->steps == 1) next.first = (running_mean){0, 1};  // the first is not dampened
   return next;

@@ -40,6 +40,7 @@ StepArguments = structure(
     rates=POINTER(c_double),
     stash=c_void_p,
     stash_type=c_int,
+    one_step_late=c_bool,
     outputs=POINTER(Output),
     output_count=c_size_t,
     feed=c_void_p,

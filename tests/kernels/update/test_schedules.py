@@ -71,6 +71,23 @@ def test_multistep_equals_pytorch(options):
     )
 
 
+@pytest.mark.parametrize(
+    ("schedule", "name", "argument"),
+    [
+        ({"type": "multistep", "milestones": [2, 5]}, "MultiStepLR", [2, 5]),
+        ({"type": "cosine", "total_steps": 24}, "CosineAnnealingLR", 8),
+    ],
+)
+def test_periods_equal_a_scheduler_that_steps_each_epoch(schedule, name, argument):
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.5)
+    scheduler = getattr(torch.optim.lr_scheduler, name)(optimizer, argument)
+    for epoch in range(8):
+        found = rates({**schedule, "every": 3}, range(3 * epoch, 3 * epoch + 3))
+        assert found == pytest.approx(scheduler.get_last_lr() * 3)
+        optimizer.step()
+        scheduler.step()
+
+
 @pytest.mark.parametrize("kind", ["linear", "cosine", "wsd"])
 def test_rate_stays_at_the_floor_after_the_end(kind):
     assert rates({"type": kind, "total_steps": 20, "floor": 0.5}, [20, 30, 2**63]) == [0.25] * 3

@@ -38,8 +38,8 @@ static void defaults_fill_the_least_job(void **state) {
   (void)state;
   job plan = must_read(least, "");
   assert_string_equal(plan.name, "demo");
-  assert_true(plan.stages == 2 && plan.schedule == SCHEDULE_ASYNC && plan.lag == 1 && plan.stash);
-  assert_true(plan.predict == JOB_PREDICT_LINEAR && plan.clip == JOB_CLIP_PROPORTIONAL);
+  assert_true(plan.stages == 2 && plan.schedule == SCHEDULE_SYNC && plan.lag == 1 && plan.stash);
+  assert_true(plan.predict == JOB_PREDICT_LINEAR && plan.clip == JOB_CLIP_GLOBAL);
   assert_true(plan.model.tied && plan.model.vocabulary == 256 && plan.service_count == 0);
   assert_true(plan.model.hidden == 4 * plan.model.width && plan.length == plan.model.context);
   assert_tree(plan.optimizer, "{\"type\": \"adamw\"}");
@@ -48,6 +48,43 @@ static void defaults_fill_the_least_job(void **state) {
 
   plan = must_read(least, "model.layers=1;pipeline.schedule=sync");
   assert_true(plan.stages == 1 && plan.schedule == SCHEDULE_SYNC && plan.clip == JOB_CLIP_GLOBAL);
+  job_clear(&plan);
+}
+
+static void async_is_the_default_where_it_costs_no_quality(void **state) {
+  (void)state;
+  static const struct {
+    const char *words;
+    schedule_kind kind;
+    bool nag;
+    int64_t flush_first;
+  } cases[] = {
+      {"lr_schedule.warmup_steps=200;pipeline.stages=4", SCHEDULE_ASYNC, true, 200},
+      {"lr_schedule.warmup_steps=200;pipeline.stages=4;step_every=3", SCHEDULE_SYNC},
+      {"lr_schedule.warmup_steps=20", SCHEDULE_SYNC},
+      {"lr_schedule.warmup_steps=200;pipeline.predict=linear", SCHEDULE_ASYNC},
+      {"lr_schedule.warmup_steps=200;pipeline={nag: false, flush_first: 7}", SCHEDULE_ASYNC, 0, 7},
+      {"pipeline.schedule=async;step_every=1", SCHEDULE_ASYNC, true},
+  };
+  for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+    job plan = must_read(least, cases[i].words);
+    assert_true(plan.schedule == cases[i].kind && plan.nag == cases[i].nag);
+    assert_int_equal(plan.flush_first, cases[i].flush_first);
+    assert_int_equal(plan.clip == JOB_CLIP_PROPORTIONAL, plan.schedule == SCHEDULE_ASYNC);
+    job_clear(&plan);
+  }
+}
+
+static void epochs_pace_evaluations_and_the_rate(void **state) {
+  (void)state;
+  job plan = must_read(least, "epochs=3;early_stopping.patience=1;lr_schedule.every=epoch");
+  assert_ok(job_fit_epochs(&plan, 17, &error));
+  assert_true(plan.steps == 15 && plan.eval_every == 5);
+  assert_tree(plan.lr_schedule, "{\"type\": \"constant\", \"every\": 5}");
+  job_clear(&plan);
+
+  plan = must_read(least, "lr_schedule.every=epoch");
+  assert_refused(STATUS_INVALID, "lr_schedule.every", job_fit_epochs(&plan, 0, &error));
   job_clear(&plan);
 }
 
@@ -92,6 +129,9 @@ static void mistakes_are_named(void **state) {
       {"optimizer.lr=-1", "optimizer.lr"},
       {"optimizer.groups=[]", "optimizer.groups"},
       {"lr_schedule.warmup_step=3", "warmup_steps"},
+      {"pipeline={nag: true, predict: none}", "pipeline.nag needs"},
+      {"early_stopping.patience=2", "give eval_every"},
+      {"early_stopping.metric=val_f1", "needs its `patience`"},
       {"services=localhost", "HOST:PORT"},
       {"services=[localhost:70000]", "localhost:70000"},
   };
@@ -155,7 +195,8 @@ static void only_what_decides_the_result_must_stay(void **state) {
   assert_ok(
       resumes("", "out=other/demo;data.text=moved;steps=2000;threads=3;device=cpu", 1, &error));
   assert_ok(resumes("", "commit_every=3;commit_seconds=5;services=localhost:1", 1, &error));
-  assert_ok(resumes("", "pipeline.lag=1;clip_mode=proportional;optimizer.type=adamw", 1, &error));
+  assert_ok(resumes("pipeline.schedule=async",
+                    "pipeline.lag=1;clip_mode=proportional;optimizer.type=adamw", 1, &error));
   assert_ok(resumes("optimizer.betas=[0,0.5]", "optimizer.betas=[0.0,0.5]", 1, &error));
   assert_ok(resumes("lr_schedule.type=cosine",
                     "steps=500;lr_schedule={type: cosine, total_steps: 1000}", 1, &error));
@@ -164,7 +205,7 @@ static void only_what_decides_the_result_must_stay(void **state) {
       {"", "seed=1", "the run: seed is 1, but was 0"},
       {"", "eval_every=5", "eval_every"},
       {"", "precision=fp32", "precision is fp32, but was auto"},
-      {"", "pipeline.lag=step", "pipeline.lag is step, but was 1"},
+      {"pipeline.lag=1", "pipeline.lag=step", "pipeline.lag is step, but was 1"},
       {"optimizer.lr=0.1", "", "optimizer.lr is not set, but was 0.1"},
       {"lr_schedule.type=cosine", "lr_schedule.type=cosine;steps=2000",
        "pin lr_schedule.total_steps=1000"},
@@ -177,6 +218,8 @@ static void only_what_decides_the_result_must_stay(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(defaults_fill_the_least_job),
+      cmocka_unit_test(async_is_the_default_where_it_costs_no_quality),
+      cmocka_unit_test(epochs_pace_evaluations_and_the_rate),
       cmocka_unit_test(overrides_replace_the_files_values),
       cmocka_unit_test(mistakes_are_named),
       cmocka_unit_test(a_folder_gives_the_sizes),

@@ -36,7 +36,7 @@ static metrics *open_run(const json_t *checkpoint) {
   metrics *opened;
   drafts fence;
   assert_ok(drafts_open(&fence, out, is_member, NULL, &error));
-  assert_ok(opened = metrics_open(&(metrics_options){out, &fence, 100, 50, loaded}, &error));
+  assert_ok(opened = metrics_open(&(metrics_options){out, &fence, 100, 50, false, loaded}, &error));
   drafts_close(&fence);
   json_decref(loaded);
   free(stored);

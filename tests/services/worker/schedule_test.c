@@ -183,8 +183,12 @@ static void check_variants(schedule plan) {
     plan.eval_every = (int64_t)(bits % 4);
     plan.predict = bits & 4;
     plan.stash = bits & 24;
+    plan.nag = bits & 32;
+    if (bits & 64) plan.max_in_flight = 1 + (int64_t)(random_bits(bits, 0) % MAX_STAGES);
+    if (bits & 128) plan.flush_first = (int64_t)(random_bits(bits, 1) % 4);
+    if (bits & 256) plan.flush_every = 1 + (int64_t)(random_bits(bits, 2) % (uint64_t)plan.steps);
     check_to_the_end(
-        (setup){plan, .tied = variant & 1, .global_clip = variant & 2, .seed = bits >> 8});
+        (setup){plan, .tied = variant & 1, .global_clip = variant & 2, .seed = bits >> 9});
   }
 }
 
@@ -209,14 +213,29 @@ static void the_model_finds_the_deadlock_of_a_negative_lag(void **state) {
       (setup){{SCHEDULE_ASYNC, 4, 4, -2, .steps = 5, .end_step = 5, .stash = true}}, &run));
 }
 
-static void assert_order(schedule_kind kind, int stage, const char *expected) {
-  schedule plan = {kind, .stages = 3, .step_every = 4, .lag = 1, .steps = 2, .end_step = 2};
+static void assert_plan_order(schedule plan, int stage, const char *expected) {
   schedule_position position = {0};
   char order[32] = "";
+  plan.end_step = plan.steps;
   for (size_t i = 0; i == 0 || order[i - 1] != '.'; i++) {
     order[i] = "FBE."[schedule_advance(&plan, stage, &position).kind];
   }
   assert_string_equal(order, expected);
+}
+
+static void assert_order(schedule_kind kind, int stage, const char *expected) {
+  assert_plan_order((schedule){kind, .stages = 3, .step_every = 4, .lag = 1, .steps = 2}, stage,
+                    expected);
+}
+
+static void flushes_and_a_cap_change_the_order(void **state) {
+  (void)state;
+  schedule plan = {SCHEDULE_ASYNC, .stages = 3, .step_every = 2, .steps = 5, .flush_first = 1};
+  assert_plan_order(plan, 0, "FFBBFFFBFBFBFBFBFBBBE.");
+  plan.flush_every = 3;
+  assert_plan_order(plan, 0, "FFBBFFFBFBBBFFFBFBBBE.");
+  plan.max_in_flight = 2;
+  assert_plan_order(plan, 0, "FFBBFFBFBFBBFFBFBFBBE.");
 }
 
 static void each_kind_has_its_order(void **state) {
@@ -243,12 +262,58 @@ static void versions_follow_the_formula(void **state) {
   assert_int_equal(schedule_delay(&plan, 1), 4);
 }
 
+// The news travels with the backward of the forward that follows the evaluation.
+static void every_stage_hears_of_an_early_end_in_time(void **state) {
+  (void)state;
+  for (uint64_t seed = 0; seed < 2000; seed++) {
+    int64_t draws[7];
+    for (uint64_t i = 0; i < ARRAY_LENGTH(draws); i++)
+      draws[i] = (int64_t)(random_bits(seed, i) % 8);
+    schedule plan = {(schedule_kind)(draws[0] > SCHEDULE_SEQ ? 0 : draws[0]),
+                     .stages = 1 + (int)draws[1],
+                     .step_every = 1 + draws[2],
+                     .lag = draws[3] - 1,
+                     .steps = 99,
+                     .end_step = 99,
+                     .eval_every = 1 + draws[4],
+                     .max_in_flight = draws[5],
+                     .flush_every = draws[6]};
+    schedule_position last = {0};
+    while (!last.evaluated) schedule_advance(&plan, plan.stages - 1, &last);
+    int64_t end = schedule_earliest_end(&plan, last.evaluated);
+    for (int stage = 0; stage < plan.stages; stage++) {
+      schedule_position at = {0};
+      while (at.backwards <= last.forwards) schedule_advance(&plan, stage, &at);
+      assert_true(at.forwards < end * plan.step_every);
+    }
+  }
+}
+
+static void a_flush_brings_fresh_weights(void **state) {
+  (void)state;
+  schedule plan = {SCHEDULE_ASYNC, .stages = 4, .step_every = 1, .predict = true, .flush_every = 6};
+  static const weights_key expected[] = {{0, 0}, {0, 0}, {0, 0}, {0, 0}, {1, 3}, {2, 3},
+                                         {6, 0}, {6, 0}, {6, 0}, {6, 3}, {7, 3}};
+  for (size_t i = 0; i < ARRAY_LENGTH(expected); i++) {
+    schedule_action forward = {ACTION_FORWARD, (int64_t)i};
+    plan.nag = false;
+    assert_true(weights_key_equal(schedule_weights(&plan, 0, 3, forward), expected[i]));
+    assert_true(schedule_staleness(&plan, 3, (int64_t)i + 1) == (int64_t)i - expected[i].version);
+    plan.nag = true;
+    int64_t ahead = expected[i].version ? MAXIMUM(expected[i].ahead, 1) : 0;
+    assert_int_equal(schedule_weights(&plan, 0, 3, forward).ahead, ahead);
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(no_pipeline_deadlocks_or_loses_a_stash),
       cmocka_unit_test(the_model_finds_the_deadlock_of_a_negative_lag),
       cmocka_unit_test(each_kind_has_its_order),
+      cmocka_unit_test(flushes_and_a_cap_change_the_order),
       cmocka_unit_test(versions_follow_the_formula),
+      cmocka_unit_test(every_stage_hears_of_an_early_end_in_time),
+      cmocka_unit_test(a_flush_brings_fresh_weights),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,37 @@
+#include "services/worker/job_pipeline.h"
+
+#include "services/base/memory.h"
+
+enum { LONG_WARMUP_STEPS = 100 };
+
+static bool names(const job *self, const char *name) {
+  return keys_lookup(json_object_get(self->document, "pipeline"), name) != NULL;
+}
+
+// Staleness costs quality where weights are more than a step late, and in a run's first steps,
+// which only a warm-up tells from the rest.
+static schedule_kind choose_schedule(const job *self, int64_t warmup_steps) {
+  static const char *const async_keys[] = {"lag",         "predict",     "stash",
+                                           "flush_first", "flush_every", "gap_aware"};
+  for (size_t i = 0; i < ARRAY_LENGTH(async_keys); i++) {
+    if (names(self, async_keys[i])) return SCHEDULE_ASYNC;
+  }
+  return self->step_every >= self->stages && warmup_steps >= LONG_WARMUP_STEPS ? SCHEDULE_ASYNC
+                                                                               : SCHEDULE_SYNC;
+}
+
+bool job_settle_pipeline(job *self, status *error) {
+  int64_t warmup_steps =
+      (int64_t)MINIMUM(json_number_value(json_object_get(self->lr_schedule, "warmup_steps")), 1e9);
+  if ((int)self->schedule == JOB_SCHEDULE_AUTO)
+    self->schedule = choose_schedule(self, warmup_steps);
+  bool is_async = self->schedule == SCHEDULE_ASYNC;
+  if (self->clip == JOB_CLIP_AUTO) self->clip = is_async ? JOB_CLIP_PROPORTIONAL : JOB_CLIP_GLOBAL;
+  // A job that names its predictor gets that method as it was published, and no further remedy.
+  bool has_remedies = is_async && !names(self, "predict");
+  if (!names(self, "nag")) self->nag = has_remedies;
+  if (!names(self, "flush_first")) self->flush_first = has_remedies ? warmup_steps : 0;
+  return !self->nag || self->predict != JOB_PREDICT_NONE ||
+         status_fail(error, STATUS_INVALID,
+                     "pipeline.nag needs a pipeline.predict other than none");
+}

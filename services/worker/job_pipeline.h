@@ -1,0 +1,10 @@
+// The defaults of a job's pipeline, which `./run bench convergence` justifies.
+#ifndef SERVICES_WORKER_JOB_PIPELINE_H
+#define SERVICES_WORKER_JOB_PIPELINE_H
+
+#include "services/worker/job.h"
+
+// Settles the schedule and what follows from it, once the stages and lr_schedule are known.
+bool job_settle_pipeline(job *self, status *error);
+
+#endif
