@@ -8,8 +8,6 @@
 #include "services/base/memory.h"
 #include "services/cli/run_folder.h"
 
-static const double PATIENCE_SECONDS = 20;
-
 static bool check_folder(const char *folder, bool may_create, status *error) {
   if (service_has_store(folder)) return true;
   if (files_exist(folder)) {
@@ -23,7 +21,19 @@ static bool check_folder(const char *folder, bool may_create, status *error) {
                      may_create ? folder : "");
 }
 
-static bool start_own(connection *self, bool may_create, status *error) {
+// For free(), or NULL if no private service has left its address there.
+static char *read_address(const char *folder) {
+  char *path = memory_format("%s/" CONNECTION_ADDRESS_FILE, folder);
+  buffer *content = files_map(path, &(status){0});
+  char *address =
+      content ? memory_format("%.*s", (int)content->size, (const char *)content->data) : NULL;
+  buffer_release(content);
+  free(path);
+  return address;
+}
+
+// Sets *address, for free(): that of the run's service if it is training, or else of a new one.
+static bool reach_folder(connection *self, bool may_create, char **address, status *error) {
   bool is_run = run_folder_exists(self->where);
   char *folder = memory_format(is_run ? "%s/" RUN_FOLDER_STATE : "%s", self->where);
   if (is_run && !service_has_store(folder)) {
@@ -32,12 +42,15 @@ static bool start_own(connection *self, bool may_create, status *error) {
                self->where);
   } else if (check_folder(folder, may_create, error)) {
     self->own = service_start(&(service_options){.data = folder, .listen = "127.0.0.1:0"}, error);
-    if (!self->own && error->code == STATUS_EXISTS && service_has_store(folder)) {
+    if (self->own) {
+      *address = memory_string(service_address(self->own));
+    } else if (error->code == STATUS_EXISTS && service_has_store(folder)) {
+      if (is_run) *address = read_address(folder);
       status_set(error, STATUS_EXISTS, "%s: stop it, or give its HOST:PORT", error->message);
     }
   }
   free(folder);
-  return self->own != NULL;
+  return *address != NULL;
 }
 
 bool connection_open(connection *self, const char *where, const rpc_credential_files *files,
@@ -46,16 +59,18 @@ bool connection_open(connection *self, const char *where, const rpc_credential_f
   address_parts parts;
   bool is_address = address_split(self->where, &parts) && !files_exist(self->where);
   rpc_credentials credentials = {0};
+  char *own_address = NULL;
   bool ok = is_address ? rpc_credentials_load(&credentials, files, error)
-                       : start_own(self, may_create, error);
+                       : reach_folder(self, may_create, &own_address, error);
   if (ok) {
     // The disk sets the pace, so shared memory would only be a second copy.
-    self->client = client_create(
-        &(client_options){.address = is_address ? self->where : service_address(self->own),
-                          .no_shared_memory = true,
-                          .credentials = &credentials});
+    self->client =
+        client_create(&(client_options){.address = is_address ? self->where : own_address,
+                                        .no_shared_memory = true,
+                                        .credentials = &credentials});
   }
   rpc_credentials_clear(&credentials);
+  free(own_address);
   return ok;
 }
 
@@ -67,7 +82,30 @@ bool connection_close(connection *self, bool ok, status *error) {
   return ok && stopped;
 }
 
+bool connection_open_list(connection_list *self, const char *where,
+                          const rpc_credential_files *files, status *error) {
+  *self = (connection_list){memory_string(where ? where : CONNECTION_DEFAULT)};
+  const char *separators = files_exist(self->places) ? "" : ",";
+  bool ok = true;
+  for (char *rest = self->places; ok && rest;) {
+    connection next;
+    ok = connection_open(&next, strsep(&rest, separators), files, false, error);
+    size_t count = self->count;
+    memory_append(self->items, count) = next;
+    memory_append(self->clients, self->count) = next.client;
+  }
+  return ok;
+}
+
+bool connection_close_list(connection_list *self, bool ok, status *error) {
+  for (size_t i = 0; i < self->count; i++) ok = connection_close(&self->items[i], ok, error);
+  free(self->items);
+  free((void *)self->clients);
+  free(self->places);
+  return ok;
+}
+
 bool connection_ask(const connection *self, void *message, void *response, status *error) {
-  client_request request = {message, .limits.timeout_seconds = PATIENCE_SECONDS};
+  client_request request = {message, .limits.timeout_seconds = CONNECTION_PATIENCE_SECONDS};
   return client_call(self->client, &request, response, error);
 }

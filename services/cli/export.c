@@ -8,6 +8,7 @@
 #include "services/base/memory.h"
 #include "services/cli/arguments.h"
 #include "services/cli/export_job.h"
+#include "services/cli/export_set.h"
 #include "services/cli/run_folder.h"
 
 #define USAGE "RUN|COMPONENT... OUT [OPTION ...]"
@@ -17,6 +18,7 @@
 typedef struct export_settings {
   const char *service, *shard_size, *base;
   bool merge;
+  int64_t step;  // or -1
   rpc_credential_files files;
   int type;  // a dtype, or -1
 
@@ -31,6 +33,8 @@ static const key export_options[] = {
      .choices = (const char *const[]){"fp32", "bf16", "fp16", NULL},
      .help = "The type of the tensors that are written. By default fp32, and a job's frozen "
              "tensors stay as they are."},
+    {"step", KEY_INTEGER, offsetof(export_settings, step), .range = "[0, inf)",
+     .help = "The step of one of the commits that a job keeps. By default the newest."},
     {"merge", KEY_FLAG, offsetof(export_settings, merge),
      .help = "Adds a job's adapters to its model, and writes that whole."},
     {"base", KEY_TEXT, offsetof(export_settings, base),
@@ -57,10 +61,19 @@ static bool read_settings(const arguments *given, export_settings *self, status 
   return arguments_read_size("--max-shard-size", size, &self->shard_bytes, error);
 }
 
+// A name stands for its component, or else for those under it.
+static bool add_named(export_set *set, const char *word, const char *group, status *error) {
+  return export_set_add(set, word, error) ||
+         (error->code == STATUS_NOT_FOUND && export_set_add_group(set, group, error));
+}
+
+// For free().
+static char *without_slash(const char *word) {
+  size_t length = strlen(word);
+  return memory_format("%.*s", (int)length - (length && word[length - 1] == '/'), word);
+}
+
 static bool write_weights(const export_settings *settings, export_set *set, status *error) {
-  if (settings->merge || settings->base) {
-    return status_fail(error, STATUS_INVALID, "--merge and --base are for a job's model");
-  }
   safetensors_content content;
   if (!export_set_content(set, &content, error)) return false;
   return settings->is_file
@@ -68,51 +81,74 @@ static bool write_weights(const export_settings *settings, export_set *set, stat
              : safetensors_write_folder(settings->out, &content, settings->shard_bytes, error);
 }
 
-// `identity` is NULL for weights alone.
-static bool write_out(const export_settings *settings, export_set *set, const json_t *identity,
-                      status *error) {
-  export_job_options options = {settings->out, settings->is_file, settings->base, settings->merge,
-                                .format = {.converts = settings->type >= 0,
-                                           .type = set->type,
-                                           .shard_bytes = settings->shard_bytes}};
-  bool is_new = !files_exist(settings->out);
-  bool ok = identity ? export_job_write(set, identity, &options, error)
-                     : write_weights(settings, set, error);
-  if (!ok && is_new) rmdir(settings->out);
-  return ok;
+static dtype written_type(const export_settings *settings) {
+  return settings->type < 0 ? DTYPE_FP32 : (dtype)settings->type;
 }
 
-// A name stands for its component, or else for those under it, which may be a job's. `identity`
-// then gets that job's, unless it is NULL.
-static bool add_named(export_set *set, const char *word, json_t **identity, status *error) {
-  if (export_set_add(set, word, error)) return true;
-  if (error->code != STATUS_NOT_FOUND) return false;
-  size_t length = strlen(word);
-  char *group = memory_format("%.*s", (int)length - (length && word[length - 1] == '/'), word);
-  bool ok = export_set_add_group(set, group, error);
-  if (ok && identity) *identity = export_job_identity(set, group);
-  free(group);
-  return ok;
-}
-
-static bool export_names(const export_settings *settings, char *const *names, size_t count,
-                         status *error) {
-  connection source;
-  export_set set = {.source = &source,
-                    .type = settings->type < 0 ? DTYPE_FP32 : (dtype)settings->type};
-  json_t *identity = NULL;
-  bool ok = connection_open(&source, settings->service, &settings->files, false, error);
-  for (size_t i = 0; ok && i < count; i++) {
-    ok = add_named(&set, names[i], count == 1 ? &identity : NULL, error);
+static bool export_components(const export_settings *settings, const connection_list *sources,
+                              char *const *names, size_t count, status *error) {
+  if (settings->merge || settings->base || settings->step >= 0 || sources->count > 1) {
+    return status_fail(error, STATUS_INVALID,
+                       "--merge and --base are for a job's model, as are --step and several "
+                       "services, and '%s' is no job",
+                       names[0]);
   }
-  ok = ok && write_out(settings, &set, identity, error);
+  export_set set = {.source = sources->items, .type = written_type(settings)};
+  bool ok = true;
+  for (size_t i = 0; ok && i < count; i++) {
+    char *group = without_slash(names[i]);
+    ok = add_named(&set, names[i], group, error);
+    free(group);
+  }
+  ok = ok && write_weights(settings, &set, error);
   if (ok) {
     log_line("wrote %" PRId64 " parameters of version %" PRIu64 " to '%s'", set.tensors.elements,
              set.version, settings->out);
   }
-  json_decref(identity);
   export_set_clear(&set);
-  return connection_close(&source, ok, error);
+  return ok;
+}
+
+static bool export_model(const export_settings *settings, const reading_source *source,
+                         status *error) {
+  uint64_t step = (uint64_t)settings->step;
+  export_job_options options = {settings->out,
+                                settings->is_file,
+                                settings->base,
+                                settings->merge,
+                                .format = {.converts = settings->type >= 0,
+                                           .type = written_type(settings),
+                                           .shard_bytes = settings->shard_bytes},
+                                .step = settings->step >= 0 ? &step : NULL};
+  return export_job_write(source, &options, error);
+}
+
+// A component of that very name comes before a job.
+static bool names_a_job(const connection *first, const char *word, reading_source source,
+                        bool *is_job, status *error) {
+  PbDescribeRequest request = PB_DESCRIBE_REQUEST__INIT;
+  request.component = (char *)word;
+  request.brief = true;
+  if (connection_ask(first, &request, NULL, error)) return true;
+  source.limits.timeout_seconds = CONNECTION_PATIENCE_SECONDS;
+  return error->code == STATUS_NOT_FOUND &&
+         (!layout_check_name("job", source.job, error) || reading_exists(&source, is_job, error));
+}
+
+static bool export_names(const export_settings *settings, char *const *names, size_t count,
+                         status *error) {
+  bool is_new = !files_exist(settings->out);
+  connection_list sources;
+  bool ok = connection_open_list(&sources, settings->service, &settings->files, error);
+  char *name = without_slash(names[0]);
+  reading_source source = {sources.clients, sources.count, name};
+  bool is_job = false;
+  ok = ok && (count > 1 || names_a_job(sources.items, names[0], source, &is_job, error)) &&
+       (is_job ? export_model(settings, &source, error)
+               : export_components(settings, &sources, names, count, error));
+  if (!ok && is_new) rmdir(settings->out);
+  free(name);
+  return connection_close_list(&sources, ok, error);
 }
 
 static bool export_run(export_settings *settings, const char *folder, status *error) {
@@ -153,9 +189,11 @@ const command export_command = {
     .summary = "writes a run's model, or components' weights, as safetensors",
     .details =
         "Writes true weights to OUT, which is a file if it ends in " FILE_SUFFIX
-        " and otherwise a folder. Nothing is overwritten. A stopped run's folder gives the Hugging "
-        "Face model of its newest complete commit. A name that is no component's stands for all "
-        "under NAME/, such as a job's. Several components are merged, and must be at one version.",
+        " and otherwise a folder. Nothing is overwritten. A run's folder or a job's name gives "
+        "the Hugging Face model of its newest complete commit, also while it trains; for a job on "
+        "several services, give --service all of them, with commas. Any other name that is no "
+        "component's stands for all "
+        "under NAME/. Several components are merged, and must be at one version.",
     .options = export_options,
     .settings = (const key[]){{NULL}},
     .run = export,

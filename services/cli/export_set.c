@@ -35,7 +35,7 @@ bool export_set_add_group(export_set *self, const char *group, status *error) {
                      self->source->where, group, group);
 }
 
-bool export_set_pull(export_set *self, size_t index, void *values, size_t size, status *error) {
+static bool pull(export_set *self, size_t index, void *values, size_t size, status *error) {
   const PbComponent *component = self->components[index];
   PbView view = PB_VIEW__INIT;
   view.dtype = (PbDtype)self->type;
@@ -64,8 +64,7 @@ static bool pull_next(export_set *self, status *error) {
   int64_t elements = last->offset + last->elements - self->tensors.tensors[self->first].offset;
   buffer_release(self->held);
   self->held = buffer_create((size_t)elements * dtype_size(self->type), error);
-  return self->held &&
-         export_set_pull(self, self->next++, self->held->data, self->held->size, error);
+  return self->held && pull(self, self->next++, self->held->data, self->held->size, error);
 }
 
 static bool serve_tensor(void *context, const layout_tensor *tensor, const void **values,
@@ -78,7 +77,7 @@ static bool serve_tensor(void *context, const layout_tensor *tensor, const void 
   return true;
 }
 
-bool export_set_check_versions(const export_set *self, status *error) {
+static bool check_versions(const export_set *self, status *error) {
   const PbComponent *first = self->components[0];
   for (size_t i = 1; i < self->count; i++) {
     const PbComponent *other = self->components[i];
@@ -93,7 +92,7 @@ bool export_set_check_versions(const export_set *self, status *error) {
 
 bool export_set_content(export_set *self, safetensors_content *content, status *error) {
   *content = (safetensors_content){&self->tensors, self->type, serve_tensor, self};
-  return export_set_check_versions(self, error);
+  return check_versions(self, error);
 }
 
 void export_set_clear(export_set *self) {

@@ -26,13 +26,8 @@ bool export_set_add(export_set *self, const char *name, status *error);
 // Adds all components whose names begin with "GROUP/". STATUS_NOT_FOUND if there is none.
 bool export_set_add_group(export_set *self, const char *group, status *error);
 
-// Refuses components that are at different versions.
-bool export_set_check_versions(const export_set *self, status *error);
-
-// One component's weights. Among several, it refuses one that has stepped since it was added.
-bool export_set_pull(export_set *self, size_t index, void *values, size_t size, status *error);
-
-// For safetensors' writers, once. It makes both checks.
+// For safetensors' writers, once. Refuses components that are at different versions, and so does
+// the content's source if one of them steps before its turn.
 bool export_set_content(export_set *self, safetensors_content *content, status *error);
 
 void export_set_clear(export_set *self);

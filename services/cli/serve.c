@@ -6,9 +6,11 @@
 #include <unistd.h>
 
 #include "services/base/address.h"
+#include "services/base/files.h"
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/cli/arguments.h"
+#include "services/cli/connection.h"
 #include "services/cli/credentials.h"
 #include "services/cli/report.h"
 #include "services/cli/signals.h"
@@ -137,14 +139,25 @@ static void await_stop(int signals, bool watch_input) {
   }
 }
 
+// With a NULL address, or for a service that is not private, it removes the file.
+static void leave_address(const serve_settings *settings, const char *address) {
+  char *path = memory_format("%s/" CONNECTION_ADDRESS_FILE, settings->data);
+  unlink(path);
+  status harmless;  // the folder then stands for its service no more
+  if (address && settings->is_private) files_replace(path, address, strlen(address), &harmless);
+  free(path);
+}
+
 static outcome run(const serve_settings *settings, const service_options *options, status *error) {
   log_set_source("service");
   int signals = signals_open((const int[]){SIGINT, SIGTERM, 0}, error);
   if (signals < 0) return OUTCOME_FAILED;
   service *running = service_start(options, error);
   if (running) {
+    leave_address(settings, service_address(running));
     announce(service_address(running));
     await_stop(signals, settings->until_stdin_closes);
+    leave_address(settings, NULL);
   }
   close(signals);
   return running && service_stop(running, error) ? OUTCOME_DONE : OUTCOME_FAILED;

@@ -1,7 +1,13 @@
 cc_library(
     name = "client",
-    srcs = ["client.c"],
-    hdrs = ["client.h"],
+    srcs = [
+        "client.c",
+        "reading.c",
+    ],
+    hdrs = [
+        "client.h",
+        "reading.h",
+    ],
     visibility = [
         "//services/cli:__pkg__",
         "//services/client:__subpackages__",

@@ -80,6 +80,11 @@ static rpc_call *start_call(const client *self, const client_request *request,
   abort();
 }
 
+rpc_call *client_start(const client *self, const client_request *request) {
+  const ProtobufCMessageDescriptor *response_type;
+  return start_call(self, request, &response_type);
+}
+
 static bool stream_call(const client *self, const client_request *request, void *response,
                         status *error) {
   const ProtobufCMessageDescriptor *type;

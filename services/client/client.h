@@ -35,6 +35,9 @@ typedef struct client_request {
 // `response` is NULL, or the address of a pointer that gets the answer, for rpc_free.
 bool client_call(client *self, const client_request *request, void *response, status *error);
 
+// Begins a call whose messages the caller sends and receives, for rpc_close.
+rpc_call *client_start(const client *self, const client_request *request);
+
 // Whether data of this size would go through shared memory, as far as is known.
 bool client_would_share(const client *self, size_t size);
 

@@ -413,6 +413,34 @@ bool wp_set_state(wp_component *component, const wp_state *state, const wp_commi
 bool wp_store(wp_component *component, const wp_tensor *tensors, size_t count, wp_bytes metadata,
               const uint64_t *version, const wp_commit_options *commit, wp_call *call);
 
+// ---- Reading a job's model, which a read-only token allows
+
+typedef struct wp_job {
+  const char *name;
+  wp_service *const *services;  // all that have its components; the first one's timeouts count
+  size_t service_count;
+} wp_job;
+
+// Waits until the job has a complete commit, the newest of which is not of step *known, and gives
+// that one's step. `known` may be NULL.
+bool wp_await_commit(const wp_job *job, const uint64_t *known, uint64_t *step, wp_call *call);
+
+// Texts that the job does not know are "".
+typedef struct wp_model {
+  uint64_t step;
+  const wp_tensor *tensors;  // under Hugging Face's names; a tied one is there once
+  size_t tensor_count;
+  const char *config;          // Hugging Face's config.json
+  const char *adapter_config;  // PEFT's, if the tensors are an adapter's
+  bool has_frozen;             // the tensors that the job does not train are missing
+  const char *base_model;      // the model that the job started from, which has those
+} wp_model;
+
+// The true weights of the complete commit of *step, or with NULL of the newest, while the job goes
+// on. WP_NOT_FOUND if it has released that commit.
+wp_model *wp_pull_model(const wp_job *job, const uint64_t *step, wp_dtype type, wp_call *call);
+void wp_model_free(wp_model *model);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

@@ -11,6 +11,19 @@
 
 enum { MAX_WINDOW = 1024, MAX_METADATA_BYTES = 1 << 20 };
 
+static bool check_job_part(const PbJobPart *part, status *error) {
+  if (!part) return true;
+  if (part->index >= part->count || part->count > DEFINITION_MAX_PARTS) {
+    return status_fail(error, STATUS_INVALID, "it cannot be part %u of %u: a job has 1 to %d",
+                       part->index, part->count, DEFINITION_MAX_PARTS);
+  }
+  if (part->model && pb_model__get_packed_size(part->model) > MAX_METADATA_BYTES) {
+    return status_fail(error, STATUS_EXHAUSTED, "a model's description has at most %d bytes",
+                       MAX_METADATA_BYTES);
+  }
+  return layout_check_name("job", part->job, error);
+}
+
 static bool check_settings(const PbDefinition *message, status *error) {
   // A job's stage may have nothing to train, and still has its place in each commit.
   if (!message || (message->n_tensors == 0 && !message->manual_commits)) {
@@ -41,7 +54,7 @@ static bool check_settings(const PbDefinition *message, status *error) {
     return status_fail(error, STATUS_EXHAUSTED, "metadata has %zu bytes, where the limit is %d",
                        message->metadata.len, MAX_METADATA_BYTES);
   }
-  return true;
+  return check_job_part(message->job_part, error);
 }
 
 static json_t *freeze_all(const layout *tensors) {

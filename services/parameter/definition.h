@@ -7,6 +7,8 @@
 #include "kernels/update/update.h"
 #include "proto/parameters.pb-c.h"
 
+enum { DEFINITION_MAX_PARTS = 4096 };  // of a job
+
 typedef struct definition {
   atomic_int references;
   PbDefinition *message;

@@ -144,16 +144,6 @@ bool inventory_has_commit(const PbInventory *self, origin commit) {
   return false;
 }
 
-bool inventory_equal(const PbInventories *a, const PbInventories *b) {
-  size_t sizes[2];
-  uint8_t *first = rpc_pack(a, &sizes[0]);
-  uint8_t *second = rpc_pack(b, &sizes[1]);
-  bool equal = sizes[0] == sizes[1] && !memcmp(first, second, sizes[0]);
-  free(first);
-  free(second);
-  return equal;
-}
-
 bool inventory_check(const PbInventories *all, status *error) {
   bool ok = all != NULL;
   for (size_t i = 0; ok && i < all->n_components; i++) {

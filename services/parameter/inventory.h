@@ -24,8 +24,6 @@ PbInventory *inventory_find(const PbInventories *all, const char *name);
 
 bool inventory_has_commit(const PbInventory *self, origin commit);
 
-bool inventory_equal(const PbInventories *a, const PbInventories *b);
-
 // Whether a list that came from elsewhere is in order and has all that it must have.
 bool inventory_check(const PbInventories *all, status *error);
 

@@ -25,7 +25,7 @@ static bool answer(session *self, const PbCompareRequest *request, status *error
   for (;;) {
     PbInventories *before = self->sent;
     self->sent = inventory_to_copy(self->components, request->held, true);
-    bool is_news = !before || !inventory_equal(before, self->sent);
+    bool is_news = !before || !rpc_equal(before, self->sent);
     rpc_free(before);
     if (is_news || clock_seconds() >= deadline || rpc_is_abandoned(self->call)) break;
     usleep(LOOK_EVERY_MICROSECONDS);

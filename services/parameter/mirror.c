@@ -118,7 +118,7 @@ static bool put_missing(const mirror *self, const PbInventories *index, bool *is
 // The folder is read again before it is written, since it may have been emptied or taken over.
 static bool copy_commits(mirror *self, status *error) {
   PbInventories *index = next_index(self);
-  bool is_done = inventory_equal(index, self->files.index);
+  bool is_done = rpc_equal(index, self->files.index);
   rpc_free(index);
   if (is_done) return true;
   if (!shelf_read(&self->files, error)) return false;

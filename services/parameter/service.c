@@ -20,6 +20,7 @@
 #include "services/parameter/logbook.h"
 #include "services/parameter/meeting.h"
 #include "services/parameter/mirror.h"
+#include "services/parameter/readers.h"
 #include "services/parameter/shelf.h"
 #include "services/rpc/health.h"
 #include "services/rpc/port.h"
@@ -81,9 +82,11 @@ static rpc_server *start_server(service *self, const service_options *options, s
   all[2] = health_service(all);
   all[3] = reflection_service(all);
   all[4] = reflection_alpha_service(all);
-  // What services ask of each other is not part of the API, and is not listed.
-  rpc_service served[COUNT + 2] = {donor_service(&self->donor), leader_service(&self->components)};
-  for (size_t i = 0; i < COUNT; i++) served[i + 2] = all[i];
+  // What services ask of each other is not part of the API, and is not listed. Readers' methods
+  // are listed with the rest of Parameters.
+  rpc_service served[COUNT + 3] = {donor_service(&self->donor), leader_service(&self->components),
+                                   readers_service(&self->components)};
+  for (size_t i = 0; i < COUNT; i++) served[i + 3] = all[i];
   return rpc_server_start(options->listen, options->credentials, served, ARRAY_LENGTH(served),
                           error);
 }

@@ -1,6 +1,7 @@
 #include "services/rpc/message.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "services/base/memory.h"
 
@@ -22,6 +23,16 @@ void *rpc_copy(const void *message) {
   free(bytes);
   if (!copy) abort();
   return copy;
+}
+
+bool rpc_equal(const void *a, const void *b) {
+  size_t sizes[2];
+  uint8_t *first = rpc_pack(a, &sizes[0]);
+  uint8_t *second = rpc_pack(b, &sizes[1]);
+  bool equal = sizes[0] == sizes[1] && !memcmp(first, second, sizes[0]);
+  free(first);
+  free(second);
+  return equal;
 }
 
 void **rpc_new_list(const ProtobufCMessageDescriptor *type, size_t count) {

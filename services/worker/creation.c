@@ -60,6 +60,21 @@ static bool create(const team *self, const part *target, PbDefinition *definitio
   return ok;
 }
 
+static char *dump_member(const json_t *object, const char *name) {
+  const json_t *value = json_object_get(object, name);
+  return value ? json_dumps(value, JSON_COMPACT) : NULL;
+}
+
+// The caller frees its two configs.
+static PbModel describe_model(const json_t *description) {
+  PbModel model = PB_MODEL__INIT;
+  model.config = dump_member(description, "config");
+  model.adapter_config = dump_member(description, "adapter_config");
+  model.has_frozen = json_is_true(json_object_get(description, "has_frozen"));
+  model.base_model = (char *)json_string_value(json_object_get(description, "base_model"));
+  return model;
+}
+
 bool creation_run(const team *self, const part *target, const json_t *origin, status *error) {
   const layout *tensors = &target->model->tensors;
   char *metadata = json_dumps(origin, JSON_COMPACT);
@@ -74,7 +89,16 @@ bool creation_run(const team *self, const part *target, const json_t *origin, st
   definition.manual_commits = true;
   definition.window = (uint32_t)schedule_window(&self->schedule, target->delay);
   definition.metadata = (ProtobufCBinaryData){strlen(metadata), (uint8_t *)metadata};
+  PbModel model = describe_model(self->work->description);
+  PbJobPart place = PB_JOB_PART__INIT;
+  place.job = (char *)self->job->name;
+  place.index = (uint32_t)target->index;
+  place.count = (uint32_t)self->partition.count;
+  place.model = &model;
+  definition.job_part = &place;
   bool ok = create(self, target, &definition, error);
+  free(model.config);
+  free(model.adapter_config);
   free((void *)definition.tensors);
   free(definition.optimizer);
   free(definition.lr_schedule);

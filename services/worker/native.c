@@ -118,6 +118,7 @@ static void destroy(workload *public) {
   native *self = (native *)public;
   model_partition_clear(&public->partition);
   json_decref(public->identity);
+  json_decref(public->description);
   dataset_close(self->data);
   free(self);
 }
@@ -164,7 +165,10 @@ workload *native_open(job *settings, buffer *content, status *error) {
                             .epoch_batches = data->epoch_batches,
                             .held_out_batches = data->held_out_batches};
   model_partition_create(&settings->model, (int)settings->stages, &self->public.partition);
-  if (job_fit_epochs(settings, self->public.epoch_batches, error)) return &self->public;
+  self->public.description = folder_describe_for_readers(&settings->model, error);
+  if (self->public.description && job_fit_epochs(settings, self->public.epoch_batches, error)) {
+    return &self->public;
+  }
   destroy(&self->public);
   return NULL;
 }

@@ -62,6 +62,9 @@ struct workload {
   // An object with what decides the result besides the job's keys, such as the data's checksum.
   // It must not depend on the cuts.
   json_t *identity;
+  // For readers: an object with any of "config" and "adapter_config", which are objects,
+  // "base_model" and "has_frozen", as the API's Model has them. It may be NULL.
+  json_t *description;
   int64_t epoch_batches;     // micro-batches in an epoch; 0 if the data has no end
   int64_t held_out_batches;  // may be 0
 };

@@ -226,7 +226,6 @@ def test_a_finished_run_exports_as_its_model(weighpoint):
 
 def test_a_stopped_run_exports_its_newest_complete_commit(weighpoint):
     training = weighpoint.start_training(until_step=3)
-    assert "in use by another process" in weighpoint.run("export", "run", "out", status=1).stderr
     training.send_signal(signal.SIGTERM)
     weighpoint.finish(training, 1)
     stopped = components(weighpoint, "run")
@@ -237,7 +236,7 @@ def test_a_stopped_run_exports_its_newest_complete_commit(weighpoint):
     server, address = weighpoint.serve(data="run/state")
     gradient = torch.ones(stopped["run/stage1"]["parameters"])
     step(address, "run/stage1", gradient, commit={"keep": True})
-    assert_refused(weighpoint, f"export run out --service {address}", "must be of one version")
+    assert "in use by another process" in weighpoint.run("export", "run", "out", status=1).stderr
     server.terminate()
     weighpoint.finish(server)
     assert components(weighpoint, "run")["run/stage1"]["version"] == version + 1
@@ -256,7 +255,7 @@ def test_a_job_exports_from_a_shared_service(weighpoint, address):
     for name in ("run", "job"):
         assert_same(export_tensors(weighpoint, "--service", address, name), expected)
     assert call(address, "Delete", component="job/stage1").returncode == 0
-    assert_refused(weighpoint, f"export job out --service {address}", "'job/stage1'")
+    assert_refused(weighpoint, f"export job out --service {address}", "2 of the 3 components")
 
 
 def test_status_counts(weighpoint, address):

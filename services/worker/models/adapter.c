@@ -43,9 +43,12 @@ static json_t *list_targets(const model_config *config) {
   return targets;
 }
 
-bool adapter_write_config(const char *folder, const model_config *config, status *error) {
+json_t *adapter_describe(const model_config *config, status *error) {
   char *absolute = realpath(config->path, NULL);
-  if (!absolute) return status_fail_errno(error, "cannot find the model '%s'", config->path);
+  if (!absolute) {
+    status_set_errno(error, "cannot find the model '%s'", config->path);
+    return NULL;
+  }
   double alpha = config->lora.alpha;
   json_t *file = json_pack(
       "{s:s, s:s, s:o?, s:I, s:o, s:f, s:s, s:b, s:b, s:o, s:s?}", "peft_type", "LORA", "task_type",
@@ -56,7 +59,12 @@ bool adapter_write_config(const char *folder, const model_config *config, status
       0.0, "bias", "none", "fan_in_fan_out", family_of(config)->input_major, "inference_mode", true,
       "target_modules", list_targets(config), "revision", config->hub_revision);
   free(absolute);
-  return safetensors_save_json(folder, ADAPTER_CONFIG_FILE, file, error);
+  return file;
+}
+
+bool adapter_write_config(const char *folder, const model_config *config, status *error) {
+  json_t *file = adapter_describe(config, error);
+  return file && safetensors_save_json(folder, ADAPTER_CONFIG_FILE, file, error);
 }
 
 typedef struct settings {

@@ -10,6 +10,8 @@
 // Whether the folder has an adapter, and no model.
 bool adapter_is_in(const char *folder);
 
+// adapter_config.json, which the caller owns; or NULL.
+json_t *adapter_describe(const model_config *config, status *error);
 bool adapter_write_config(const char *folder, const model_config *config, status *error);
 
 typedef struct adapter {

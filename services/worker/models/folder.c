@@ -98,6 +98,18 @@ static bool check_absent(const char *folder, const char *const *names, size_t co
   return true;
 }
 
+json_t *folder_describe_for_readers(const model_config *config, status *error) {
+  json_t *model = folder_describe(config, DTYPE_FP32, error);
+  json_t *lora = model && config->lora.rank ? adapter_describe(config, error) : NULL;
+  if (!model || (config->lora.rank && !lora)) {
+    json_decref(model);
+    return NULL;
+  }
+  const char *base = config->hub_name ? config->hub_name : config->path;
+  return json_pack("{so so* sb so*}", "config", model, "adapter_config", lora, "has_frozen",
+                   lora || config->frozen, "base_model", base ? json_string(base) : NULL);
+}
+
 bool folder_export_file(const char *path, const folder_content *content, status *error) {
   return folder_write_weights(path, true, content, error);
 }

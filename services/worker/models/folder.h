@@ -11,6 +11,9 @@ bool folder_read_config(const char *folder, model_config *config, status *error)
 // Whether it has a tokenizer whose ids are not simply a text's bytes.
 bool folder_has_tokenizer(const char *folder);
 
+// A workload's `description` of the model, which the caller owns; or NULL.
+json_t *folder_describe_for_readers(const model_config *config, status *error);
+
 // Gives the weights [tensors.elements] of one of the partition's components.
 typedef bool folder_source(void *context, size_t component, float *values, status *error);
 

@@ -24,6 +24,7 @@ from ._errors import (
     Unavailable,
     Unsupported,
 )
+from ._job import Job, Model
 from ._options import Commit, Declared, Pull, Settings
 from ._records import CommitInfo, Counters, Description, State, StepResult
 from ._service import Service, connect
@@ -43,6 +44,8 @@ __all__ = [
     "Error",
     "Exhausted",
     "Invalid",
+    "Job",
+    "Model",
     "NotFound",
     "PermissionDenied",
     "Pull",

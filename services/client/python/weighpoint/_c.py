@@ -244,6 +244,22 @@ class State(ctypes.Structure):
     )
 
 
+class Job(ctypes.Structure):
+    _fields_ = _fields(name=c_char_p, services=POINTER(c_void_p), service_count=c_size_t)
+
+
+class Model(ctypes.Structure):
+    _fields_ = _fields(
+        step=c_uint64,
+        tensors=POINTER(Tensor),
+        tensor_count=c_size_t,
+        config=c_char_p,
+        adapter_config=c_char_p,
+        has_frozen=c_bool,
+        base_model=c_char_p,
+    )
+
+
 def _load(name: str, package: str) -> ctypes.CDLL:
     """The library in this package, else in a checkout's build, else wherever the system has it."""
     places = [Path(__file__).with_name(name)]
@@ -299,6 +315,9 @@ settle = _declare("settle", c_bool, _Handle, POINTER(c_bool), Call)
 commit = _declare("commit", c_bool, _Handle, CommitOptions, CommitInfo, Call)
 rewind = _declare("rewind", POINTER(Description), _Handle, _Numbers, Call)
 get_state = _declare("get_state", POINTER(State), _Handle, c_bool, Call)
+await_commit = _declare("await_commit", c_bool, Job, _Numbers, _Numbers, Call)
+pull_model = _declare("pull_model", POINTER(Model), Job, _Numbers, c_int, Call)
+model_free = _declare("model_free", None, Model)
 state_free = _declare("state_free", None, State)
 set_state = _declare("set_state", c_bool, _Handle, State, CommitOptions, Call)
 store = _declare("store", c_bool, _Handle, Tensor, c_size_t, Bytes, _Numbers, CommitOptions, Call)
