@@ -54,6 +54,12 @@ static bool find_base(const json_t *identity, const char **folder, char **fetche
 
 static bool recall_model(job_source *self, const json_t *identity,
                          const export_job_options *options, model_config *config, status *error) {
+  const char *type = json_string_value(json_object_get(identity, "model.type"));
+  if (type && !strcmp(type, "torch")) {
+    return status_fail(error, STATUS_UNSUPPORTED,
+                       "only its task can write a PyTorch model: to get it before the job's end, "
+                       "run the job with `steps` set to the step that it has reached");
+  }
   const char *base = options->base;
   if (base && !json_object_get(identity, "model.path")) {
     return status_fail(error, STATUS_INVALID, "--base is for a job with a model.path");

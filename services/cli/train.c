@@ -6,6 +6,7 @@
 #include "services/cli/credentials.h"
 #include "services/cli/demo.h"
 #include "services/cli/preview.h"
+#include "services/cli/python.h"
 #include "services/cli/run_folder.h"
 #include "services/cli/supervisor.h"
 #include "services/parameter/service.h"
@@ -49,7 +50,7 @@ static bool check_job(training *self, status *error) {
     return status_fail(error, STATUS_INVALID,
                        "mirror is for train's own service: give each of the `services` --mirror");
   }
-  if (self->plan.torch.task) return true;  // its workers check the rest
+  if (self->plan.torch.task) return python_check(error);  // its workers check the rest
   workload *native = native_open(&self->plan, self->new_text, error);
   if (!native) return false;
   dataset_describe(native_data(native));

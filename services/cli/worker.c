@@ -1,33 +1,11 @@
-#include <stdlib.h>
-#include <unistd.h>
-
-#include "services/base/memory.h"
+#include "services/cli/python.h"
 #include "services/cli/rank.h"
-#include "services/worker/data/helper.h"
 #include "services/worker/job_keys.h"
 #include "services/worker/job_sources.h"
 #include "services/worker/native.h"
 
-// The process keeps its id and its descriptors, so to `train` or a launcher it is the same worker.
 static outcome become_python(const arguments *given, status *error) {
-  // glibc would return large tensors to the system, and fault them in again for each micro-batch.
-  setenv("MALLOC_MMAP_MAX_", "0", false);
-  setenv("MALLOC_TRIM_THRESHOLD_", "4294967296", false);
-  char *python = helper_find_python();
-  char **words = NULL;
-  size_t count = 0;
-  // -P: no module is taken from the working directory, which holds the user's files.
-  char *start[] = {python, "-P", "-m", "weighpoint.torch.pipeline"};
-  for (size_t i = 0; i < ARRAY_LENGTH(start); i++) memory_append(words, count) = start[i];
-  for (char **word = given->all; *word; word++) memory_append(words, count) = *word;
-  memory_append(words, count) = NULL;
-  execvp(python, words);
-  status_set_errno(error,
-                   "model.task needs Python with PyTorch and weighpoint (see $WEIGHPOINT_PYTHON), "
-                   "but %s cannot be run",
-                   python);
-  free((void *)words);
-  free(python);
+  python_become_worker(given->all, error);
   return OUTCOME_FAILED;
 }
 

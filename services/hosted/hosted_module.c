@@ -1,5 +1,6 @@
 #include "services/hosted/hosted_module.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 
 #include "services/base/memory.h"
@@ -126,6 +127,7 @@ module *hosted_module_open(const wp_workload *host, const workload_stage *stage,
                     .threads = stage->threads};
   wp_call call = {0};
   if (!call_heed(host->open_stage(host->context, &shape, &call), &call, error)) return NULL;
+  malloc_trim(0);  // the host has just let go of the other stages' weights
   hosted_module *self = memory_new(hosted_module, 1);
   self->public = (module){.table = &table, .sizes_vary = true, .reports_gradients = true};
   self->host = host;

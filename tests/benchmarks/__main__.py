@@ -17,6 +17,7 @@ BENCHMARKS = [
     "durability",
     "peers",
     "training",
+    "stages",
     "generation",
     "prepare",
 ]

@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -46,15 +47,34 @@ class Trial:
     rank: int = 0
 
 
-def train_product(trial: Trial, precision: str, folder: Path) -> Steps:
-    out = folder / "run"
-    job = {
-        "out": out,
+@dataclass(frozen=True)
+class Product:
+    """What Weighpoint trains."""
+
+    benchmark: str
+    description: str
+    model_keys: Callable[[Trial], dict[str, object]]
+    target: float
+
+
+def native_keys(trial: Trial) -> dict[str, object]:
+    return {
         "data.text": trial.text,
         "model.layers": trial.layers,
         "model.width": trial.width,
         "model.heads": trial.heads,
         "model.context": trial.context,
+    }
+
+
+NATIVE = Product("training", __doc__, native_keys, TARGET)
+
+
+def train_product(trial: Trial, model: dict[str, object], precision: str, folder: Path) -> Steps:
+    out = folder / "run"
+    job = {
+        "out": out,
+        **model,
         "steps": trial.steps,
         "micro_batch": trial.micro_batch,
         "step_every": trial.step_every,
@@ -96,8 +116,8 @@ def step_ms(steps: Steps) -> float:
     return 1e3 * statistics.mean(step["seconds"] for step in steps[WARM_UP_STEPS:-DRAINING_STEPS])
 
 
-def compare(trial: Trial, precision: str, folder: Path) -> None:
-    product = train_product(trial, precision, folder)
+def compare(trial: Trial, kind: Product, precision: str, folder: Path) -> None:
+    product = train_product(trial, kind.model_keys(trial), precision, folder)
     modes = ["fp32"] if precision == "fp32" else ["bf16 weights", "bf16 autocast"]
     peers = {f"1F1B in {mode}": train_peer(trial, mode, folder) for mode in modes}
     fastest = min(peers, key=lambda name: step_ms(peers[name]))
@@ -107,7 +127,7 @@ def compare(trial: Trial, precision: str, folder: Path) -> None:
         f" {trial.step_every} micro-batches of {trial.micro_batch}, 2 stages, {precision}",
         report.Figure("Weighpoint", 1e3 * tokens / step_ms(product), "tokens/s"),
         report.Figure(f"PyTorch {fastest}", 1e3 * tokens / step_ms(peers[fastest]), "tokens/s"),
-        TARGET,
+        kind.target,
     )
     for name, steps in {"Weighpoint": product, **peers}.items():
         losses = f"{steps[0]['loss']:.2f} to {steps[-1]['loss']:.2f}"
@@ -122,8 +142,10 @@ def random_text(path: Path) -> Path:
     return path
 
 
-def run(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="./run bench training", description=__doc__)
+def run(arguments: list[str], kind: Product = NATIVE) -> None:
+    parser = argparse.ArgumentParser(
+        prog=f"./run bench {kind.benchmark}", description=kind.description
+    )
     parser.add_argument("--text", type=Path, help="by default, seeded random words")
     parser.add_argument("--precision", choices=["auto", "fp32", "bf16"], default="auto")
     parser.add_argument("--steps", type=int, default=10, help="timed steps on each side")
@@ -143,4 +165,4 @@ def run(arguments: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         text = options.text or random_text(Path(folder) / "text.txt")
         steps = WARM_UP_STEPS + options.steps + DRAINING_STEPS
-        compare(Trial(str(text.resolve()), steps, cores), precision, Path(folder))
+        compare(Trial(str(text.resolve()), steps, cores), kind, precision, Path(folder))

@@ -8,7 +8,9 @@ import math
 import os
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -73,13 +75,32 @@ def mean_loss(logits: Tensor, targets: Tensor) -> Tensor:
     return functional.cross_entropy(logits.flatten(0, 1).float(), targets.flatten())
 
 
+def read_windows(trial: Trial) -> Tensor:
+    text = torch.frombuffer(bytearray(Path(trial.text).read_bytes()), dtype=torch.uint8)
+    return text.unfold(0, trial.context + 1, 1)
+
+
+def task(**fields: Any) -> Any:
+    """The same two modules and the same data, for `./run bench stages`."""
+    from weighpoint.torch.pipeline import Task  # which the peer does without
+
+    trial = Trial(**fields)
+    torch.set_flush_denormal(True)
+    first, last = Stage(replace(trial, rank=0)), Stage(replace(trial, rank=1))
+    last.tokens = first.tokens
+
+    def loss(model: nn.Module, batch: Tensor) -> Tensor:
+        return mean_loss(model(batch[:, :-1].long()), batch[:, 1:].long())
+
+    return Task(nn.Sequential(first, last), read_windows(trial), loss)
+
+
 def train(trial: Trial) -> list[dict[str, float]]:
     model = Stage(trial).to(torch.bfloat16 if trial.mode == "bf16 weights" else torch.float32)
     optimizer = torch.optim.AdamW(model.parameters(), lr=trial.lr, fused=True)
     stage = PipelineStage(model, trial.rank, 2, torch.device("cpu"))
     schedule = Schedule1F1B(stage, trial.step_every, loss_fn=mean_loss)
-    text = torch.frombuffer(bytearray(Path(trial.text).read_bytes()), dtype=torch.uint8)
-    windows = text.unfold(0, trial.context + 1, 1)
+    windows = read_windows(trial)
     order = torch.Generator().manual_seed(0)
     steps = []
     for _ in range(trial.steps):

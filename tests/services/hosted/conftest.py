@@ -43,13 +43,24 @@ class Job:
     def start(self, *words, stages=2, replicas=1):
         shape = [f"pipeline.stages={stages}", f"pipeline.replicas={replicas}"]
         file = [word for word in words if word.endswith(".yaml")]
-        words = [*file, *SETTINGS, *shape, f"services={self.address}", *words[len(file) :]]
-        self.ranks = [
-            self.forks.Process(target=run_rank, args=(self.folder, [*words, f"--rank={rank}"]))
-            for rank in range(stages * replicas)
-        ]
+        self.words = [*file, *SETTINGS, *shape, f"services={self.address}", *words[len(file) :]]
+        self.ranks = [self._fork(rank) for rank in range(stages * replicas)]
+
+    def _fork(self, rank):
+        words = [*self.words, f"--rank={rank}"]
+        process = self.forks.Process(target=run_rank, args=(self.folder, words))
+        process.start()
+        return process
+
+    def restart(self, rank):
+        self.ranks[rank].kill()
+        self.ranks[rank].join()
+        self.ranks[rank] = self._fork(rank)
+
+    def stop(self):
         for process in self.ranks:
-            process.start()
+            process.terminate()
+        self.finish(status=3)
 
     def finish(self, status=0):
         waiting = {process.sentinel: process for process in self.ranks}

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 
@@ -39,6 +38,8 @@ def test_train_runs_a_task_and_shows_its_failure(weighpoint):
     words = [*SETTINGS, *AWKWARD, SGD, "epochs=2", "pipeline.schedule=sync"]
     weighpoint.run("train", *words, "pipeline.cuts=[blocks.1]")
     check_equals_the_unsplit_model(weighpoint.folder, weighpoint.metrics())
+
+    assert "only its task" in weighpoint.run("export", "run", "copy", status=1).stderr
 
     failing = [f"model.task={zoo.__file__}:failing", "out=other", "pipeline.stages=1"]
     message = weighpoint.run("train", *failing, status=1).stderr
@@ -95,9 +96,7 @@ def test_a_stop_and_a_resume_change_no_bit(job, replicas):
     shape = {"stages": 4 - replicas, "replicas": replicas}
     job.start(*words, "steps=1e8", **shape)
     job.program.wait_until(lambda: len(job.metrics()) >= 2)
-    for process in job.ranks:
-        os.kill(process.pid, signal.SIGTERM)
-    job.finish(status=3)
+    job.stop()
     steps = f"steps={len(job.metrics()) + 5}"
     job.train(*words, steps, **shape)
     job.train(*words, steps, "out=whole", "pipeline.recompute=true", **shape)
@@ -107,6 +106,21 @@ def test_a_stop_and_a_resume_change_no_bit(job, replicas):
         for out in ("run", "whole")
     )
     assert resumed == whole
+
+
+def test_a_killed_rank_comes_back_to_the_same_bits(job):
+    """The others open their stages anew, and go back to a commit."""
+    words = [*AWKWARD, "pipeline.schedule=async", "commit_every=3"]
+    job.start(*words, "steps=1e8", stages=3)
+    job.program.wait_until(lambda: len(job.metrics()) >= 5)
+    job.restart(1)
+    done = len(job.metrics())
+    job.program.wait_until(lambda: len(job.metrics()) >= done + 10)
+    job.stop()
+    steps = f"steps={len(job.metrics())}"
+    job.train(*words, steps, stages=3)
+    job.train(*words, steps, "out=whole", stages=3)
+    torch.testing.assert_close(saved(job.folder), saved(job.folder, "whole"), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -121,3 +135,10 @@ def test_a_stop_and_a_resume_change_no_bit(job, replicas):
 )
 def test_wrong_keys_are_refused_before_python_starts(weighpoint, words, message):
     assert message in weighpoint.run("train", *words, "out=run", status=2).stderr
+
+
+@pytest.mark.parametrize("python", ["false", "no-such-python"])
+def test_a_python_that_will_not_do_is_named(weighpoint, python):
+    words, env = ["train", "out=run", "model.task=a.py:b"], {"WEIGHPOINT_PYTHON": python}
+    assert f"{python} will not do" in weighpoint.run(*words, env=env, status=2).stderr
+    assert not (weighpoint.folder / "run").exists()

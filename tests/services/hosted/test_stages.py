@@ -187,7 +187,20 @@ class Aliasing(nn.Module):
         return whole + other
 
 
+class Counting(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 4)
+        self.calls = nn.Buffer(torch.zeros(()))
+
+    def forward(self, x):
+        return super().forward(x) * self.calls.add_(1).item()
+
+
 def test_what_would_be_wrong_is_refused():
+    with pytest.raises(weighpoint.Invalid, match=r"changes the buffer '0\.calls'"):
+        Workload(Recipe(lambda: zoo.regression(nn.Sequential(*[Counting()] * 2), 4), stages=2))
+    with pytest.raises(weighpoint.Invalid, match="is lazy"):
+        Workload(Recipe(lambda: zoo.regression(nn.LazyLinear(4), 4)))
     with pytest.raises(weighpoint.Unsupported, match="share memory"):
         Pipeline(Recipe(lambda: zoo.regression(Aliasing(), 4), stages=2)).forward(0)
     overwritten = nn.Sequential(nn.Linear(4, 4), nn.Sigmoid(), nn.ReLU(inplace=True))

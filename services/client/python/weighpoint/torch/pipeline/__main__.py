@@ -12,7 +12,7 @@ from ._callbacks import describe_failure
 def main() -> int:
     try:
         train()
-    except Exception as failure:
+    except (Exception, SystemExit) as failure:
         if not isinstance(failure, Error) or isinstance(failure, Unsupported):
             traceback.print_exc()
         call = Call()

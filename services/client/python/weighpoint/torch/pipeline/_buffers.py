@@ -28,6 +28,10 @@ class Buffers:
     def copy(self) -> dict[str, Tensor]:
         return {name: tensor.detach().clone() for name, tensor in self.get().items()}
 
+    def differing_from(self, others: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        found = self.get().items()
+        return {name: each for name, each in found if not torch.equal(each, others[name])}
+
     def put(self, tensors: Mapping[str, Tensor]) -> None:
         """Ignores those that are not its own."""
         for name, tensor in tensors.items():
@@ -51,21 +55,19 @@ def read_state(saved: bytes) -> dict[str, Tensor]:
 class BufferState:
     """A stage's state in a commit: those of its buffers that differ from a new model's."""
 
-    def __init__(self, buffers: Buffers, device: torch.device) -> None:
-        self._buffers, self._device = buffers, device
+    def __init__(self, buffers: Buffers, stage: int, device: torch.device) -> None:
+        self._buffers, self._stage, self._device = buffers, stage, device
         self._first = buffers.copy()
 
     def save(self) -> bytes:
-        changed = {
-            name: tensor.detach().to("cpu", copy=True).contiguous()
-            for name, tensor in self._buffers.get().items()
-            if not torch.equal(tensor, self._first[name])
-        }
+        found = self._buffers.differing_from(self._first).items()
+        changed = {name: each.detach().to("cpu", copy=True).contiguous() for name, each in found}
         return safetensors.torch.save(changed) if changed else b""
 
     def restore(self, stages: Sequence[bytes]) -> None:
         state = dict(self._first)
-        for saved in stages:
+        # Its own comes last: a normalization that two stages call has statistics on each.
+        for saved in (*stages, *stages[self._stage : self._stage + 1]):
             state |= read_state(saved)
         self._put({name: state[name] for name in self._first})
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import nn
+from torch.nn.modules.batchnorm import _NormBase
 
 from ..._errors import Invalid
 from ._relay import Border
@@ -75,6 +76,16 @@ class Split:
         needed = {key for layer in later for key in layer.keys}
         spent = {key for layer in earlier for key in layer.keys} - needed
         return Border({layer.name for layer in later}, spent)
+
+    def check_buffers(self, model: nn.Module) -> None:
+        """Batch statistics may be on several stages, because training does not read them."""
+        for name in sorted(self.survey.changed_buffers):
+            owner = model.get_submodule(name.rpartition(".")[0])
+            if len(self.users[name]) > 1 and not isinstance(owner, _NormBase):
+                raise Invalid(
+                    f"training changes the buffer '{name}', and the stages {self.users[name]} "
+                    "use it; choose pipeline.cuts that keep its uses together"
+                )
 
     def _find_users(self, model: nn.Module) -> dict[str, tuple[int, ...]]:
         seen: dict[str, set[int]] = {}

@@ -56,7 +56,7 @@ class Stage:
         self._weights = Weights(task.model, components, names, dtype, device)
         self._buffers = Buffers(task.model, names)
         self._buffers.put({name: each.to(device) for name, each in self._buffers.get().items()})
-        self.state = BufferState(self._buffers, device)
+        self.state = BufferState(self._buffers, stage, device)
         self._modes = Modes(task.model)
         self._flights: dict[tuple[int, int], _Flight] = {}
         self._outcomes: list[Outcome] = []

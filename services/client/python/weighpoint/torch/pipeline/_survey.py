@@ -41,6 +41,7 @@ class Layer:
 class Survey:
     layers: list[Layer] = field(default_factory=list)
     output_matrix: str | None = None  # the last matrix that the model uses
+    changed_buffers: set[str] = field(default_factory=set)  # by training
     leaking: set[str] = field(default_factory=set)  # modules whose results are not all they give
 
     def modules(self) -> set[str]:
@@ -159,6 +160,7 @@ def _look(task: Task, modules: Collection[str], seed: int) -> Survey:
     survey = Survey()
     batches = Batches(task, SAMPLE_EXAMPLES, seed)
     modes, buffers = Modes(task.model), Buffers(task.model)
+    first = buffers.get()
     unmark = mark_layers(task.model, modules)
     try:
         # Evaluation comes first, since training may leave out layers at random.
@@ -168,6 +170,7 @@ def _look(task: Task, modules: Collection[str], seed: int) -> Survey:
             batch = batches.evaluation(0) if held_out else batches.training(0, 0)
             with torch.no_grad(), buffers.replaced_by(buffers.copy()):
                 _Surveyor(survey, task.model, batch).run(task)
+                survey.changed_buffers |= buffers.differing_from(first).keys()
     finally:
         unmark()
     return survey

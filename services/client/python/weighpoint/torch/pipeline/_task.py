@@ -89,6 +89,8 @@ def build(function: TaskFunction, arguments: Mapping[str, Any], seed: int) -> Ta
         if examples is not None and not (hasattr(examples, "__len__") and len(examples)):
             raise Invalid(f"the task's `{name}` must have a length, and at least one example")
     for name, parameter in task.model.named_parameters():
+        if isinstance(parameter, nn.UninitializedParameter):
+            raise Invalid(f"parameter '{name}' is lazy: call the model once in the task's function")
         if parameter.is_complex() and parameter.requires_grad:
             raise Invalid(f"parameter '{name}' is complex; store it with torch.view_as_real")
     task.model.cpu().float()

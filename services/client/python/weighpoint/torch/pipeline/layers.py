@@ -6,6 +6,7 @@
 import json
 import sys
 import time
+from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -122,7 +123,7 @@ def measure(recipe: Recipe, device: str = "cpu") -> list[Layer]:
 
 
 def main() -> None:
-    with opened([*sys.argv[1:], "--rank=0"]) as (_, job):
+    with opened([*sys.argv[1:], "--rank=0"]) as (_, job), redirect_stdout(sys.stderr):
         on_gpu = job.device != "cpu" and torch.cuda.is_available()
         if job.threads:
             torch.set_num_threads(job.threads)
