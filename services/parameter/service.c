@@ -9,9 +9,7 @@
 #include "services/base/memory.h"
 #include "services/base/random.h"
 #include "services/base/thread.h"
-#include "services/parameter/arrival.h"
 #include "services/parameter/commit.h"
-#include "services/parameter/copy.h"
 #include "services/parameter/donor.h"
 #include "services/parameter/follower.h"
 #include "services/parameter/handlers.h"
@@ -22,6 +20,7 @@
 #include "services/parameter/mirror.h"
 #include "services/parameter/readers.h"
 #include "services/parameter/shelf.h"
+#include "services/parameter/startup.h"
 #include "services/rpc/health.h"
 #include "services/rpc/port.h"
 #include "services/rpc/reflection.h"
@@ -96,18 +95,6 @@ static size_t default_memory(void) {
   return (all - MINIMUM(all, OVERHEAD_BYTES)) / 4 * 3;
 }
 
-static bool open_store(catalog *components, const char *folder, status *error) {
-  resources *shared = &components->shared;
-  shared->disk = shared->room.disk = shared->lineage.disk = store_open(folder, error);
-  shared->keepers.lineage = &shared->lineage;
-  if (!shared->disk || !arrival_recover(shared->disk, error) ||
-      !copy_recover(shared->disk, error) || !lineage_load(&shared->lineage, error)) {
-    return false;
-  }
-  keepers_start(&shared->keepers);
-  return catalog_load(components, error);
-}
-
 // The store's folder must exist.
 static bool check_apart(const char *data, const char *copy, status *error) {
   bool is_new = !files_exist(copy);
@@ -137,7 +124,8 @@ static bool open_parts(service *self, const service_options *options, status *er
     shared->leader = memory_string(options->follow);
     status_set(&shared->leader_error, STATUS_OK, "it has not answered yet");
   }
-  if (!open_store(&self->components, options->data, error)) return false;
+  store *disk = store_open(options->data, error);
+  if (!disk || !startup_load(&self->components, disk, error)) return false;
   if (options->mirror) {
     if (!check_apart(options->data, options->mirror, error)) return false;
     self->mirror = mirror_start(&self->components, options->mirror, error);
@@ -201,11 +189,9 @@ bool service_stop(service *self, status *error) {
   catalog_each(&self->components, commit_last, error);
   status late;
   if (!mirror_stop(self->mirror, &late) && !error->code) *error = late;
-  catalog_clear(&self->components);
+  startup_clear(&self->components);
   meetings_destroy(self->meetings);
   region_registry_stop(self->handlers.regions);
-  keepers_clear(&self->components.shared.keepers);
-  lineage_clear(&self->components.shared.lineage);
   free(self->components.shared.leader);
   store_close(self->components.shared.disk);
   pool_destroy(self->components.shared.threads);

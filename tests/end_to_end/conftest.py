@@ -35,7 +35,7 @@ class Weighpoint:
 
     def __init__(self, folder):
         self.folder = folder
-        self.program = BINARIES / "services/cli/weighpoint"
+        self.program = os.environ.get("WEIGHPOINT_PROGRAM", BINARIES / "services/cli/weighpoint")
         self.started = []
 
     def start(self, *words, env=None, **options):
