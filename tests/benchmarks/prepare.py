@@ -72,7 +72,7 @@ def run(arguments: list[str]) -> None:
         [{"role": role, "content": part} for role, part in zip(roles, parts[i:], strict=False)]
         for i in range(0, len(parts) - 3, 4)
     ]
-    rendered = [tokenizer.template.with_answers(chat, None, 0)[0] for chat in chats]
+    rendered = [tokenizer.template.with_answers(chat, None, [])[0] for chat in chats]
     cases = {
         "text.txt": ("".join(parts), parts),
         "chat.jsonl": ("".join(json.dumps({"messages": chat}) + "\n" for chat in chats), rendered),

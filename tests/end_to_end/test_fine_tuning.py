@@ -115,6 +115,18 @@ def test_a_name_and_a_file_are_enough_and_a_resume_keeps_its_commit(tuning, hub)
     assert (tuning.folder / "exported/chat_template.jinja").exists()
 
 
+def test_a_rank_that_is_started_alone_keeps_its_commit_too(tuning, hub):
+    commit = hub.push("some/model", tuning.folder / "base")
+    job = ("job.yaml", "model={path: some/model}", "pipeline.stages=1")
+    words = ("worker", *job, f"services={tuning.serve()[1]}")
+    tuning.run(*words)
+    hub.push("some/model", save_model(tuning.folder / "other", seed=1))
+    assert "resuming from step 6" in tuning.run(*words, "steps=7").stderr
+    by_commit = ("model.path=some/model", f"model.revision={commit}")
+    offline = {"HF_HUB_OFFLINE": "1", "WEIGHPOINT_CACHE": "another"}
+    assert commit in tuning.run("prepare", *by_commit, env=offline).stdout
+
+
 def test_a_model_that_cannot_be_had_is_explained(tuning, hub):
     def refusal(*words, **environment):
         return tuning.run("prepare", *words, status=2, env=environment).stderr

@@ -88,7 +88,7 @@ class Encoder:
                 return Piece(example)
             self.remark("left out, with no text", place)
             return None
-        answers = (m for m in example.messages[example.first :] if m["role"] == "assistant")
+        answers = (example.messages[i] for i in example.answers())
         if not any(m["content"].strip() or m.get("tool_calls") for m in answers):
             self.remark("left out, with no answer", place)
             return None
@@ -104,17 +104,15 @@ class Encoder:
 
     def render_conversation(self, example: Conversation, place: str) -> Piece:
         if not self.tokenizer.has_template:
-            if example.is_pair:
+            if example.is_pair and not example.tools:
                 self.remark("as the prompt and then the completion: there is no template", place)
                 prompt = "\n\n".join(message["content"] for message in example.messages[:-1])
                 text = prompt + example.messages[-1]["content"]
                 return Piece(text, [(len(prompt), len(text))])
-            if any("tool_calls" in message for message in example.messages):
-                raise Refusal("tool calls need a model with a chat template")
             self.remark("as 'User: ...' and 'Assistant: ...': there is no template", place)
             self.stand_in = PLAIN_TEMPLATE
         template = self.tokenizer.template
-        text, answers = template.with_answers(example.messages, example.tools, example.first)
+        text, answers = template.with_answers(example.messages, example.tools, example.answers())
         if not any(start < end for start, end in answers):
             raise Refusal("the model's chat template leaves its answers out")
         return Piece(text, answers, opens=False, ends=False)

@@ -36,6 +36,14 @@ class Conversation:
     first: int = 0  # answers before this message are part of the prompt
     is_pair: bool = False  # a prompt and a completion, both plain text
 
+    def answers(self) -> list[int]:
+        """The numbers of the messages that are to be learned."""
+        return [
+            i
+            for i, message in enumerate(self.messages)
+            if i >= self.first and message["role"] == "assistant" and message.get("weight") != 0
+        ]
+
 
 class Layouts:
     def __init__(self, given: Columns) -> None:

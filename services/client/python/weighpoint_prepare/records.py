@@ -20,6 +20,7 @@ Placed = tuple[str, Record]  # "line 7", and what stands there
 FORMATS = {".jsonl": "json", ".ndjson": "json", ".json": "json", ".csv": "csv", ".tsv": "csv"}
 BINARY_SUFFIXES = {".parquet", ".arrow", ".xlsx", ".xls", ".ods", ".docx", ".pdf", ".zip", ".zst"}
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # bytes that do not decode become surrogates
+RECORDS = re.compile(r"""[\s[]*\{\s*"|\s*"?(prompt|question|instruction|input)"?[,;\t]\S""", re.I)
 BYTE_ORDER_MARK = "\ufeff"
 BLOCK_CHARACTERS = 1 << 15
 HEADER_LINES = 30  # a table's header is among its first lines
@@ -38,6 +39,11 @@ class Source:
             raise Refusal(f"a {suffix} file cannot be read: save it as text, JSON Lines or CSV")
         if self.format == "auto":
             self.format = FORMATS.get(suffix, "text")
+            if self.format == "text" and _starts_like_records(self):
+                raise Refusal(
+                    "it is named like plain text, but starts like records: pass data.format=json "
+                    "or data.format=csv, or data.format=text to learn it as it stands"
+                )
 
 
 def column_name(name: str) -> str:
@@ -66,6 +72,10 @@ def read_text(source: Source, limit: int = -1) -> Iterator[str]:
         raise Refusal(f"data.encoding: {error}") from error
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise Refusal(f"it cannot be unpacked at line {line}: {error}") from error
+
+
+def _starts_like_records(source: Source) -> bool:
+    return RECORDS.match(next(read_text(source, 200), "")) is not None
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> Record:

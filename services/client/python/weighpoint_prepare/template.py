@@ -63,27 +63,34 @@ class ChatTemplate:
         except jinja2.TemplateSyntaxError as error:
             raise Refusal(f"the chat template's line {error.lineno}: {error.message}") from error
         self.template.globals = dict(self.template.globals)  # a chain of maps is slow to copy
-        self.has_marks = re.search(r"\{%[-+]?\s*generation\s*[-+]?%\}", source) is not None
+        self.source = source
         self.lead, self.closing = self._find_frame(controls)
 
     def prompt(self, messages: list[Message]) -> str:
         """The text that the next answer continues."""
-        return MARKS.sub("", self._render(messages, None, True, date.today()))
+        return self._render(messages, None, True, date.today())
 
     def with_answers(
-        self, messages: list[Message], tools: object, first: int
+        self, messages: list[Message], tools: object, answers: list[int]
     ) -> tuple[str, list[Span]]:
-        """The conversation's text, and the answers among messages[first:] in it."""
-        text = self._render(messages, tools, False)
-        answers = [i for i in range(first, len(messages)) if messages[i]["role"] == "assistant"]
-        if self.has_marks:
-            marks = [mark.start() - i for i, mark in enumerate(MARKS.finditer(text))]
-            spans = list(zip(marks[::2], marks[1::2], strict=False))
-            earlier = sum(message["role"] == "assistant" for message in messages[:first])
-            return MARKS.sub("", text), spans[earlier:]
+        """The conversation's text, and where the messages of these numbers are in it."""
+        if tools and "tools" not in self.source:
+            raise Refusal("it has tools, which the model's chat template does not show")
+        if "tool_calls" not in self.source and any(each.get("tool_calls") for each in messages):
+            raise Refusal("it has tool calls, which the model's chat template does not show")
+        marked = self._render_marked(messages, tools, False)
+        text = MARKS.sub("", marked)
+        if text != marked and len(answers) == sum(each["role"] == "assistant" for each in messages):
+            marks = [mark.start() - i for i, mark in enumerate(MARKS.finditer(marked))]
+            return text, list(zip(marks[::2], marks[1::2], strict=False))
         return text, [self._find_answer(messages, tools, i, text) for i in answers]
 
     def _render(self, messages: list[Message], tools: object, asks: bool, day: date = DAY) -> str:
+        return MARKS.sub("", self._render_marked(messages, tools, asks, day))
+
+    def _render_marked(
+        self, messages: list[Message], tools: object, asks: bool, day: date = DAY
+    ) -> str:
         try:
             return self.template.render(
                 messages=messages,

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, pre_tokenizers
 from tokenizers.decoders import DecodeStream
 
 from . import Refusal
@@ -43,6 +43,7 @@ class ModelTokenizer:
         self.backend.no_padding()
         self.settings = self._read("special_tokens_map.json") | self._read("tokenizer_config.json")
         self.config = self._read("config.json")
+        self._split_as_transformers()
         added = self.backend.get_added_tokens_decoder()
         self.specials = {token.content: token for token in added.values() if token.special}
         self.special_ids = {token.content: i for i, token in added.items() if token.special}
@@ -59,6 +60,23 @@ class ModelTokenizer:
             return {key: value for key, value in content.items() if value is not None}
         except (ValueError, AttributeError) as error:
             raise Refusal(f"'{path}' is not a JSON object: {error}") from error
+
+    def _split_as_transformers(self) -> None:
+        """It builds two of its classes from the vocabulary alone, and the result is used there."""
+        name = self.settings.get("tokenizer_class", "").removesuffix("Fast")
+        if self.config.get("model_type") not in ("gpt2", "llama"):
+            return
+        takes_bytes = "ByteLevel" in repr(self.backend.pre_tokenizer)
+        adds_space = self.settings.get("add_prefix_space", not takes_bytes)
+        if name == "GPT2Tokenizer" and takes_bytes:
+            self.backend.normalizer = None
+            self.backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=adds_space)
+        elif name == "LlamaTokenizer" and not takes_bytes:
+            scheme = "always" if self.settings.get("legacy") else "first"
+            self.backend.normalizer = None
+            self.backend.pre_tokenizer = pre_tokenizers.Metaspace(
+                prepend_scheme=scheme if adds_space else "never", split=False
+            )
 
     def _read_template(self) -> str | None:
         path = self.folder / "chat_template.jinja"

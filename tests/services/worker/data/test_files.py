@@ -77,6 +77,8 @@ WRONG = {
     "columns.csv": ("a;b\n1;2\n", "line 2: it needs .* but has 'a', 'b'"),
     "twice.csv": ("text,text\na,b\n", "line 1: two columns are named 'text'"),
     "cut.txt.gz": (gzip.compress(LINES.encode(), mtime=0)[:-9], "cannot be unpacked"),
+    "saved.jsonl.txt": (LINES, "starts like records: pass data.format=json"),
+    "sheet.txt": (table("\t"), "starts like records"),
     "sheet.xlsx": ("PK", "save it as text, JSON Lines or CSV"),
 }
 

@@ -1,5 +1,7 @@
 """Tokens and labels, against those of transformers."""
 
+import json
+
 import pytest
 from transformers import AutoTokenizer
 
@@ -24,7 +26,7 @@ def chat(*contents, system=None):
 
 CHATS = [
     chat("What is a stage?", "A part of the model."),
-    chat("Say 12345.", "12345", "Again?", "Again?", system="Be short."),
+    chat("Say  12345.", "12345", "Again?", "Again?", system="Be short."),
     chat("Grüße!", "你好 🙂", "Привет", "  spaces around \n", "and", "\nmore"),
     chat("Why?", "<think>hm</think>So.", "Sure?", "<think>yes</think>Sure."),
     chat("assistant", "assistant", "a question without an answer", system="user"),
@@ -73,6 +75,28 @@ def test_smollm2_has_the_tokens_and_labels_of_transformers(tmp_path):
     assert [ids for ids, _ in found] == reference.apply_chat_template(CHATS)["input_ids"]
 
 
+@pytest.mark.parametrize(
+    ("family", "model_type", "settings"),
+    [
+        ("mistral", "llama", {}),
+        ("mistral", "llama", {"legacy": True}),
+        ("mistral", "llama", {"add_prefix_space": False}),
+        ("mistral", "mistral", {"legacy": False}),
+        ("llama", "llama", {}),
+    ],
+)
+def test_a_tokenizer_class_counts_as_in_transformers(tmp_path, family, model_type, settings):
+    folder = save_tokenizer(tmp_path / "model", family)
+    (folder / "config.json").write_text(json.dumps({"model_type": model_type}))
+    path = folder / "tokenizer_config.json"
+    changed = json.loads(path.read_text()) | settings | {"tokenizer_class": "LlamaTokenizer"}
+    path.write_text(json.dumps(changed))
+    reference, template = AutoTokenizer.from_pretrained(folder), with_marks(FAMILIES[family][0])
+    data = write_records(tmp_path / "chat.jsonl", [{"messages": each} for each in CHATS[:2]])
+    wanted = [expected(reference, each, template) for each in CHATS[:2]]
+    assert tokenize(data, ModelTokenizer(folder)) == wanted
+
+
 def test_tool_calls_are_answers_and_their_results_are_not(tmp_path):
     folder = save_tokenizer(tmp_path / "model", "qwen")
     call = {"function": {"name": "add", "arguments": {"a": "ü<"}}}
@@ -87,6 +111,10 @@ def test_tool_calls_are_answers_and_their_results_are_not(tmp_path):
     reference, template = AutoTokenizer.from_pretrained(folder), with_marks(FAMILIES["qwen"][0])
     wanted = expected(reference, messages, template, tools=tools)
     assert tokenize(path, ModelTokenizer(folder)) == [wanted]
+    for unshown in ({"messages": messages}, {"messages": CHATS[0], "tools": tools}):
+        with pytest.raises(Refusal, match="template does not show"):
+            other = ModelTokenizer(save_tokenizer(tmp_path / "other", "llama"))
+            tokenize(write_records(path, [unshown]), other)
 
 
 def learned(tokenizer, example):
@@ -109,9 +137,11 @@ def test_pairs_are_chats_in_which_only_the_completion_is_learned(tmp_path, marke
             ]
         },
         {"prompt": long[:3], "completion": long[3:]},
+        {"messages": [long[0], long[1] | {"weight": 0}, *long[2:]]},
     ]
-    *same, last = tokenize(write_records(tmp_path / "pairs.jsonl", forms), ours)
+    *same, last, weighted = tokenize(write_records(tmp_path / "pairs.jsonl", forms), ours)
     assert same == [same[0]] * 4
+    assert last == weighted
     assert learned(ours, last) == "four<|eot_id|>"
 
 
