@@ -10,6 +10,7 @@ dependencies:
   - clang-tools=22
   - patchelf
   - libgrpc=1.78.1
+  - openssl=3
   - protobuf-c=1.5.2
   - rocksdb=11.8.1
   - cmocka=2.0.1

@@ -6,7 +6,7 @@ _LIBRARIES = {
     "grpc": (["grpc", "gpr"], ["@//services/rpc:__pkg__"]),
     "jansson": (["jansson"], ["//visibility:public"]),
     "onednn": (["dnnl"], ["@//kernels:__subpackages__"]),
-    "openssl": (["crypto"], ["@//services/rpc:__pkg__", "@//services/worker:__pkg__"]),  # comes with gRPC
+    "openssl": (["crypto"], ["@//services/rpc:__pkg__", "@//services/worker:__pkg__"]),
     "protobuf_c": (["protobuf-c"], ["//visibility:public"]),
     "rocksdb": (["rocksdb"], ["@//storage:__pkg__", "@//tests/storage:__pkg__"]),
     "xxhash": (["xxhash"], ["//visibility:public"]),

@@ -140,6 +140,7 @@ static bool open_parts(service *self, const service_options *options, status *er
   if (!self->handlers.regions) return false;
   self->meetings = meetings_create();
   self->server = start_server(self, options, error);
+  if (self->server) rpc_server_limit_buffers(self->server, shared->room.memory_bytes / 8);
   self->has_housekeeper = self->server && thread_start(&self->housekeeper, keep_house, self, error);
   if (!self->has_housekeeper || !options->follow) return self->has_housekeeper;
   self->follower = follower_start(&self->components, service_address(self), error);

@@ -26,6 +26,7 @@ typedef struct route {
 struct rpc_server {
   grpc_server *core;
   grpc_completion_queue *queue;
+  grpc_resource_quota *quota;
   char *address;
   route *routes;
   size_t route_count;
@@ -194,11 +195,30 @@ static void add_routes(rpc_server *self, const rpc_service *service) {
 static void destroy(rpc_server *self) {
   grpc_server_destroy(self->core);
   grpc_completion_queue_destroy(self->queue);
+  grpc_resource_quota_unref(self->quota);
   for (size_t i = 0; i < self->route_count; i++) free(self->routes[i].path);
   free(self->routes);
   rpc_credentials_clear(&self->credentials);
   free(self->address);
   free(self);
+}
+
+void rpc_server_limit_buffers(rpc_server *self, size_t bytes) {
+  grpc_resource_quota_resize(self->quota, MAXIMUM(bytes, (size_t)RPC_LEAST_BUFFER_BYTES));
+}
+
+static void create_core(rpc_server *self) {
+  const grpc_channel_args *common = core_start();
+  self->quota = grpc_resource_quota_create(NULL);
+  rpc_server_limit_buffers(self, RPC_DEFAULT_BUFFER_BYTES);
+  grpc_channel_args all = {0};
+  for (size_t i = 0; i < common->num_args; i++)
+    memory_append(all.args, all.num_args) = common->args[i];
+  memory_append(all.args, all.num_args) =
+      (grpc_arg){GRPC_ARG_POINTER, GRPC_ARG_RESOURCE_QUOTA,
+                 .value.pointer = {self->quota, grpc_resource_quota_arg_vtable()}};
+  self->core = grpc_server_create(&all, NULL);
+  free(all.args);
 }
 
 rpc_server *rpc_server_start(const char *address, const rpc_credentials *credentials,
@@ -211,7 +231,7 @@ rpc_server *rpc_server_start(const char *address, const rpc_credentials *credent
   }
   rpc_server *self = memory_new(rpc_server, 1);
   self->credentials = rpc_credentials_copy(credentials);
-  self->core = grpc_server_create(core_start(), NULL);
+  create_core(self);
   self->queue = grpc_completion_queue_create_for_next(NULL);
   grpc_server_register_completion_queue(self->core, self->queue, NULL);
   int port = admission_listen(self->core, address, &self->credentials);

@@ -3,6 +3,8 @@
 import os
 import shutil
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
@@ -35,7 +37,8 @@ def tool(name, *words, **options):
 def secrets(tmp_path_factory):
     folder = tmp_path_factory.mktemp("secrets")
     signed = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1"
-    for name, more in [("ca", ""), ("other", ""), ("host", signed)]:
+    expired = f"{signed} -not_before 20200101000000Z -not_after 20200102000000Z"
+    for name, more in [("ca", ""), ("other", ""), ("host", signed), ("old", expired)]:
         line = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "
         line += f"-subj /CN={name} -keyout {name}.key -out {name}.pem {more}"
         tool("openssl", *line.split(), cwd=folder, check=True)
@@ -56,6 +59,7 @@ def beside_secrets(secrets, weighpoint, monkeypatch):
         ("--listen 0.0.0.0:0 --token-file token", "needs --tls-cert"),
         ("--listen 0.0.0.0:0 --tls-cert host.pem --tls-key host.key", "needs --token-file"),
         ("--tls-cert host.pem --tls-key other.key", "does not match"),
+        ("--tls-cert old.pem --tls-key old.key", "it has expired"),
         ("--tls-cert host.pem", "needs its key"),
         ("--tls-cert token --tls-key host.key", "holds no certificate"),
         ("--tls-ca absent", "'absent': No such file"),
@@ -93,6 +97,35 @@ def test_a_client_guards_other_hosts(weighpoint, options, cause):
 def test_a_refused_client_learns_why(weighpoint, words, options, cause):
     with pytest.raises(wp.Unauthenticated, match=cause):
         wp.connect(weighpoint.serve(*words)[1], timeout=10, **options)
+
+
+def read_identity(name):
+    return Path(f"{name}.key").read_bytes(), Path(f"{name}.pem").read_bytes()
+
+
+def test_an_expired_client_is_refused(weighpoint):
+    address = weighpoint.serve(*MUTUAL)[1]
+
+    def call_as(name):
+        identity = grpc.ssl_channel_credentials(Path("ca.pem").read_bytes(), *read_identity(name))
+        with grpc.secure_channel(address, identity) as channel:
+            channel.unary_unary("/weighpoint.v1.Parameters/List")(b"", timeout=60)
+
+    call_as("host")
+    with pytest.raises(grpc.RpcError, match="UNAVAILABLE"):
+        call_as("old")
+
+
+def test_an_expired_server_is_refused():
+    server = grpc.server(ThreadPoolExecutor(1))
+    identity = grpc.ssl_server_credentials([read_identity("old")])
+    port = server.add_secure_port("127.0.0.1:0", identity)
+    server.start()
+    try:
+        with pytest.raises(wp.Unauthenticated, match="expired"):
+            wp.connect(f"127.0.0.1:{port}", tls_ca="ca.pem", timeout=10)
+    finally:
+        server.stop(0)
 
 
 def test_a_reader_only_reads(weighpoint):
@@ -182,6 +215,58 @@ def test_requests_past_a_limit_are_refused(weighpoint, make, cause):
             channel.unary_unary("/weighpoint.v1.Parameters/Create")(field(1, b"c") + make())
         assert refusal.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
         assert channel.unary_unary("/weighpoint.v1.Parameters/List")(b"") == b""
+
+
+@pytest.mark.parametrize(
+    ("method", "request_bytes", "cause"),
+    [
+        ("Parameters/Release", field(1, b"c") + field(2, b"\1" * 65537), "at most 65536"),
+        ("Jobs/Join", field(1, b"j") + b"\x18\x81\x20", "4096"),  # of 4097 ranks
+        ("Jobs/Join", field(1, b"j") + b"\x18\1" + field(5, b"n" * 65537), "65536"),
+        ("Jobs/Join", field(1, b"j") + b"\x18\x80\x20" + field(5, b"n" * 1025), "1024"),
+    ],
+    ids=["stashes", "ranks", "a note", "all notes"],
+)
+def test_calls_past_a_count_are_refused(weighpoint, method, request_bytes, cause):
+    address = weighpoint.serve()[1]
+    with wp.connect(address) as service, grpc.insecure_channel(address) as channel:
+        service.create("c", WEIGHTS)
+        with pytest.raises(grpc.RpcError, match=cause):
+            channel.unary_unary(f"/weighpoint.v1.{method}")(request_bytes, timeout=60)
+
+
+def test_a_huge_message_is_cut_off_before_it_has_come(weighpoint):
+    server, address = weighpoint.serve("--memory", "1G")
+    with grpc.insecure_channel(address) as channel:
+        with pytest.raises(grpc.RpcError) as refusal:
+            channel.unary_unary("/weighpoint.v1.Parameters/Create")(bytes(1 << 30), timeout=100)
+        assert refusal.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+        assert channel.unary_unary("/weighpoint.v1.Parameters/List")(b"") == b""
+    peak_kib = Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0]
+    assert int(peak_kib) < 800 << 10
+
+
+def test_callers_without_credentials_get_few_calls_and_little_time(weighpoint):
+    address = weighpoint.serve("--token-file", "token")[1]
+    over = threading.Event()
+
+    def silence():
+        over.wait()
+        yield b""
+
+    with grpc.insecure_channel(address) as channel:
+        check = channel.stream_unary("/grpc.health.v1.Health/Check")
+        try:
+            calls = [check.future(silence(), timeout=100) for _ in range(100)]
+            with wp.connect(address, token_file="token") as service:
+                assert service.list() == []
+            errors = [each.exception() for each in calls]
+        finally:
+            over.set()
+        health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+    refused = [each for each in errors if "at most 64 calls" in each.details()]
+    assert 0 < len(refused) <= 36
+    assert {each.code() for each in errors if each not in refused} == {grpc.StatusCode.CANCELLED}
 
 
 def test_names_are_no_paths_and_stay_text(weighpoint):
