@@ -26,7 +26,6 @@ typedef struct block {
   atomic_int references;
   origin origin;
   double released_at;
-  bool is_reclaimable;
 } block;
 
 static pthread_mutex_t spares_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -66,7 +65,6 @@ static void append_spare(block *added) {
 }
 
 static void add_spare(block *added) {
-  added->is_reclaimable = false;
   pthread_mutex_lock(&spares_lock);
   block *doomed = spare_count == MAX_SPARES ? remove_spare(0) : NULL;
   append_spare(added);
@@ -177,7 +175,7 @@ void buffer_prepare(size_t size, size_t total_bytes) {
   pthread_mutex_lock(&spares_lock);
   bool has_room = bytes_in_use + spare_bytes + size <= total_bytes && spare_count < MAX_SPARES;
   pthread_mutex_unlock(&spares_lock);
-  block *made = has_room && fits_in_memory(size) ? allocate(size) : NULL;
+  block *made = has_room && fits_in_memory(2 * size) ? allocate(size) : NULL;
   if (!made) return;
   // What is in use may grow meanwhile, and comes first.
   size_t done = 0;
@@ -192,11 +190,9 @@ void buffer_keep(size_t size) {
   pthread_mutex_lock(&spares_lock);
   size_t index = 0;
   while (index < spare_count && spares[index]->public.size != size) index++;
-  if (index < spare_count) {
-    block *kept = remove_spare(index);
-    if (!kept->is_reclaimable) madvise(kept->public.data, size, MADV_FREE);
-    kept->is_reclaimable = true;
-    append_spare(kept);
-  }
+  bool is_found = index < spare_count;
+  if (is_found) append_spare(remove_spare(index));
   pthread_mutex_unlock(&spares_lock);
+  status shortage;
+  if (is_found) buffer_check_room(size, &shortage);
 }

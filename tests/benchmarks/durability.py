@@ -25,6 +25,7 @@ ADAMW = {"type": "adamw", **OPTIONS}
 LARGE, MEDIUM = 128_000_000, 32_000_000
 DURABLE_STEPS = 18  # the log is replaced by a commit after every six
 ROUNDS = 3
+FIRST_COMMIT_SECONDS = 12  # by then the service has given back all memory that it does not keep
 
 
 def elapsed_ms(call: Callable[[], object]) -> float:
@@ -61,6 +62,7 @@ def async_save_ms(folder: Path) -> float:
 def commit(folder: Path) -> None:
     with weighpoint.connect(folder / "store") as service:
         part, gradient = stepping(service, LARGE, durability="commit", manual_commits=True)
+        time.sleep(FIRST_COMMIT_SECONDS)
         (usual,) = report.median_ms(lambda: part.step(gradient), pause=0)
         waits, meanwhile = [], []
         for _ in range(ROUNDS):
@@ -116,21 +118,63 @@ def read(files: list[Path]) -> None:
 def restart(folder: Path) -> None:
     store = folder / "store"
     with weighpoint.connect(store) as service:
-        stepping(service, LARGE, durability="commit")
-    files = [path for path in store.rglob("*") if path.is_file()]
-    evict(files)
-    disk = elapsed_ms(lambda: read(files))
-    evict(files)
+        stepping(service, LARGE, durability="commit", manual_commits=True)[0].commit()
     gradient = {"w": gradient_of(LARGE)}
-    with contextlib.ExitStack() as stack:
-        ours = elapsed_ms(
-            lambda: stack.enter_context(weighpoint.connect(store)).open("model").step(gradient)
-        )
-    case = "from a start to the end of the first step, on 1.5 GB that are not cached"
-    report.compare(case, Figure("Weighpoint", ours), Figure("reading the files", disk), 0.5)
+
+    def one_round() -> tuple[float, float]:
+        files = [path for path in store.rglob("*") if path.is_file()]
+        evict(files)
+        disk = elapsed_ms(lambda: read(files))
+        evict(files)
+        with contextlib.ExitStack() as stack:
+            ours = elapsed_ms(
+                lambda: stack.enter_context(weighpoint.connect(store)).open("model").step(gradient)
+            )
+        return ours, disk
+
+    ours, disk = zip(*(one_round() for _ in range(ROUNDS)), strict=True)
+    report.compare(
+        "from a start to the end of the first step, on 1.5 GB that are not cached",
+        Figure("Weighpoint", statistics.median(ours)),
+        Figure("reading the files", statistics.median(disk)),
+        0.5,
+    )
+    rounds = ", ".join(f"{a:.0f} and {b:.0f}" for a, b in zip(ours, disk, strict=True))
+    report.note(f"Those are the medians of {rounds} ms.")
 
 
-CASES = {"commit": commit, "step": durable_step, "restart": restart}
+def copy(source: Path, target: Path) -> None:
+    room = bytearray(4 << 20)
+    with source.open("rb", buffering=0) as reader, target.open("wb", buffering=0) as writer:
+        while size := reader.readinto(room):
+            writer.write(memoryview(room)[:size])
+        os.fsync(writer.fileno())
+
+
+def disk_copy_ms(folder: Path, size: int) -> float:
+    """Reading that much from the disk, and writing it there."""
+    source, target = folder / "source", folder / "target"
+    block = np.random.default_rng(0).bytes(size // 256)
+    with source.open("wb") as file:
+        file.writelines([block] * 256)
+        file.flush()
+        os.fsync(file.fileno())
+    evict([source])
+    return elapsed_ms(lambda: copy(source, target))
+
+
+def larger_than_memory(folder: Path) -> None:
+    with weighpoint.connect(folder / "store", memory="64M") as service:
+        part, gradient = stepping(service, LARGE, durability="commit", manual_commits=True)
+        ours = statistics.median(elapsed_ms(lambda: part.step(gradient)) for _ in range(ROUNDS))
+    report.compare(
+        "a step on 1.5 GB of state with --memory 64M",
+        Figure("Weighpoint", ours),
+        Figure("copying a file of that size, with fsync", disk_copy_ms(folder, 12 * LARGE)),
+    )
+
+
+CASES = {"commit": commit, "step": durable_step, "restart": restart, "memory": larger_than_memory}
 
 
 def run(arguments: list[str]) -> None:

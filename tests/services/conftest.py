@@ -51,10 +51,6 @@ class Server:
     def status_bytes(self, field):
         return 1024 * int(re.search(rf"{field}:\s*(\d+)", self.read("status"))[1])
 
-    def ready_bytes(self):
-        """What it keeps for a second state, and the kernel may take back."""
-        return 1024 * int(re.search(r"LazyFree:\s*(\d+)", self.read("smaps_rollup"))[1])
-
     def shared_regions(self):
         return self.read("maps").count("memfd:weighpoint")
 

@@ -370,7 +370,7 @@ def test_eight_load_at_once_while_the_donor_steps_in_bounded_memory(start):
     loaders = [start() for _ in range(8)]
     states = [theirs.get_state()]
     theirs.step(gradient)
-    wait_until(lambda: donor.ready_bytes() > LARGE_BYTES / 2)
+    wait_until(lambda: donor.status_bytes("RssAnon") > 2 * LARGE_BYTES)  # ready for a second state
     alone = donor.status_bytes("VmHWM")
     all_have_begun = threading.Event()
 

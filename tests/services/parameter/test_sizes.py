@@ -57,7 +57,8 @@ def test_memory_is_the_state_and_what_is_in_use(server, service, shared_memory):
     for _ in range(3):
         view = part.pull(ahead=1, stash=True, dtype="bf16")
         part.step(gradient, stash=view.stash, pull=True)
+    # A second state's memory is soon ready for a commit.
     bytes_per_parameter = 12 + 12 + 2 + (0 if shared_memory else 4)
-    wait_until(lambda: server.ready_bytes() > 11 * size)
-    assert 24 * size < server.status_bytes("RssAnon") < 1.02 * bytes_per_parameter * size + 200e6
+    wait_until(lambda: server.status_bytes("RssAnon") > 24 * size)
+    assert server.status_bytes("RssAnon") < 1.02 * bytes_per_parameter * size + 200e6
     service.delete("part")
