@@ -42,8 +42,8 @@ void buffer_trim_to(size_t total_bytes);
 // take them and those in use past `total_bytes`.
 void buffer_prepare(size_t size, size_t total_bytes);
 
-// Starts anew the wait of one released buffer of this size, if there is one. If the machine has less
-// than that left, they all go back to it instead.
+// Starts anew the wait of one released buffer of this size, if there is one. If the machine has
+// less than that left, they all go back to it instead.
 void buffer_keep(size_t size);
 
 #endif

@@ -233,6 +233,21 @@ bool paged_fetch(paged **self, status *error) {
   return ok;
 }
 
+// A hold keeps all of a small record in memory, so a lone piece gets a record of its own.
+static bool settle(paged *self, status *error) {
+  if (!self->homes || paged_is_zeros(self)) return true;
+  if (paged_piece_count(self) > 1) return read_all(self, NULL, error);
+  void *data;
+  buffer *memory = paged_read(self, 0, self->size, &data, error);
+  extent *own =
+      memory ? extent_write(self->owner->disk, &(store_bytes){data, self->size}, 1, error) : NULL;
+  buffer_release(memory);
+  if (!own) return false;
+  extent_release(self->homes->extent);
+  *self->homes = (piece_home){own};
+  return true;
+}
+
 paged *paged_load(pager *owner, record_id id, size_t array, size_t size, status *error) {
   extent *record = extent_open(owner->disk, id, error);
   if (!record) return NULL;
@@ -243,8 +258,7 @@ paged *paged_load(pager *owner, record_id id, size_t array, size_t size, status 
   if (self && !store_hold_is_zeros(record->hold, array))
     set_homes(self, self->homes, record, array);
   extent_release(record);
-  if (self && paged_fetch(&self, error) && (!self->homes || read_all(self, NULL, error)))
-    return self;
+  if (self && paged_fetch(&self, error) && settle(self, error)) return self;
   paged_release(self);
   return NULL;
 }

@@ -54,6 +54,10 @@ static void tidy(component *each, void *unused) {
     log_line("cannot commit '%s': %s", each->name, error.message);
   }
   logbook_sweep(each, &error);  // what a failure leaves is taken by the next
+}
+
+static void keep_ready(component *each, void *unused) {
+  (void)unused;
   component_keep_ready(each);
 }
 
@@ -64,6 +68,7 @@ static void *keep_house(void *context) {
     pthread_mutex_unlock(&self->lock);
     catalog_each(&self->components, tidy, NULL);
     keepers_expire(&self->components.shared.keepers);
+    catalog_each(&self->components, keep_ready, NULL);
     buffer_trim(SPARE_BUFFER_SECONDS);
     buffer_trim_to(self->components.shared.room.memory_bytes);
     pthread_mutex_lock(&self->lock);

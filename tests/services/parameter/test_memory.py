@@ -189,6 +189,16 @@ def test_a_component_many_times_the_memory(serve):
         wait_until(lambda: table_bytes(server) < size)
 
 
+def test_small_components_are_bounded_too(serve):
+    server = serve(*NO_ROOM)
+    weights = noise(0, {"w": (250_000,)})
+    with connect(server, shared_memory=False) as service:
+        parts = [service.create(f"part{i}", weights, ADAMW) for i in range(100)]
+        server.restart()
+        assert server.status_bytes("RssAnon") < 80e6
+        assert_equal(parts[7].pull(), weights)
+
+
 def test_a_state_comes_back_into_memory_when_there_is_room(serve):
     server = serve("--memory", "100M")
     ones = {"w": np.ones(5_000_000, np.float32)}
