@@ -7,6 +7,7 @@
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/cli/arguments.h"
+#include "services/cli/export_best.h"
 #include "services/cli/export_job.h"
 #include "services/cli/export_set.h"
 #include "services/cli/run_folder.h"
@@ -17,7 +18,7 @@
 
 typedef struct export_settings {
   const char *service, *shard_size, *base;
-  bool merge;
+  bool merge, best;
   int64_t step;  // or -1
   rpc_credential_files files;
   int type;  // a dtype, or -1
@@ -35,6 +36,8 @@ static const key export_options[] = {
              "tensors stay as they are."},
     {"step", KEY_INTEGER, offsetof(export_settings, step), .range = "[0, inf)",
      .help = "The step of one of the commits that a job keeps. By default the newest."},
+    {"best", KEY_FLAG, offsetof(export_settings, best),
+     .help = "The commit with the lowest val_loss, of a job with `keep_best`."},
     {"merge", KEY_FLAG, offsetof(export_settings, merge),
      .help = "Adds a job's adapters to its model, and writes that whole."},
     {"base", KEY_TEXT, offsetof(export_settings, base),
@@ -49,6 +52,9 @@ static bool read_settings(const arguments *given, export_settings *self, status 
   if (!keys_read(export_options, given->options, "--", self, error)) return false;
   if (given->word_count < 2 || !*given->words[given->word_count - 1]) {
     return status_fail(error, STATUS_INVALID, "usage: weighpoint export " USAGE);
+  }
+  if (self->best && self->step >= 0) {
+    return status_fail(error, STATUS_INVALID, "give --best or --step, not both");
   }
   self->out = given->words[given->word_count - 1];
   const char *suffix = strrchr(self->out, '.');
@@ -87,11 +93,13 @@ static dtype written_type(const export_settings *settings) {
 
 static bool export_components(const export_settings *settings, const connection_list *sources,
                               char *const *names, size_t count, status *error) {
-  if (settings->merge || settings->base || settings->step >= 0 || sources->count > 1) {
-    return status_fail(error, STATUS_INVALID,
-                       "--merge and --base are for a job's model, as are --step and several "
-                       "services, and '%s' is no job",
-                       names[0]);
+  if (settings->merge || settings->base || settings->best || settings->step >= 0 ||
+      sources->count > 1) {
+    return status_fail(
+        error, STATUS_INVALID,
+        "--merge and --base are for a job's model, as are --step, --best and several "
+        "services, and '%s' is no job",
+        names[0]);
   }
   export_set set = {.source = sources->items, .type = written_type(settings)};
   bool ok = true;
@@ -109,9 +117,11 @@ static bool export_components(const export_settings *settings, const connection_
   return ok;
 }
 
-static bool export_model(const export_settings *settings, const reading_source *source,
-                         status *error) {
-  uint64_t step = (uint64_t)settings->step;
+static bool export_model(const export_settings *settings, const connection_list *sources,
+                         const reading_source *source, status *error) {
+  int64_t chosen = settings->step;
+  if (settings->best && !export_best_step(sources, source->job, &chosen, error)) return false;
+  uint64_t step = (uint64_t)chosen;
   export_job_options options = {settings->out,
                                 settings->is_file,
                                 settings->base,
@@ -119,7 +129,7 @@ static bool export_model(const export_settings *settings, const reading_source *
                                 .format = {.converts = settings->type >= 0,
                                            .type = written_type(settings),
                                            .shard_bytes = settings->shard_bytes},
-                                .step = settings->step >= 0 ? &step : NULL};
+                                .step = chosen >= 0 ? &step : NULL};
   return export_job_write(source, &options, error);
 }
 
@@ -144,7 +154,7 @@ static bool export_names(const export_settings *settings, char *const *names, si
   reading_source source = {sources.clients, sources.count, name};
   bool is_job = false;
   ok = ok && (count > 1 || names_a_job(sources.items, names[0], source, &is_job, error)) &&
-       (is_job ? export_model(settings, &source, error)
+       (is_job ? export_model(settings, &sources, &source, error)
                : export_components(settings, &sources, names, count, error));
   if (!ok && is_new) rmdir(settings->out);
   free(name);

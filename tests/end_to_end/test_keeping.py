@@ -3,8 +3,10 @@
 import json
 
 import pytest
+from safetensors.numpy import load_file
 
 from tests.end_to_end.ranks import await_steps, commit_tags, last_step
+from tests.services.samples import assert_equal
 
 # At this rate val_loss goes up and down, and a step is evaluated several commits after its own.
 UNSTEADY = [
@@ -39,6 +41,18 @@ def test_the_best_commits_are_kept_through_a_kill(weighpoint):
     weighpoint.train(*job, f"steps={steps}")
 
     assert commit_tags(weighpoint, "run") == sorted({*best_steps(weighpoint, 3), steps})
+
+
+def test_the_best_commit_is_exported(weighpoint):
+    weighpoint.train(*UNSTEADY, "keep_best=2", "steps=30")
+    (best,) = best_steps(weighpoint, 1)
+    assert best < 30
+    weighpoint.run("export", "run", "best", "--best")
+    weighpoint.train(*UNSTEADY, f"steps={best}", "out=short")
+
+    models = [weighpoint.folder / each / "model.safetensors" for each in ("best", "short/model")]
+    assert_equal(*map(load_file, models))
+    assert "takes keep_best" in weighpoint.run("export", "short", "x", "--best", status=1).stderr
 
 
 def test_keep_best_needs_evaluations(weighpoint):
