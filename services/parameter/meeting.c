@@ -133,7 +133,9 @@ static bool join(const visit *self, seat *own, status *error) {
   pthread_cond_broadcast(&self->owner->changed);
   while (!own->answer) {
     if (own->is_displaced) return roster_refuse_displaced(own->request->rank, error);
-    if (check_not_ending(self, error) && await_change(self, error)) continue;
+    bool ok = check_not_ending(self, error);
+    if (ok && !rpc_is_abandoned(self->call) && roster_confirm_seat(self->roster, own)) break;
+    if (ok && await_change(self, error)) continue;
     roster_leave_seat(self->roster, own);
     return false;
   }

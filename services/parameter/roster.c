@@ -92,8 +92,18 @@ bool roster_take_seat(roster *self, seat *own, uint64_t now, status *error) {
   self->seated += !place->waiting;
   *place = (holder){tenure, digest_note(request), own};
   self->is_over = true;
+  self->arrivals++;
   tell_of_failure(self);
-  if (self->seated == self->ranks) start_generation(self);
+  return true;
+}
+
+bool roster_confirm_seat(roster *self, seat *own) {
+  own->confirmed_at = self->arrivals;
+  if (self->seated < self->ranks) return false;
+  for (uint32_t i = 0; i < self->ranks; i++) {
+    if (self->holders[i].waiting->confirmed_at != self->arrivals) return false;
+  }
+  start_generation(self);
   return true;
 }
 

@@ -9,6 +9,7 @@ typedef struct seat {
   const PbJoinRequest *request;
   PbJoinResponse *answer;  // for rpc_free
   bool is_displaced;
+  uint64_t confirmed_at;  // the roster's `arrivals`
 } seat;
 
 typedef struct holder {
@@ -21,6 +22,7 @@ typedef struct holder {
 typedef struct roster {
   holder *holders;  // by rank
   uint32_t ranks, seated;
+  uint64_t arrivals;
   int attendants;
 
   uint64_t generation;  // the latest, or 0
@@ -38,7 +40,9 @@ bool roster_is_stranger(const roster *self, const PbJoinRequest *request);
 // over a restart of the service.
 bool roster_take_seat(roster *self, seat *own, uint64_t now, status *error);
 
-// For a seat that has no answer and is not displaced.
+// These two are for a seat that has no answer and is not displaced. A generation begins once every
+// caller has been seen to be still there since the last one came, and the first then returns true.
+bool roster_confirm_seat(roster *self, seat *own);
 void roster_leave_seat(roster *self, const seat *own);
 
 bool roster_check_generation(const roster *self, uint64_t generation, status *error);

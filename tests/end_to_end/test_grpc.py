@@ -447,4 +447,6 @@ def test_ranks_join_and_exchange(stubs, channel):
     assert exchange(met.generation, {1: 1}).result().sum == 0
     assert meet().generation != met.generation
     assert_fails(CONFLICT, "generation", exchange(met.generation, {1: 1}).result)
-    assert_fails(StatusCode.DEADLINE_EXCEEDED, "", join(0, timeout=0.2).result)
+    assert_fails(StatusCode.DEADLINE_EXCEEDED, "", join(0, timeout=0.25).result)
+    # A caller who has just left completes no meeting.
+    assert_fails(StatusCode.DEADLINE_EXCEEDED, "", join(1, timeout=0.2).result)

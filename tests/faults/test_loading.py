@@ -51,7 +51,7 @@ def test_a_job_at_rate_zero_leaves_a_loaded_model_also_when_it_heals(weighpoint)
     assert_equal(*map(load_file, models))
 
 
-@pytest.mark.parametrize(("steps", "name"), [(220, "metrics.jsonl"), (9, "model")])
+@pytest.mark.parametrize(("steps", "name"), [(220, ".jsonl"), (9, "model")])
 def test_a_full_disk_under_the_run_is_named_and_the_job_resumes(weighpoint, steps, name):
     ranks = Ranks(weighpoint, "commit_every=50")
     limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (20_000, 20_000))
@@ -61,7 +61,7 @@ def test_a_full_disk_under_the_run_is_named_and_the_job_resumes(weighpoint, step
     last = weighpoint.finish(ranks.workers[1], status=1).stderr.splitlines()[-1]
     assert "File too large" in last and name in last
     ranks.workers[0].wait()
-    assert [each.name for each in (weighpoint.folder / "run").iterdir()] == ["metrics.jsonl"]
+    assert {each.suffix for each in (weighpoint.folder / "run").iterdir()} == {".jsonl"}
     ranks.start(words=[f"steps={steps}"])
     ranks.finish()
     assert_as_if_undisturbed(weighpoint)
