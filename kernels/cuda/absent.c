@@ -10,6 +10,8 @@ int cuda_device_count(status *why) {
   return 0;
 }
 
+size_t cuda_least_memory(void) { return 0; }
+
 device *cuda_open(dtype precision, int index, status *error) {
   (void)precision;
   (void)index;

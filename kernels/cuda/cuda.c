@@ -152,6 +152,18 @@ int cuda_device_count(status *why) {
   return list_gpus(ordinals, why);
 }
 
+size_t cuda_least_memory(void) {
+  int ordinals[MAX_GPUS];
+  status why;
+  size_t least = SIZE_MAX;
+  for (int i = list_gpus(ordinals, &why); i-- > 0;) {
+    struct cudaDeviceProp properties;
+    if (cudaGetDeviceProperties(&properties, ordinals[i]) == cudaSuccess)
+      least = MINIMUM(least, properties.totalGlobalMem);
+  }
+  return least;
+}
+
 static bool start(gpu *self) {
   struct cudaDeviceProp properties;
   if (!gpu_check(self, cudaGetDeviceProperties(&properties, self->ordinal), "start")) return false;

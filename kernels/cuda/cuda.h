@@ -8,6 +8,9 @@
 // time, the driver, a GPU or a library.
 int cuda_device_count(status *why);
 
+// The memory of the smallest of them.
+size_t cuda_least_memory(void);
+
 device *cuda_open(dtype precision, int index, status *error);
 
 #endif

@@ -31,6 +31,7 @@ cc_library(
         "random.h",
         "status.h",
         "thread.h",
+        "units.h",
     ],
     linkopts = [
         "-lm",

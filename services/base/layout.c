@@ -91,3 +91,18 @@ shape_text shape_format(const tensor_shape *shape) {
   result.text[length] = ']';
   return result;
 }
+
+bool layout_add_shapes(layout *self, json_t *shapes, status *error) {
+  const char *name;
+  json_t *sizes;
+  json_object_foreach(shapes, name, sizes) {
+    int64_t numbers[LAYOUT_MAX_RANK] = {0};
+    size_t rank = json_array_size(sizes);
+    for (size_t i = 0; i < MINIMUM(rank, LAYOUT_MAX_RANK); i++)
+      numbers[i] = json_integer_value(json_array_get(sizes, i));
+    tensor_shape shape;
+    if (!shape_from_sizes(numbers, rank, &shape, error)) return status_wrap(error, "'%s'", name);
+    if (!layout_add(self, name, shape, error)) return false;
+  }
+  return true;
+}

@@ -33,6 +33,9 @@ typedef struct layout {
 // Copies the name. Refuses a repeated or unusable name, and sizes past the limits.
 bool layout_add(layout *self, const char *name, tensor_shape shape, status *error);
 
+// Adds all of an object like {"w": [2, 3]}.
+bool layout_add_shapes(layout *self, struct json_t *shapes, status *error);
+
 // NULL if there is none of that name.
 const layout_tensor *layout_find(const layout *self, const char *name);
 

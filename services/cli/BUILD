@@ -48,11 +48,13 @@ cc_binary(
         "//services/parameter",
         "//services/rpc",
         "//services/worker",
+        "//services/worker:devices",
         "//services/worker:generator",
         "//services/worker:job",
         "//services/worker:metrics",
         "//services/worker:native",
         "//services/worker/data",
         "//services/worker/models",
+        "//services/worker/plan",
     ],
 )

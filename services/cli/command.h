@@ -29,7 +29,7 @@ typedef struct command {
   outcome (*run)(const arguments *given, status *error);
 } command;
 
-extern const command export_command, generate_command, import_command, prepare_command,
-    status_command, serve_command, train_command, worker_command;
+extern const command export_command, generate_command, import_command, plan_command,
+    prepare_command, status_command, serve_command, train_command, worker_command;
 
 #endif

@@ -6,6 +6,7 @@
 
 #include "services/base/log.h"
 #include "services/base/memory.h"
+#include "services/base/units.h"
 #include "services/cli/status_risk.h"
 
 // Each gives a cell's text, for free().
@@ -13,19 +14,12 @@ static char *show_text(const json_t *value) { return log_escape(json_string_valu
 static char *show_number(const json_t *value) { return json_dumps(value, JSON_ENCODE_ANY); }
 static char *show_length(const json_t *list) { return memory_format("%zu", json_array_size(list)); }
 
-static char *show_scaled(const json_t *value, double base, const char *const units[5]) {
-  double number = json_number_value(value);
-  int power = 0;
-  for (; power < 4 && number >= base; power++) number /= base;
-  return memory_format("%.*f%s", power > 0, number, units[power]);
-}
-
 static char *show_count(const json_t *value) {
-  return show_scaled(value, 1000, (const char *const[]){"", "K", "M", "B", "T"});
+  return memory_string(units_count(json_number_value(value)).text);
 }
 
 static char *show_bytes(const json_t *value) {
-  return show_scaled(value, 1024, (const char *const[]){"B", "KiB", "MiB", "GiB", "TiB"});
+  return memory_string(units_bytes(json_number_value(value)).text);
 }
 
 static char *show_optimizer(const json_t *optimizer) {

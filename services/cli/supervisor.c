@@ -21,6 +21,7 @@ typedef struct supervisor {
   const job *plan;
   const job_words *words;
   const char *state;
+  size_t memory_bytes;
   children family;
   child *service;  // NULL if the job names its own
   child *workers;
@@ -101,7 +102,9 @@ static outcome start_service(supervisor *self, status *error) {
   for (;;) {
     char *data = memory_format("--data=%s", self->state);
     char *copy = self->plan->mirror ? memory_format("--mirror=%s", self->plan->mirror) : NULL;
-    char *words[] = {"serve", data, "--listen=127.0.0.1:0", "--private", copy, NULL};
+    char memory[32];
+    snprintf(memory, sizeof memory, "--memory=%zu", self->memory_bytes);
+    char *words[] = {"serve", data, memory, "--listen=127.0.0.1:0", "--private", copy, NULL};
     self->service = children_start(&self->family, "the parameter service", words, error);
     free(data);
     free(copy);
@@ -218,8 +221,9 @@ static outcome stop_service(supervisor *self, outcome result, status *error) {
   return OUTCOME_FAILED;
 }
 
-outcome supervisor_run(const job *plan, const job_words *words, const char *state, status *error) {
-  supervisor self = {plan, words, state};
+outcome supervisor_run(const job *plan, const job_words *words, const char *state,
+                       size_t memory_bytes, status *error) {
+  supervisor self = {plan, words, state, memory_bytes};
   if (!children_open(&self.family, error)) return OUTCOME_FAILED;
   outcome result = start_all(&self, error);
   if (result == OUTCOME_DONE) result = await_workers(&self, error);

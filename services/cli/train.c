@@ -5,6 +5,7 @@
 #include "services/base/log.h"
 #include "services/cli/credentials.h"
 #include "services/cli/demo.h"
+#include "services/cli/forecast.h"
 #include "services/cli/preview.h"
 #include "services/cli/python.h"
 #include "services/cli/run_folder.h"
@@ -19,6 +20,7 @@ typedef struct training {
   job plan;
   buffer *new_text;  // the built-in text, while it is not in `out` yet
   json_t *facts;     // the workload's identity
+  size_t service_bytes;
   rpc_credential_files files;
 } training;
 
@@ -56,7 +58,7 @@ static bool check_job(training *self, status *error) {
   dataset_describe(native_data(native));
   self->facts = json_incref(native->identity);
   native->table->destroy(native);
-  return true;
+  return forecast_check(&self->plan, &self->service_bytes, error);
 }
 
 static void keep_name(training *self, const run_folder *folder) {
@@ -74,7 +76,7 @@ static outcome train_in(training *self, const run_folder *folder, status *error)
   }
   keep_name(self, folder);
   job_words words = {self->path, self->settings.words, self->settings.count};
-  outcome result = supervisor_run(&self->plan, &words, folder->state, error);
+  outcome result = supervisor_run(&self->plan, &words, folder->state, self->service_bytes, error);
   if (result != OUTCOME_DONE) return result;
   printf("The model is in %s\n", folder->model);
   fflush(stdout);

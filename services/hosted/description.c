@@ -19,17 +19,6 @@ static const key description_keys[] = {
     {NULL},
 };
 
-static bool read_tensor(const char *name, const json_t *sizes, layout *tensors, status *error) {
-  int64_t numbers[LAYOUT_MAX_RANK] = {0};
-  size_t rank = json_array_size(sizes);
-  for (size_t i = 0; i < MINIMUM(rank, LAYOUT_MAX_RANK); i++) {
-    numbers[i] = json_integer_value(json_array_get(sizes, i));
-  }
-  tensor_shape shape;
-  if (!shape_from_sizes(numbers, rank, &shape, error)) return status_wrap(error, "'%s'", name);
-  return layout_add(tensors, name, shape, error);
-}
-
 static bool read_users(const json_t *users, int stages, model_component *result) {
   for (size_t i = 0; i < json_array_size(users); i++) {
     json_int_t user = json_integer_value(json_array_get(users, i));
@@ -47,11 +36,7 @@ static bool read_component(json_t *source, int position, int stages, model_compo
     return status_fail(error, STATUS_INVALID, "component %d has no name, or wrong users", position);
   }
   snprintf(result->name, sizeof result->name, "%s", name);
-  json_t *sizes;
-  json_object_foreach(json_object_get(source, "tensors"), name, sizes) {
-    if (!read_tensor(name, sizes, &result->tensors, error)) return false;
-  }
-  return true;
+  return layout_add_shapes(&result->tensors, json_object_get(source, "tensors"), error);
 }
 
 static bool read_partition(const json_t *components, int stages, model_partition *result,

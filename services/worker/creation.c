@@ -7,25 +7,13 @@
 #include "services/base/memory.h"
 #include "services/rpc/tensors.h"
 
-// In a job Muon takes the hidden matrices and AdamW the rest, both at the given rate.
-static void split_for_muon(json_t *optimizer, const workload *work, const layout *tensors) {
-  json_t *others = json_array();
-  for (size_t i = 0; i < tensors->count; i++) {
-    const layout_tensor *tensor = &tensors->tensors[i];
-    if (!work->table->is_hidden_matrix(work, tensor))
-      json_array_append_new(others, json_string(tensor->name));
-  }
-  json_object_set_new(optimizer, "groups",
-                      json_pack("[{ssso}]", "type", "adamw", "tensors", others));
-  if (!keys_lookup(optimizer, "adjust_lr_fn")) {
-    json_object_set_new(optimizer, "adjust_lr_fn", json_string("match_rms_adamw"));
-  }
+static bool is_hidden_matrix(const void *context, const layout_tensor *tensor) {
+  const workload *work = context;
+  return work->table->is_hidden_matrix(work, tensor);
 }
 
 static char *optimizer_text(const team *self, const layout *tensors) {
-  json_t *optimizer = json_deep_copy(self->job->optimizer);
-  const char *type = json_string_value(json_object_get(optimizer, "type"));
-  if (type && !strcmp(type, "muon")) split_for_muon(optimizer, self->work, tensors);
+  json_t *optimizer = job_optimizer(self->job, tensors, is_hidden_matrix, self->work);
   char *text = json_dumps(optimizer, JSON_COMPACT);
   json_decref(optimizer);
   return text;

@@ -9,6 +9,8 @@ workload_hardware devices_find(bool with_gpus) {
   return found;
 }
 
+size_t devices_gpu_bytes(void) { return cuda_least_memory(); }
+
 bool devices_choose(job_device wanted, job_precision precision, int local_rank,
                     device_choice *choice, status *error) {
   workload_hardware present = devices_find(wanted != JOB_DEVICE_CPU);

@@ -6,6 +6,9 @@
 
 workload_hardware devices_find(bool with_gpus);
 
+// The memory of the smallest GPU.
+size_t devices_gpu_bytes(void);
+
 // device_choose, among those.
 bool devices_choose(job_device wanted, job_precision precision, int local_rank,
                     device_choice *choice, status *error);

@@ -142,7 +142,22 @@ static bool check_retention(const job *self, status *error) {
                      "keep_best goes by val_loss, so it needs eval_every, such as eval_every=100");
 }
 
+static bool check_placement(const job *self, status *error) {
+  bool is_valid = (int64_t)json_array_size(self->placement) == self->stages;
+  for (size_t i = 0; is_valid && i < (size_t)self->stages; i++) {
+    const json_t *number = json_array_get(self->placement, i);
+    is_valid = json_is_integer(number) && json_integer_value(number) >= 0 &&
+               json_integer_value(number) < JOB_MAX_STAGES;
+  }
+  return !self->placement || is_valid ||
+         status_fail(error, STATUS_INVALID,
+                     "pipeline.placement must list a device in [0, %d) for each of the %" PRId64
+                     " stages",
+                     JOB_MAX_STAGES, self->stages);
+}
+
 static bool settle_size(job *self, status *error) {
+  if (!check_placement(self, error)) return false;
   if (self->epochs && !is_given(self, "steps")) self->steps = MAX_STEPS;
   return job_ranks(self) <= JOB_MAX_RANKS ||
          status_fail(error, STATUS_INVALID,

@@ -62,6 +62,7 @@ typedef struct job {
   int64_t threads;  // of each worker; 0 shares this machine's processors among its workers
 
   int64_t stages, replicas;
+  json_t *placement;  // each stage's device, or NULL
   schedule_kind schedule;
   int64_t lag;  // or JOB_LAG_STEP
   job_predict predict;

@@ -15,11 +15,23 @@ static bool is_file(const char *name) {
 }
 
 static bool may_change(const char *name) {
-  static const char *const names[] = {
-      "out",          "steps",          "device",       "threads",
-      "commit_every", "commit_seconds", "keep_last",    "keep_best",
-      "services",     "mirror",         "model.stream", "gap_every",
-      "lora.merge",   "epochs",         "model.task",   "pipeline.recompute"};
+  static const char *const names[] = {"out",
+                                      "steps",
+                                      "device",
+                                      "threads",
+                                      "commit_every",
+                                      "commit_seconds",
+                                      "keep_last",
+                                      "keep_best",
+                                      "services",
+                                      "mirror",
+                                      "model.stream",
+                                      "gap_every",
+                                      "lora.merge",
+                                      "epochs",
+                                      "model.task",
+                                      "pipeline.recompute",
+                                      "pipeline.placement"};
   for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
     if (!strcmp(names[i], name)) return true;
   }

@@ -102,6 +102,9 @@ const key job_keys[] = {
      .help = "Copies of the pipeline. Each adds `step_every` micro-batches of its own to a step."},
     {"pipeline.layers", KEY_TREE, JOB(model.cuts),
      .help = "A list of each stage's number of layers. By default their costs are made even."},
+    {"pipeline.placement", KEY_TREE, JOB(placement),
+     .help = "A list of each stage's device, from 0. Stages may share one. `weighpoint plan` finds "
+             "a good one."},
     {"pipeline.schedule", KEY_CHOICE, JOB(schedule), "auto",
      .choices = CHOICES("async", "sync", "gpipe", "seq", "auto"),
      .help = "All but `async` drain the pipeline at each step. `auto` is `async` where that costs "

@@ -30,15 +30,6 @@ typedef struct stage {
   int slots;
 } stage;
 
-static bool recomputes(const team *owner) {
-  return schedule_recomputes(&owner->schedule, owner->stage) ||
-         (owner->job->recompute && schedule_slots(&owner->schedule, owner->stage) > 1);
-}
-
-int stage_module_slots(const team *owner) {
-  return recomputes(owner) ? 1 : schedule_slots(&owner->schedule, owner->stage);
-}
-
 static bool follow_plan(stage *self, status *error) {
   for (size_t i = 0; i < self->team->used_count; i++) {
     if (!fetcher_follow(self->fetchers[i], &self->plan, self->position, error)) return false;
@@ -93,10 +84,11 @@ static bool take_and_forward(stage *self, flight *current, int64_t number, statu
 
 static flight *begin_flight(stage *self, int64_t number, module_mode mode) {
   flight *current = &self->flights[number % self->slots];
-  *current = (flight){.pass = {.mode = mode,
-                               .slot = (int)(number % stage_module_slots(self->team)),
-                               .will_repeat = mode == MODULE_TRAIN && recomputes(self->team),
-                               .loss_scale = (float)self->job->loss_multiplier}};
+  *current = (flight){
+      .pass = {.mode = mode,
+               .slot = (int)(number % job_module_slots(self->job, self->team->stage)),
+               .will_repeat = mode == MODULE_TRAIN && job_recomputes(self->job, self->team->stage),
+               .loss_scale = (float)self->job->loss_multiplier}};
   return current;
 }
 

@@ -9,14 +9,12 @@
 typedef struct stage_options {
   const team *team;
   device *device;  // NULL if the module works in the host's memory
-  module *module;  // with stage_module_slots() slots
+  module *module;  // with job_module_slots() slots
   links *links;
   journal *journal;
   reporter *reports;
   schedule_position start;
 } stage_options;
-
-int stage_module_slots(const team *owner);
 
 typedef struct stage_reach {
   int64_t step;   // the last that it took, which is not yet committed

@@ -10,22 +10,6 @@
 
 enum { REST_MICROSECONDS = 250000 };
 
-static schedule schedule_of(const job *settings) {
-  return (schedule){.kind = settings->schedule,
-                    .stages = (int)settings->stages,
-                    .step_every = settings->step_every,
-                    .lag = settings->lag,
-                    .steps = settings->steps,
-                    .end_step = settings->steps,
-                    .eval_every = settings->eval_every,
-                    .predict = settings->predict != JOB_PREDICT_NONE,
-                    .stash = settings->stash,
-                    .nag = settings->nag,
-                    .max_in_flight = settings->max_depth + 1,
-                    .flush_first = settings->flush_first,
-                    .flush_every = settings->flush_every};
-}
-
 void team_init(team *self, const job *settings, workload *work, int rank,
                const rpc_credentials *credentials, crew *threads) {
   *self = (team){.job = settings,
@@ -34,7 +18,7 @@ void team_init(team *self, const job *settings, workload *work, int rank,
                  .stage = rank % (int)settings->stages,
                  .replica = rank / (int)settings->stages,
                  .crew = threads,
-                 .schedule = schedule_of(settings),
+                 .schedule = job_schedule(settings),
                  .partition = work->partition};
   self->services = memory_new(client *, settings->service_count);
   for (size_t i = 0; i < settings->service_count; i++) {
@@ -48,8 +32,7 @@ void team_init(team *self, const job *settings, workload *work, int rank,
         .model = model,
         .index = i,
         .name = memory_format("%s/%s", settings->name, model->name),
-        .delay =
-            schedule_delay(&self->schedule, job_clips_globally(settings) ? 0 : model->users[0]),
+        .delay = job_delay(settings, model),
         .is_owned = model->users[0] == rank,
     };
     if (!model_component_is_used_by(model, self->stage)) continue;

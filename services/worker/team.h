@@ -4,7 +4,7 @@
 
 #include "services/client/client.h"
 #include "services/worker/crew.h"
-#include "services/worker/job.h"
+#include "services/worker/job_rules.h"
 #include "services/worker/workload.h"
 
 // One of the job's components.
@@ -35,10 +35,6 @@ typedef struct team {
   part *used[MODULE_MAX_COMPONENTS];  // by this rank's stage
   size_t used_count;
 } team;
-
-static inline bool job_clips_globally(const job *settings) {
-  return settings->clip == JOB_CLIP_GLOBAL && settings->clip_norm > 0;
-}
 
 void team_init(team *self, const job *settings, workload *work, int rank,
                const rpc_credentials *credentials, crew *threads);

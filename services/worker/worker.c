@@ -41,8 +41,9 @@ static bool choose_device(worker *self, status *error) {
   workload_hardware present =
       source->table->find_hardware(source, self->job->device != JOB_DEVICE_CPU);
   device_choice choice;
-  if (!device_choose(&present, self->job->device, self->job->precision, self->options->local_rank,
-                     &choice, error))
+  int place =
+      self->job->placement ? job_device_of(self->job, self->team.rank) : self->options->local_rank;
+  if (!device_choose(&present, self->job->device, self->job->precision, place, &choice, error))
     return false;
   self->gpu = choice.gpu;
   self->team.precision = choice.precision;
@@ -74,10 +75,12 @@ static bool meet(worker *self, status *error) {
 
 static bool open_module(worker *self, status *error) {
   const job *settings = self->job;
-  int share = MAXIMUM(pool_processors() / self->options->local_ranks, 1);
+  // Stages that are placed on one device take turns with its processors.
+  int64_t sharers = MINIMUM(self->options->local_ranks, job_devices(settings) * settings->replicas);
+  int share = (int)MAXIMUM(pool_processors() / sharers, 1);
   workload *work = self->team.work;
   workload_stage shape = {.stage = self->team.stage,
-                          .slots = stage_module_slots(&self->team),
+                          .slots = job_module_slots(settings, self->team.stage),
                           .precision = self->team.precision,
                           .gpu = self->gpu,
                           .threads = settings->threads ? (int)settings->threads : share};

@@ -21,6 +21,7 @@
 
 struct helper {
   char *python;
+  const char *module, *advice;
   pid_t pid;
   FILE *link;  // to its standard input and output; only read through the stream
 };
@@ -49,24 +50,24 @@ static bool spawn(helper *self, int link, status *error) {
   posix_spawnattr_setsigmask(&attributes, &none);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
   // -P: no module is taken from the working directory, which holds the user's files.
-  char *words[] = {self->python, "-P", "-m", PACKAGE, NULL};
+  char *words[] = {self->python, "-P", "-m", (char *)self->module, NULL};
   int failure = posix_spawnp(&self->pid, words[0], &files, &attributes, words, environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   if (!failure) return true;
   self->pid = 0;
-  return status_fail(error, STATUS_UNSUPPORTED, "cannot run %s: %s. " ADVICE, self->python,
-                     strerror(failure));
+  return status_fail(error, STATUS_UNSUPPORTED, "cannot run %s: %s. %s", self->python,
+                     strerror(failure), self->advice);
 }
 
-helper *helper_start(status *error) {
+static helper *start(const char *module, const char *advice, status *error) {
   int pair[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair)) {
     status_set_errno(error, "cannot start Python");
     return NULL;
   }
   helper *self = memory_new(helper, 1);
-  self->python = helper_find_python();
+  *self = (helper){helper_find_python(), module, advice};
   self->link = fdopen(pair[0], "r");
   if (!self->link) abort();
   bool ok = spawn(self, pair[1], error);
@@ -74,6 +75,13 @@ helper *helper_start(status *error) {
   if (ok) return self;
   helper_stop(self);
   return NULL;
+}
+
+helper *helper_start(status *error) { return start(PACKAGE, ADVICE, error); }
+
+helper *helper_start_task(const char *module, status *error) {
+  return start(
+      module, "model.task needs Python with PyTorch and weighpoint: see $WEIGHPOINT_PYTHON", error);
 }
 
 void helper_stop(helper *self) {
@@ -85,15 +93,15 @@ void helper_stop(helper *self) {
 }
 
 static bool report_end(const helper *self, status *error) {
-  return status_fail(error, STATUS_UNAVAILABLE,
-                     "%s -m " PACKAGE " ended without an answer. " ADVICE, self->python);
+  return status_fail(error, STATUS_UNAVAILABLE, "%s -m %s ended without an answer. %s",
+                     self->python, self->module, self->advice);
 }
 
 bool helper_send(helper *self, json_t *request, status *error) {
   if (!request) return status_fail(error, STATUS_INVALID, "a name or a text is not UTF-8");
   char *object = json_dumps(request, JSON_COMPACT | JSON_ENSURE_ASCII);
   char *line = memory_format("%s\n", object);
-  bool ok = files_write_all(fileno(self->link), line, strlen(line), PACKAGE, error);
+  bool ok = files_write_all(fileno(self->link), line, strlen(line), self->module, error);
   free(line);
   free(object);
   json_decref(request);

@@ -13,6 +13,8 @@ typedef struct helper helper;
 char *helper_find_python(void);
 
 helper *helper_start(status *error);
+// Another module that answers likewise, and needs PyTorch.
+helper *helper_start_task(const char *module, status *error);
 void helper_stop(helper *self);  // accepts NULL
 
 // Takes over `request`, which is NULL if json_pack was given text that is not UTF-8.

@@ -234,10 +234,10 @@ def test_cuts_balance_the_costs():
 
 
 def test_layers_are_measured():
-    found = layers.measure(Recipe(zoo.chain, stages=2, micro_batch=5))
+    found = layers.measure(Recipe(zoo.chain, stages=2, micro_batch=5)).layers
     assert [(each.name, each.stage) for each in found] == [("0", 0), ("1", 0), ("2", 1), ("3", 1)]
     row = 5 * zoo.WIDTH * 4
-    assert found[1].parameters == {"1.weight": zoo.WIDTH**2, "1.bias": zoo.WIDTH}
+    assert found[1].parameters == {"1.weight": [zoo.WIDTH, zoo.WIDTH], "1.bias": [zoo.WIDTH]}
     assert (found[1].activation_bytes, found[1].output_bytes) == (2 * row, 2 * row)  # with targets
     assert all(0 < each.forward_seconds + each.backward_seconds < 60 for each in found)
 

@@ -15,7 +15,7 @@ from ._buffers import Buffers, read_state
 from ._data import Batches
 from ._split import Split, find_starts
 from ._stage import Stage
-from ._survey import survey_of
+from ._survey import Survey, survey_of
 from ._task import Task, TaskFunction, build
 
 
@@ -90,11 +90,6 @@ class Workload:
         }
         if not shapes:
             raise Invalid("the task's model has no parameter that requires a gradient")
-        tables = {
-            id(module.weight)
-            for module in task.model.modules()
-            if isinstance(module, nn.Embedding | nn.EmbeddingBag)
-        }
         checksum = zlib.crc32(repr(sorted(shapes.items())).encode())
         batches = self._batches(task)
         return {
@@ -102,13 +97,7 @@ class Workload:
                 {"name": component.name, "users": component.users, "tensors": component.shapes}
                 for component in self.split.components
             ],
-            "hidden_matrices": [
-                name
-                for name, parameter in task.model.named_parameters()
-                if parameter.dim() == 2
-                and id(parameter) not in tables
-                and name != self.split.survey.output_matrix
-            ],
+            "hidden_matrices": hidden_matrices(task, self.split.survey),
             "identity": {
                 "model.parameters": f"{len(shapes)} tensors, checksum of shapes {checksum:08x}",
                 **batches.identity(),
@@ -116,6 +105,20 @@ class Workload:
             "epoch_batches": batches.per_epoch,
             "held_out_batches": batches.held_out,
         }
+
+
+def hidden_matrices(task: Task, survey: Survey) -> list[str]:
+    """Those that Muon takes."""
+    tables = {
+        id(module.weight)
+        for module in task.model.modules()
+        if isinstance(module, nn.Embedding | nn.EmbeddingBag)
+    }
+    return [
+        name
+        for name, parameter in task.model.named_parameters()
+        if parameter.dim() == 2 and id(parameter) not in tables and name != survey.output_matrix
+    ]
 
 
 def _save_state(model: nn.Module, path: Path) -> None:

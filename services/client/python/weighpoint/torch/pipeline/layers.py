@@ -1,12 +1,13 @@
 """Where a task's model can be cut, and what each layer costs on this machine.
 
-`python -m weighpoint.torch.pipeline.layers JOB.yaml [key=value ...]` prints that as JSON.
+`weighpoint plan` runs this module, which reads one line of JSON and answers with another.
 """
 
 import json
+import os
 import sys
 import time
-from contextlib import redirect_stdout
+import traceback
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
+from ..._errors import Error
 from ._data import Batches
 from ._intercept import Function, Keywords, mark_layers
 from ._rank import opened, recipe_of
@@ -21,9 +23,9 @@ from ._relay import Border, Handover, Relay
 from ._split import Split, find_starts
 from ._survey import survey_of
 from ._task import Task
-from ._workload import Recipe
+from ._workload import Recipe, hidden_matrices
 
-__all__ = ["Layer", "Recipe", "measure"]
+__all__ = ["Layer", "Profile", "Recipe", "measure"]
 
 REPEATS = 3  # the first warms up
 
@@ -34,11 +36,18 @@ class Layer:
 
     name: str
     stage: int  # under the recipe's cuts
-    parameters: dict[str, int]  # the sizes of the trainable ones; layers may share some
+    parameters: dict[str, list[int]]  # the shapes of the trainable ones; layers may share some
+    frozen_bytes: int
     forward_seconds: float = float("inf")
     backward_seconds: float = float("inf")
     activation_bytes: int = 0  # kept for backward
     output_bytes: int = 0  # what a cut after it sends forward
+
+
+@dataclass
+class Profile:
+    layers: list[Layer]
+    hidden_matrices: dict[str, bool]  # as keys
 
 
 def _now(device: torch.device) -> float:
@@ -98,19 +107,19 @@ def _time_layers(
         task.model.zero_grad()
 
 
-def measure(recipe: Recipe, device: str = "cpu") -> list[Layer]:
+def measure(recipe: Recipe, device: str = "cpu") -> Profile:
     """On the first micro-batch, with the whole model on the device."""
     task, place = recipe.build(), torch.device(device)
     survey = survey_of(task, recipe.stages, recipe.cuts, recipe.seed)
     starts = find_starts(survey, recipe.stages, recipe.cuts)
-    sizes = {
-        name: each.numel() for name, each in task.model.named_parameters() if each.requires_grad
-    }
+    named = dict(task.model.named_parameters())
+    trained = {name: list(each.shape) for name, each in named.items() if each.requires_grad}
     layers = [
         Layer(
             layer.name,
             sum(start <= index for start in starts[1:]),
-            {name: size for name, size in sizes.items() if name in layer.tensors},
+            {name: shape for name, shape in trained.items() if name in layer.tensors},
+            sum(named[name].nbytes for name in named.keys() & layer.tensors - trained.keys()),
         )
         for index, layer in enumerate(survey.layers)
     ]
@@ -119,16 +128,25 @@ def measure(recipe: Recipe, device: str = "cpu") -> list[Layer]:
     mark_layers(task.model, survey.modules())
     for _ in range(REPEATS):
         _time_layers(task, split, Handover.begin(batch, place), place, layers)
-    return layers
+    return Profile(layers, dict.fromkeys(hidden_matrices(task, survey), True))
+
+
+def _answer(words: list[str], threads: int, on_gpu: bool) -> dict[str, Any]:
+    torch.set_num_threads(threads)
+    try:
+        with opened([*words, "--rank=0"]) as (_, job):
+            return asdict(measure(recipe_of(job, None), "cuda" if on_gpu else "cpu"))
+    except Error as refusal:
+        return {"error": str(refusal)}
+    except Exception as failure:
+        traceback.print_exc()
+        return {"error": f"the task failed: {failure!r}"}
 
 
 def main() -> None:
-    with opened([*sys.argv[1:], "--rank=0"]) as (_, job), redirect_stdout(sys.stderr):
-        on_gpu = job.device != "cpu" and torch.cuda.is_available()
-        if job.threads:
-            torch.set_num_threads(job.threads)
-        layers = measure(recipe_of(job, None), "cuda" if on_gpu else "cpu")
-    print("[", ",\n  ".join(json.dumps(asdict(layer)) for layer in layers), "]")
+    with os.fdopen(os.dup(1), "w") as answers:
+        os.dup2(2, 1)  # what the task prints is no part of the answer
+        print(json.dumps(_answer(**json.loads(sys.stdin.readline()))), file=answers)
 
 
 if __name__ == "__main__":

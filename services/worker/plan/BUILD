@@ -1,0 +1,20 @@
+cc_library(
+    name = "plan",
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//services:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//kernels/update",
+        "//services/base",
+        "//services/worker:device_choice",
+        "//services/worker:devices",
+        "//services/worker:job",
+        "//services/worker:module",
+        "//services/worker:schedule",
+        "//services/worker/data",
+        "//services/worker/models",
+    ],
+)

@@ -1,0 +1,160 @@
+#include "services/worker/plan/needs.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "kernels/update/update.h"
+#include "services/base/memory.h"
+#include "services/base/units.h"
+#include "services/worker/job_rules.h"
+
+// As the fetcher, the stepper and the links have them.
+enum { WEIGHT_SETS = 3, GRADIENT_SETS = 2, MORE_PARCELS = 3 };
+
+static const double SERVICE_PROCESS_BYTES = 100e6;
+static const double LEAST_SERVICE_BYTES = 400e6;  // with which it can stream any state
+static const double GPU_PROCESS_BYTES = 700e6;    // a context, and the libraries' workspaces
+
+typedef struct stash_use {
+  size_t alive;  // at once, at most
+  size_t made;   // with each version
+} stash_use;
+
+static stash_use count_stashes(const job *settings, int64_t delay) {
+  schedule plan = job_schedule(settings);
+  int64_t window = schedule_window(&plan, schedule_delay(&plan, 0));
+  plan.flush_first = plan.flush_every = 0;
+  int64_t latest = 2 * window + 2;
+  planned_stash stashes[SCHEDULE_MAX_STASHES];
+  stash_use use = {.alive = plan.eval_every > 0};
+  plan.eval_every = 0;
+  for (int64_t version = latest - window; version <= latest; version++) {
+    use.made = schedule_stashes(&plan, delay, version, stashes);
+    for (size_t i = 0; i < use.made; i++) use.alive += stashes[i].until_version > latest;
+  }
+  return use;
+}
+
+static bool add_component(const profile *model, const model_component *component, job_needs *sum,
+                          status *error) {
+  update_plan *optimizer = profile_optimizer(model, &component->tensors, error);
+  if (!optimizer) return false;
+  double elements = (double)component->tensors.elements;
+  double gradient = elements * sizeof(float);
+  double weights = elements * (double)dtype_size(model->choice.precision);
+  double state = gradient + (double)update_moment_elements(optimizer) * sizeof(float);
+  update_plan_destroy(optimizer);
+
+  stash_use stashes = count_stashes(model->job, job_delay(model->job, component));
+  double pushes = (double)(component->user_count * model->job->replicas);
+  // A lone gradient comes with its step, and is read where it lies.
+  double held = pushes > 1 ? pushes : job_clips_globally(model->job);
+  sum->state += state;
+  sum->services_ram +=
+      2 * state + (double)(stashes.alive + stashes.made) * weights + held * gradient;
+  sum->store += state + (double)stashes.alive * weights;
+  sum->model += gradient;
+  sum->service_traffic += pushes * (gradient + (double)stashes.made * weights);
+  for (int i = 0; i < component->user_count; i++)
+    sum->stages[component->users[i]].parameters += elements;
+  return true;
+}
+
+static double output_bytes(const profile *model, const placement *chosen, int stage) {
+  bool sends = stage >= 0 && stage + 1 < chosen->stages;
+  return sends ? model->layers[chosen->first_layers[stage + 1] - 1].output_bytes : 0;
+}
+
+static void add_stage(const profile *model, const placement *chosen, int stage, job_needs *sum) {
+  const job *settings = model->job;
+  stage_needs *own = &sum->stages[stage];
+  schedule plan = job_schedule(settings);
+  double sent = output_bytes(model, chosen, stage);
+  double parcels = (sent + output_bytes(model, chosen, stage - 1)) *
+                   (schedule_slots(&plan, stage) + MORE_PARCELS);
+  double weights = WEIGHT_SETS * own->parameters * (double)dtype_size(model->choice.precision);
+  double gradient = own->parameters * sizeof(float);
+  module_size size = profile_module_size(model, chosen, stage);
+  own->ram = model->process_bytes + weights + GRADIENT_SETS * gradient + parcels + size.host_bytes;
+  if (model->choice.gpu < 0) {
+    own->ram += size.device_bytes;
+  } else {
+    own->gpu = GPU_PROCESS_BYTES + size.device_bytes +
+               (settings->streams ? 0 : weights + gradient + parcels);
+  }
+  sum->workers_ram += (double)settings->replicas * own->ram;
+  double traffic = 2 * sent * (double)(settings->step_every * settings->replicas);
+  sum->link_traffic += traffic;
+  if (sent > 0 && chosen->device_of[stage] != chosen->device_of[stage + 1])
+    sum->crossing_traffic += traffic;
+}
+
+// One more than are kept, since the oldest goes only when the newest is complete.
+static double count_commits(const job *settings) {
+  int64_t made = 1 + (settings->steps - 1) / MAXIMUM(settings->commit_every, 1);
+  return (double)(1 + MINIMUM(settings->keep_last + settings->keep_best, made));
+}
+
+bool needs_reckon(const profile *model, const placement *chosen, job_needs *result, status *error) {
+  *result = (job_needs){.services_ram = SERVICE_PROCESS_BYTES};
+  model_partition partition;
+  profile_partition(model, chosen, &partition);
+  bool ok = true;
+  for (size_t i = 0; ok && i < partition.count; i++)
+    ok = add_component(model, &partition.components[i], result, error);
+  model_partition_clear(&partition);
+  for (int stage = 0; stage < chosen->stages; stage++) add_stage(model, chosen, stage, result);
+  result->store *= count_commits(model->job);
+  bool is_adapter = model->job->model.lora.rank && !model->job->model.lora.merge;
+  for (size_t i = 0; !is_adapter && i < model->layer_count; i++)
+    result->model += model->layers[i].frozen_bytes;
+  return ok;
+}
+
+double needs_service_share(const job_needs *needs, const machine_room *room) {
+  return room->ram - needs->workers_ram - SERVICE_PROCESS_BYTES;
+}
+
+static bool check_gpus(const profile *model, const job_needs *needs, const machine_room *room,
+                       status *error) {
+  if (model->choice.gpu < 0 || room->gpus == 0) return true;
+  double *loads = memory_new(double, (size_t)room->gpus);
+  int fullest = 0;
+  for (int rank = 0; rank < job_ranks(model->job); rank++) {
+    int gpu = job_device_of(model->job, rank) % room->gpus;
+    loads[gpu] += needs->stages[rank % model->job->stages].gpu;
+    if (loads[gpu] > loads[fullest]) fullest = gpu;
+  }
+  double load = loads[fullest];
+  free(loads);
+  return load <= room->gpu ||
+         status_fail(error, STATUS_EXHAUSTED,
+                     "the job needs %s on GPU %d, which has %s: set model.stream=true or "
+                     "pipeline.recompute=true, lower micro_batch or model.context, or train less "
+                     "with lora.rank or model.freeze",
+                     units_bytes(load).text, fullest, units_bytes(room->gpu).text);
+}
+
+bool needs_check(const profile *model, const job_needs *needs, const machine_room *room,
+                 status *error) {
+  bool has_service = model->job->service_count == 0;
+  double least = needs->workers_ram + has_service * fmin(needs->services_ram, LEAST_SERVICE_BYTES);
+  if (least > room->ram) {
+    return status_fail(error, STATUS_EXHAUSTED,
+                       "the job needs %s of RAM, and this machine has %s: train less with "
+                       "lora.rank or model.freeze, lower micro_batch or model.context, set "
+                       "pipeline.recompute=true, or run its stages on several machines",
+                       units_bytes(least).text, units_bytes(room->ram).text);
+  }
+  double spilled = fmax(needs->services_ram - needs_service_share(needs, room), 0);
+  double store = has_service ? needs->store + (spilled > 0 ? needs->services_ram : 0) : 0;
+  if (store + needs->model > room->disk) {
+    return status_fail(error, STATUS_EXHAUSTED,
+                       "the job needs %s on the disk of '%.200s', which has %s free: choose "
+                       "another `out`, lower keep_last or keep_best, or train less with lora.rank "
+                       "or model.freeze",
+                       units_bytes(store + needs->model).text, model->job->out,
+                       units_bytes(room->disk).text);
+  }
+  return check_gpus(model, needs, room, error);
+}
