@@ -20,6 +20,7 @@ BENCHMARKS = [
     "stages",
     "generation",
     "prepare",
+    "fine_tuning",
 ]
 
 

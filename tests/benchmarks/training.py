@@ -21,10 +21,12 @@ DRAINING_STEPS = 1  # the product's first stage has no more to do, so its last s
 # glibc would return large tensors to the system and fault them in again at each step.
 PEER_ENVIRONMENT = {
     "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**32),
+    "MALLOC_TRIM_THRESHOLD_": str(2**36),
     "OMP_NUM_THREADS": "1",
     "GLOO_SOCKET_IFNAME": "lo",
 }
+
+PEER_MODES = {"fp32": ["fp32"], "bf16": ["bf16 weights", "bf16 autocast"]}
 
 Steps = list[dict[str, float]]
 
@@ -118,8 +120,7 @@ def step_ms(steps: Steps) -> float:
 
 def compare(trial: Trial, kind: Product, precision: str, folder: Path) -> None:
     product = train_product(trial, kind.model_keys(trial), precision, folder)
-    modes = ["fp32"] if precision == "fp32" else ["bf16 weights", "bf16 autocast"]
-    peers = {f"1F1B in {mode}": train_peer(trial, mode, folder) for mode in modes}
+    peers = {f"1F1B in {mode}": train_peer(trial, mode, folder) for mode in PEER_MODES[precision]}
     fastest = min(peers, key=lambda name: step_ms(peers[name]))
     tokens = trial.micro_batch * trial.step_every * trial.context
     report.compare(
@@ -142,6 +143,22 @@ def random_text(path: Path) -> Path:
     return path
 
 
+def settle(parser: argparse.ArgumentParser, options: argparse.Namespace) -> str:
+    """Checks --steps, keeps to two cores, and returns what --precision comes to here."""
+    if options.steps < 1:
+        parser.error("--steps must be at least 1")
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    if len(cores) < 2:
+        parser.error("it needs two cores")
+    os.sched_setaffinity(0, cores)  # for all that it starts, the parameter service included
+    if options.precision != "auto":
+        return str(options.precision)
+    if "avx512_bf16" in report.machine():
+        return "bf16"
+    report.note("this processor has no bf16, so both sides run in fp32")
+    return "fp32"
+
+
 def run(arguments: list[str], kind: Product = NATIVE) -> None:
     parser = argparse.ArgumentParser(
         prog=f"./run bench {kind.benchmark}", description=kind.description
@@ -150,18 +167,8 @@ def run(arguments: list[str], kind: Product = NATIVE) -> None:
     parser.add_argument("--precision", choices=["auto", "fp32", "bf16"], default="auto")
     parser.add_argument("--steps", type=int, default=10, help="timed steps on each side")
     options = parser.parse_args(arguments)
-    if options.steps < 1:
-        parser.error("--steps must be at least 1")
-    cores = sorted(os.sched_getaffinity(0))[:2]
-    if len(cores) < 2:
-        parser.error("it needs two cores")
-
-    precision = options.precision
-    if precision == "auto":
-        precision = "bf16" if "avx512_bf16" in report.machine() else "fp32"
-        if precision == "fp32":
-            report.note("this processor has no bf16, so both sides run in fp32")
-    os.sched_setaffinity(0, cores)  # for all that it starts, the parameter service included
+    precision = settle(parser, options)
+    cores = sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as folder:
         text = options.text or random_text(Path(folder) / "text.txt")
         steps = WARM_UP_STEPS + options.steps + DRAINING_STEPS
