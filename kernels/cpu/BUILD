@@ -35,6 +35,8 @@ isa_library(
         "multiply_row.c",
         "pack.c",
         "pack.h",
+        "paired.h",
+        "paired_pack.c",
         "rotary.c",
         "slab.h",
         "slab_paired.c",

@@ -14,7 +14,7 @@ device *cpu_open(dtype precision, int threads, status *error);
 // on AVX2 processors that add beside their multipliers (Zen 3), else tiles.
 typedef enum cpu_engine {
   CPU_ENGINE_TILES,   // vector code in fp32, whose bits do not depend on the number of threads
-  CPU_ENGINE_PAIRED,  // the same, trading a quarter of the multiplications for additions
+  CPU_ENGINE_PAIRED,  // the same, trading a third of the multiplications for additions
   CPU_ENGINE_ONEDNN,  // takes bf16 only where cpu_has_bf16()
 } cpu_engine;
 

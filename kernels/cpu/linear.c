@@ -1,7 +1,8 @@
+#include "kernels/cpu/paired.h"
 #include "kernels/cpu/variant.h"
 
-// Below these, preparing the operands for pairing takes longer than it saves.
-enum { MIN_PAIRED_SIDE = 128, MIN_PAIRED_DEPTH = 32 };
+// Below this, preparing the operands for pairing takes longer than it saves.
+enum { MIN_PAIRED_SIDE = 128 };
 
 // Threads take the cells of a grid over the output, the grid in which each reads the least.
 static void multiply_share(cpu_thread *thread, const product *work) {
@@ -14,13 +15,16 @@ static void multiply_share(cpu_thread *thread, const product *work) {
     }
   }
   int across = thread->count / down;
+  bool paired =
+      thread->paired && MINIMUM(work->rows, MINIMUM(work->columns, work->depth)) >= MIN_PAIRED_SIDE;
+  // Between squares, so that the cuts change no bit.
   span rows = span_part(work->rows, 16, thread->index / across, down);
-  span columns = span_part(work->columns, 64, thread->index % across, across);
+  span columns = span_part(work->columns, paired ? MAXIMUM(64, SQUARE_COLUMNS) : 64,
+                           thread->index % across, across);
   if (rows.start == rows.end || columns.start == columns.end) return;
   product cell = product_block(work, rows.start, rows.end - rows.start, columns.start,
                                columns.end - columns.start);
-  cell.paired = thread->paired && MINIMUM(work->rows, work->columns) >= MIN_PAIRED_SIDE &&
-                work->depth >= MIN_PAIRED_DEPTH;
+  cell.paired = paired;
   if (work->rows == 1 && work->left.column_stride == 1) {
     multiply_row(&cell);
   } else {

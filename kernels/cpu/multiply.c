@@ -4,7 +4,10 @@
 #include "kernels/cpu/variant.h"
 
 typedef struct workspace {
-  slab_memory slab;
+  union {
+    slab_memory plain;
+    paired_memory paired;
+  };
   float partial[SLAB_ROWS * SLAB_COLUMNS];  // sums between slabs, for an output in bf16
 } workspace;
 
@@ -12,10 +15,14 @@ static void multiply_block(const product *block, workspace *space) {
   matrix partial = block->output.type == DTYPE_FP32
                        ? block->output
                        : matrix_of(space->partial, DTYPE_FP32, block->columns);
-  int64_t depth = even_piece(block->depth, SLAB_DEPTH, PAIRED_GROUP);
-  for (int64_t k = 0; k < block->depth; k += depth) {
+  int64_t longest = block->paired ? even_piece(block->depth, PAIRED_DEPTH, PAIRED_DEPTH_UNIT)
+                                  : even_piece(block->depth, SLAB_DEPTH, 16);
+  for (int64_t k = 0, depth = 0; k < block->depth; k += depth) {
+    depth = MINIMUM(longest, block->depth - k);
+    bool paired = block->paired && depth >= PAIRED_DEPTH_UNIT;
+    if (paired) depth -= depth % PAIRED_DEPTH_UNIT;
     product slab = *block;
-    slab.depth = MINIMUM(depth, block->depth - k);
+    slab.depth = depth;
     slab.left = matrix_from(block->left, 0, k);
     slab.right = matrix_from(block->right, k, 0);
     if (k > 0) {
@@ -23,10 +30,10 @@ static void multiply_block(const product *block, workspace *space) {
       slab.addend = partial;
     }
     if (k + depth < block->depth) slab.output = partial;
-    if (slab.paired && slab.depth % PAIRED_GROUP == 0) {
-      slab_paired(&slab, &space->slab);
+    if (paired) {
+      slab_paired(&slab, &space->paired);
     } else {
-      slab_plain(&slab, &space->slab);
+      slab_plain(&slab, &space->plain);
     }
   }
 }
@@ -39,8 +46,9 @@ void multiply(cpu_thread *thread, const product *work) {
   }
   workspace *space = scratch_reserve(&thread->product_scratch, sizeof *space, &thread->error);
   if (!space) return;
-  int64_t height = even_piece(work->rows, SLAB_ROWS, TILE_ROWS);
-  int64_t width = even_piece(work->columns, SLAB_COLUMNS, TILE_COLUMNS);
+  int64_t height = even_piece(work->rows, SLAB_ROWS, work->paired ? SQUARE_ROWS : TILE_ROWS);
+  int64_t width =
+      even_piece(work->columns, SLAB_COLUMNS, work->paired ? SQUARE_COLUMNS : TILE_COLUMNS);
   for (int64_t row = 0; row < work->rows; row += height) {
     for (int64_t column = 0; column < work->columns; column += width) {
       product block = product_block(work, row, MINIMUM(height, work->rows - row), column,

@@ -23,7 +23,7 @@ typedef struct product {
   matrix bias;    // [1, columns], or no data
   matrix addend;  // laid out as the output, which it may be; or no data
   float scale;    // 0 for none
-  bool paired;    // computed as slab_paired.c describes
+  bool paired;    // computed as paired.h describes
 } product;
 
 static inline matrix matrix_of(const void *data, dtype type, int64_t row_stride) {

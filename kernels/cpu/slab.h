@@ -2,12 +2,9 @@
 #ifndef KERNELS_CPU_SLAB_H
 #define KERNELS_CPU_SLAB_H
 
-#include "kernels/cpu/tile.h"
+#include "kernels/cpu/paired.h"
 
 enum { SLAB_ROWS = 1536, SLAB_COLUMNS = 1536, SLAB_DEPTH = 256 };
-
-// A paired slab's depth is a multiple of this.
-enum { PAIRED_GROUP = 16 };
 
 // What lies in the second-level cache while tiles pass over it.
 enum { CACHED_FLOATS = 256 * SLAB_DEPTH };
@@ -17,6 +14,18 @@ typedef struct slab_memory {
   float whole[SLAB_COLUMNS * SLAB_DEPTH];  // all of the other
 } slab_memory;
 _Static_assert(SLAB_ROWS <= SLAB_COLUMNS, "`whole` holds either operand");
+
+// A paired slab's depth is a multiple of PAIRED_DEPTH_UNIT. Its operands are packed in pieces of at
+// most PAIRED_PIECE rows or columns.
+enum { PAIRED_DEPTH = 576, PAIRED_PIECE = 128, PAIRED_CACHED_FLOATS = 72 << 10 };
+
+typedef struct paired_memory {
+  floats products[PAIRED_PIECE / SQUARE_ROWS][PRODUCTS][PAIRED_ROWS][TILE_VECTORS];
+  float row_scales[PAIRED_PIECE + 16], column_scales[SLAB_COLUMNS + 16];
+  float left[PAIRED_CACHED_FLOATS];  // a piece's factors
+  float spare[PAIRED_PIECE * PAIRED_DEPTH];
+  float right[SLAB_COLUMNS / SQUARE_COLUMNS * PRODUCTS * FACTOR_SIZE(TILE_COLUMNS, PAIRED_DEPTH)];
+} paired_memory;
 
 // The size, a multiple of `unit`, that cuts `length` most evenly into pieces of at most `limit`.
 static inline int64_t even_piece(int64_t length, int64_t limit, int64_t unit) {
@@ -28,6 +37,6 @@ static inline int64_t even_piece(int64_t length, int64_t limit, int64_t unit) {
 #define slab_plain ISA_NAME(cpu_slab_plain)
 #define slab_paired ISA_NAME(cpu_slab_paired)
 void slab_plain(const product *slab, slab_memory *memory);
-void slab_paired(const product *slab, slab_memory *memory);
+void slab_paired(const product *slab, paired_memory *memory);
 
 #endif

@@ -1,76 +1,10 @@
-// For processors whose vector adders work beside their multipliers. Half of the terms go through
-// Winograd's identity for inner products, which trades a multiplication
-// for two additions:
-//
-//   a0 b0 + a1 b1 = (a0 + b1) (a1 + b0) - a0 a1 - b0 b1
-//
-// The last two terms are summed once for a row or a column. Adding a to b is accurate only if they
-// are of one size, so each row and column is first scaled by a power of two to below 2. An
-// output's error then follows the largest entries of its own row and column, and of no others.
-//
-// A panel of `right` stays in the first-level cache while it meets a packed part of `left`.
-#include "kernels/cpu/pack.h"
+// A factor of `right` stays in the first-level cache while it meets those of a packed part of
+// `left`, one for each square of a column of squares.
 #include "kernels/cpu/slab.h"
 
-// In each group along the depth, term i < PAIRS is paired with term i + PAIRS.
-enum { PAIRS = PAIRED_GROUP / 4 };
-
-// Columns of `right` that are balanced while the cache still holds them from packing.
-enum { PIECE = 256 };
-
-// For each of the rows of `left` or the columns of `right`.
-typedef struct balance {
-  _Alignas(64) float scales[SLAB_COLUMNS + LANES];  // what it was divided by
-  _Alignas(64) float excess[SLAB_COLUMNS + LANES];  // the sum of its pairs' products
-} balance;
-
-// In a panel narrower than a vector, lanes `width` apart hold the same row. All of them get their
-// largest, or their sum.
-VECTOR_INLINE floats fold(floats x, int width, bool largest) {
-  UNROLLED for (int distance = LANES / 2; distance >= width; distance /= 2) {
-    float lanes[LANES];
-    UNROLLED for (int lane = 0; lane < LANES; lane++) lanes[lane] = x[lane ^ distance];
-    floats other = vector_load(lanes, DTYPE_FP32, 0, LANES);
-    x = largest ? vector_max(x, other) : x + other;
-  }
-  return x;
-}
-
-// Scales a panel [depth, width] in place.
-VECTOR_INLINE void balance_panel(int width, float *panel, int64_t depth, float *scales,
-                                 float *excess) {
-  const int vectors = MAXIMUM(1, width / LANES);
-  const int64_t size = depth * width, step = (int64_t)vectors * LANES;
-  const int64_t pairs = (int64_t)PAIRS * width;
-  for (int64_t v = 0; v < vectors; v++) {
-    floats largest = {0}, sum = {0};
-#pragma GCC unroll 4
-    for (int64_t i = v * LANES; i < size; i += step) {
-      largest = vector_max(vector_abs(*(floats *)(panel + i)), largest);
-    }
-    largest = fold(largest, width, true);
-    // The exponent alone. It is 0 for a row of zeros, whose outputs are then exactly 0.
-    words power = (words)vector_min(largest, vector_fill(0x1p126F)) & 0x7f800000U;
-    floats inverse = (floats)(0x7f000000U - power);
-#pragma GCC unroll 4
-    for (int64_t i = v * LANES; i < size; i += step) *(floats *)(panel + i) *= inverse;
-    for (int64_t group = 0; group < size; group += 4 * pairs) {
-      UNROLLED for (int64_t i = 0; i < pairs; i += step) {
-        const float *first = panel + group + i + v * LANES;
-        sum += *(const floats *)first * *(const floats *)(first + pairs);
-      }
-    }
-    vector_store(scales, DTYPE_FP32, v * LANES, LANES, (floats)power);
-    vector_store(excess, DTYPE_FP32, v * LANES, LANES, fold(sum, width, false));
-  }
-}
-
-VECTOR_INLINE void balance_panels(int width, float *panels, int64_t depth, int64_t start,
-                                  int64_t end, balance *result) {
-  for (int64_t i = start; i < end; i += width) {
-    balance_panel(width, panels + i * depth, depth, result->scales + i, result->excess + i);
-  }
-}
+// How a square's tiles are made of the products, row by row.
+static const int8_t RESULTS[QUARTERS][PRODUCTS] = {
+    {1, 0, 0, 1, -1, 0, 1}, {0, 0, 1, 0, 1, 0, 0}, {0, 1, 0, 1, 0, 0, 0}, {1, -1, 1, 0, 0, 1, 0}};
 
 VECTOR_INLINE void add_term(tile sums, const float *left, const floats *right, int64_t k) {
   TILE_LOOP(r, v, PAIRED_ROWS,
@@ -86,46 +20,81 @@ VECTOR_INLINE void add_pair(tile sums, const float *left, const floats *right, i
                         left[mate * PAIRED_ROWS + r] + right[k * TILE_VECTORS + v]));
 }
 
-// One column of tiles.
-__attribute__((noinline)) static void multiply_panel(const product *work, int64_t column,
-                                                     const float *left, const floats *panel,
-                                                     const balance *rows, const balance *columns) {
-  const floats *scales = (const floats *)(columns->scales + column);
-  const floats *excess = (const floats *)(columns->excess + column);
-  for (int64_t row = 0; row < work->rows; row += PAIRED_ROWS) {
-    tile_prefetch(PAIRED_ROWS, work, row, column);
+// Product `index` of each square.
+__attribute__((noinline)) static void multiply_factors(const product *work,
+                                                       const float *right_factor, int index,
+                                                       paired_memory *memory) {
+  const int64_t size = FACTOR_SIZE(PAIRED_ROWS, work->depth), rows = work->rows;
+  const floats *excess = (const floats *)right_factor;
+  const floats *panel = (const floats *)(right_factor + FACTOR_HEADER(TILE_COLUMNS));
+  const floats *end = panel + work->depth / 2 * TILE_VECTORS;
+  for (int64_t square = 0; square * SQUARE_ROWS < rows; square++) {
+    const float *left = memory->left + (square * PRODUCTS + index) * size;
     tile sums;
-    TILE_LOOP(r, v, PAIRED_ROWS, sums[r][v] = -rows->excess[row + r] - excess[v]);
-    const floats *right = panel, *end = panel + work->depth * TILE_VECTORS;
-    for (; right < end; left += (int64_t)PAIRED_GROUP * PAIRED_ROWS,
-                        right += (int64_t)PAIRED_GROUP * TILE_VECTORS) {
+    TILE_LOOP(r, v, PAIRED_ROWS, sums[r][v] = -excess[v] - left[r]);
+    left += FACTOR_HEADER(PAIRED_ROWS);
+    for (const floats *right = panel; right < end; left += (int64_t)PAIRED_GROUP * PAIRED_ROWS,
+                      right += (int64_t)PAIRED_GROUP * TILE_VECTORS) {
       UNROLLED for (int64_t i = 0; i < PAIRS; i++) {
         add_pair(sums, left, right, i);
         add_term(sums, left, right, 2 * (PAIRS + i));
         add_term(sums, left, right, 2 * (PAIRS + i) + 1);
       }
     }
-    TILE_LOOP(r, v, PAIRED_ROWS, sums[r][v] *= rows->scales[row + r] * scales[v]);
+    TILE_LOOP(r, v, PAIRED_ROWS, memory->products[square][index][r][v] = sums[r][v]);
+  }
+}
+
+VECTOR_INLINE void finish_square(const product *work, int64_t top, int64_t first,
+                                 const paired_memory *memory) {
+  UNROLLED for (int64_t quarter = 0; quarter < QUARTERS; quarter++) {
+    int64_t row = top + quarter / 2 * PAIRED_ROWS, column = first + quarter % 2 * TILE_COLUMNS;
+    const floats *scales = (const floats *)(memory->column_scales + column);
+    tile sums;
+    TILE_LOOP(r, v, PAIRED_ROWS, {
+      floats terms[PRODUCTS];
+      UNROLLED for (int p = 0; p < PRODUCTS; p++) terms[p] =
+          memory->products[top / SQUARE_ROWS][p][r][v];
+      sums[r][v] =
+          signed_sum(RESULTS[quarter], terms, PRODUCTS) * (memory->row_scales[row + r] * scales[v]);
+    });
     tile_finish(PAIRED_ROWS, sums, work, row, column);
   }
 }
 
-void slab_paired(const product *slab, slab_memory *memory) {
-  balance rows, columns;
-  for (int64_t column = 0; column < slab->columns; column += PIECE) {
-    int64_t count = MINIMUM(PIECE, slab->columns - column);
-    pack_right(matrix_from(slab->right, 0, column), slab->depth, count,
-               memory->whole + column * slab->depth);
-    balance_panels(TILE_COLUMNS, memory->whole, slab->depth, column, column + count, &columns);
+static float *right_factor_at(paired_memory *memory, int64_t depth, int64_t column, int index) {
+  return memory->right +
+         (column / SQUARE_COLUMNS * PRODUCTS + index) * FACTOR_SIZE(TILE_COLUMNS, depth);
+}
+
+static void multiply_squares(const product *work, int64_t column, paired_memory *memory) {
+  for (int index = 0; index < PRODUCTS; index++) {
+    for (int64_t row = (int64_t)index * PAIRED_ROWS; row < work->rows;
+         row += (int64_t)PRODUCTS * PAIRED_ROWS) {
+      tile_prefetch(PAIRED_ROWS, work, row, column);
+      tile_prefetch(PAIRED_ROWS, work, row, column + TILE_COLUMNS);
+    }
+    multiply_factors(work, right_factor_at(memory, work->depth, column, index), index, memory);
   }
-  int64_t height = even_piece(slab->rows, CACHED_FLOATS / slab->depth, PAIRED_ROWS);
+  for (int64_t row = 0; row < work->rows; row += SQUARE_ROWS)
+    finish_square(work, row, column, memory);
+}
+
+void slab_paired(const product *slab, paired_memory *memory) {
+  for (int64_t column = 0; column < slab->columns; column += PAIRED_PIECE) {
+    product part =
+        product_block(slab, 0, slab->rows, column, MINIMUM(PAIRED_PIECE, slab->columns - column));
+    paired_pack_right(&part, memory->spare, right_factor_at(memory, slab->depth, column, 0),
+                      memory->column_scales + column);
+  }
+  int64_t squares = PAIRED_CACHED_FLOATS / PRODUCTS / FACTOR_SIZE(PAIRED_ROWS, slab->depth);
+  int64_t height =
+      even_piece(slab->rows, MINIMUM(PAIRED_PIECE, squares * SQUARE_ROWS), SQUARE_ROWS);
   for (int64_t row = 0; row < slab->rows; row += height) {
     product part = product_block(slab, row, MINIMUM(height, slab->rows - row), 0, slab->columns);
-    pack_left(part.left, part.rows, part.depth, PAIRED_ROWS, memory->cached);
-    balance_panels(PAIRED_ROWS, memory->cached, part.depth, 0, part.rows, &rows);
-    for (int64_t column = 0; column < part.columns; column += TILE_COLUMNS) {
-      const floats *panel = (const floats *)(memory->whole + column * part.depth);
-      multiply_panel(&part, column, memory->cached, panel, &rows, &columns);
+    paired_pack_left(&part, memory->spare, memory->left, memory->row_scales);
+    for (int64_t column = 0; column < part.columns; column += SQUARE_COLUMNS) {
+      multiply_squares(&part, column, memory);
     }
   }
 }

@@ -74,7 +74,7 @@ static void sizes_past_a_block(void **state) {
   check_both_layouts(20, 400, 401, 0);
   check_both_layouts(139, 131, 133, 1);
   check_both_layouts(144, 129, 272, 3);
-  check_both_layouts(131, 288, 133, 0);
+  harness_run(check_linear, &(shape){131, 600, 133, true});
 }
 
 static void one_row(void **state) {
@@ -139,7 +139,7 @@ static void adapters_on_slices(void **state) {
 // Gradients and weights differ by many orders of magnitude, and so do rare and common tokens.
 static void check_scales(device *cpu, const void *sizes) {
   (void)sizes;
-  const int64_t side = 192, depth = 32, zero_row = 5;
+  const int64_t side = 192, depth = 128, zero_row = 5;
   array input = array_random(cpu->precision, side * depth, 1);
   array weight = array_random(cpu->precision, side * depth, 1);
   array output = array_unwritten(cpu->precision, side * side);
