@@ -110,10 +110,14 @@ static bool is_fine_tuning(const json_t *given) {
 }
 
 // Length, rate and clipping are the defaults of transformers' Trainer. A step is four rows, which
-// are as long as suits the data.
+// are as long as suits the data. With no warm-up the schedule is sync, in which stages would wait
+// for each other at every step.
 static void add_fine_tuning(overrides *settings, const json_t *given) {
   if (lacks(given, "steps") && lacks(given, "epochs")) overrides_add(settings, "epochs=3");
   if (lacks(given, "micro_batch")) overrides_add(settings, "micro_batch=1");
+  if (lacks(given, "pipeline.stages") && !keys_lookup(given, "pipeline.layers")) {
+    overrides_add(settings, "pipeline.stages=1");
+  }
   if (lacks(given, "clip_norm")) overrides_add(settings, "clip_norm=1");
   if (has_type(given, "optimizer.type", "adamw") && lacks(given, "optimizer.lr")) {
     overrides_add(settings, "optimizer.lr=%s", keys_lookup(given, "lora.rank") ? "5e-4" : "5e-5");

@@ -80,7 +80,9 @@ def test_losses_are_those_of_the_answers_with_each_example_alone(tuning, pack):
     write_records(tuning.folder / "test.jsonl", [{"messages": each} for each in held_out])
     data = ("data.text=chat.jsonl", "data.validation=test.jsonl", f"data.pack={pack}")
     whole_epoch = ("epochs=2", "micro_batch=3", "step_every=16", "optimizer.lr=1e-2")
-    tuning.run("train", "model.path=base", "out=run", *data, *whole_epoch, *QUICK)
+    tuning.run(
+        "train", "model.path=base", "out=run", *data, *whole_epoch, *QUICK, "pipeline.stages=2"
+    )
     first, last = tuning.metrics()
     before = loss_of_answers(tuning.folder / "base", conversations(40))
     assert first["loss"] == pytest.approx(before, rel=1e-5)
@@ -100,6 +102,7 @@ def test_a_name_and_a_file_are_enough_and_a_resume_keeps_its_commit(tuning, hub)
     assert "pytorch_model.bin" not in hub.downloads
     record = json.loads((tuning.folder / "runs/chat/job.json").read_text())
     assert (record["model.path"], record["model.revision"]) == ("some/model", commit)
+    assert record["pipeline.stages"] == 1
     steps = len(tuning.metrics("runs/chat"))
 
     moved = hub.push("some/model", save_model(tuning.folder / "other", seed=1))
