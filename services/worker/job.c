@@ -51,8 +51,8 @@ static bool settle_lag(job *self, const json_t *lag, status *error) {
     return true;
   }
   self->lag = lag ? json_integer_value(lag) : DEFAULT_LAG;
-  // The first stage predicts ceil((stages - 1 + lag) / step_every) steps ahead.
-  int64_t most = MINIMUM(UPDATE_MAX_AHEAD * self->step_every - (self->stages - 1), MAX_LAG);
+  // The first stage predicts ceil((stages - 1 + lag) / step_every) steps ahead, or one more.
+  int64_t most = MINIMUM((UPDATE_MAX_AHEAD - 1) * self->step_every - (self->stages - 1), MAX_LAG);
   if (!lag || (json_is_integer(lag) && self->lag >= 0 && self->lag <= most)) return true;
   return status_fail(error, STATUS_INVALID,
                      "pipeline.lag must be 'step' or a whole number in [0, %" PRId64 "]", most);

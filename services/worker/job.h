@@ -66,7 +66,7 @@ typedef struct job {
   schedule_kind schedule;
   int64_t lag;  // or JOB_LAG_STEP
   job_predict predict;
-  bool stash, recompute, nag;
+  bool stash, recompute, nag, look_ahead;
   int64_t max_depth;  // or -1
   int64_t flush_first, flush_every;
 

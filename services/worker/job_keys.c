@@ -115,12 +115,14 @@ const key job_keys[] = {
     {"pipeline.predict", KEY_CHOICE, JOB(predict), "linear",
      .choices = CHOICES("msnag", "linear", "none"),
      .help = "How `async` predicts the weights on which a gradient will land."},
-    {"pipeline.nag", KEY_FLAG, JOB(nag),
-     .help = "Predicts one step even for weights that are not stale. By default on in `async`, "
-             "unless the job names `pipeline.predict`."},
+    {"pipeline.nag", KEY_FLAG, JOB(nag), "false",
+     .help = "Predicts one step even for weights that are not stale."},
+    {"pipeline.look_ahead", KEY_FLAG, JOB(look_ahead),
+     .help = "Predicts all weights one step further than they are stale. By default on in `async`, "
+             "unless the job names `pipeline.predict` or has `nag`."},
     {"pipeline.flush_first", KEY_INTEGER, JOB(flush_first), .range = "[0, 1e9]",
-     .help = "`async` drains the pipeline after each of its first so many steps. By default those "
-             "of the warm-up, unless the job names `pipeline.predict`."},
+     .help = "`async` drains the pipeline after each of its first so many steps. By default twice "
+             "the warm-up, unless the job names `pipeline.predict`."},
     {"pipeline.flush_every", KEY_INTEGER, JOB(flush_every), "0", "[0, 1e9]",
      .help = "Steps between later drains in `async`. 0 is never."},
     {"pipeline.max_depth", KEY_INTEGER, JOB(max_depth), .range = "[0, 1e9]",

@@ -29,9 +29,9 @@ bool job_settle_pipeline(job *self, status *error) {
   if (self->clip == JOB_CLIP_AUTO) self->clip = is_async ? JOB_CLIP_PROPORTIONAL : JOB_CLIP_GLOBAL;
   // A job that names its predictor gets that method as it was published, and no further remedy.
   bool has_remedies = is_async && !names(self, "predict");
-  if (!names(self, "nag")) self->nag = has_remedies;
-  if (!names(self, "flush_first")) self->flush_first = has_remedies ? warmup_steps : 0;
-  return !self->nag || self->predict != JOB_PREDICT_NONE ||
+  if (!names(self, "look_ahead")) self->look_ahead = has_remedies && !self->nag;
+  if (!names(self, "flush_first")) self->flush_first = has_remedies ? 2 * warmup_steps : 0;
+  return !(self->nag || self->look_ahead) || self->predict != JOB_PREDICT_NONE ||
          status_fail(error, STATUS_INVALID,
-                     "pipeline.nag needs a pipeline.predict other than none");
+                     "nag and look_ahead need a pipeline.predict other than none");
 }

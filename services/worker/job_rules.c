@@ -13,6 +13,7 @@ schedule job_schedule(const job *self) {
                     .predict = self->predict != JOB_PREDICT_NONE,
                     .stash = self->stash,
                     .nag = self->nag,
+                    .look_ahead = self->look_ahead,
                     .max_in_flight = self->max_depth + 1,
                     .flush_first = self->flush_first,
                     .flush_every = self->flush_every};

@@ -88,7 +88,8 @@ static weights_key forward_weights(const schedule *self, int64_t delay, int64_t 
   int64_t version = refills ? flushed : (micro_batch - delay) / self->step_every;
   // Weights that have never stepped predict themselves.
   if (!self->predict || version == 0) return (weights_key){version, 0};
-  return (weights_key){version, MAXIMUM(refills ? 0 : due - version, self->nag)};
+  return (weights_key){version,
+                       MAXIMUM((refills ? 0 : due - version) + self->look_ahead, self->nag)};
 }
 
 double schedule_staleness(const schedule *self, int64_t delay, int64_t step) {

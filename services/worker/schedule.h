@@ -24,8 +24,9 @@ typedef struct schedule {
   int64_t end_step;    // where this run stops: `steps`, or earlier without the last evaluations
   int64_t eval_every;  // 0: only after the last step
   bool predict;
-  bool stash;  // backward uses its forward's weights, and not those of the latest forward
-  bool nag;    // weights that are not stale are predicted one step all the same
+  bool stash;       // backward uses its forward's weights, and not those of the latest forward
+  bool nag;         // weights that are not stale are predicted one step all the same
+  bool look_ahead;  // all weights are predicted one step further than they are stale
   int64_t max_in_flight;  // max_depth + 1, or 0 for no cap
   // The pipeline drains after each of the first so many steps, and after every so many (0: never).
   int64_t flush_first, flush_every;

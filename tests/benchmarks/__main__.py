@@ -18,6 +18,7 @@ BENCHMARKS = [
     "peers",
     "training",
     "stages",
+    "convergence",
     "generation",
     "prepare",
     "fine_tuning",

@@ -98,9 +98,9 @@ def stage_of(name, stages):
 class AsyncRun:
     """The `async` schedule in one process, from its formula, with AdamW at a constant rate."""
 
-    def __init__(self, model, predict, nag=False, flushes=(), **options):
-        """The pipeline drains after each of the steps in `flushes`."""
-        self.model, self.predict, self.nag, self.flushes = model, predict, nag, flushes
+    def __init__(self, model, predict, further=None, flushes=(), **options):
+        """`further` may be "nag" or "look_ahead". The pipeline drains after the `flushes`."""
+        self.model, self.predict, self.further, self.flushes = model, predict, further, flushes
         self.records = []  # by step, then by name: the gradient's norm, the gap and the staleness
         self.optimizer = torch.optim.AdamW(model.parameters(), **options)
         self.history = []  # by version, then by name: the weights and the optimizer's state
@@ -137,7 +137,8 @@ class AsyncRun:
         flushed = max((step for step in self.flushes if step <= due), default=0)
         version = (micro_batch - delay) // step_every
         version, ahead = (flushed, 0) if version < flushed else (version, due - version)
-        return version, self.weights(name, version, max(ahead, self.nag))
+        ahead = {"nag": max(ahead, 1), "look_ahead": ahead + 1, None: ahead}[self.further]
+        return version, self.weights(name, version, ahead)
 
     def _record(self, used):
         """`used` has the results of forward_weights for the step, by name."""

@@ -30,25 +30,25 @@ def assert_same_statistics(lines, run, losses):
 
 
 @pytest.mark.parametrize(
-    ("step_every", "keys", "predict", "nag", "flushes", "max_depth"),
+    ("step_every", "keys", "predict", "further", "flushes", "max_depth"),
     [
-        (3, "flush_first=3", "linear", True, [1, 2, 3], 2),
-        (1, "flush_every=6 predict=msnag nag=true", "msnag", True, [6], 2),
+        (3, "flush_first=3", "linear", "look_ahead", [1, 2, 3], 2),
+        (1, "flush_every=6 predict=msnag nag=true", "msnag", "nag", [6], 2),
         (
             2,
             "flush_first=1 flush_every=4 predict=linear max_depth=1",
             "linear",
-            False,
+            None,
             [1, 4, 8],
             1,
         ),
     ],
 )
 def test_async_and_its_statistics_equal_the_formula(
-    weighpoint, text, step_every, keys, predict, nag, flushes, max_depth
+    weighpoint, text, step_every, keys, predict, further, flushes, max_depth
 ):
     model = make_model(weighpoint.folder / "start")
-    run = AsyncRun(model, predict, nag, flushes, **ADAMW)
+    run = AsyncRun(model, predict, further, flushes, **ADAMW)
     losses = run.train(
         Data(text), 11, step_every, lambda name: min(2 - stage_of(name, 3), max_depth) + 1
     )

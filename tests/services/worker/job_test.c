@@ -56,19 +56,19 @@ static void async_is_the_default_where_it_costs_no_quality(void **state) {
   static const struct {
     const char *words;
     schedule_kind kind;
-    bool nag;
+    bool look_ahead;
     int64_t flush_first;
   } cases[] = {
-      {"lr_schedule.warmup_steps=200;pipeline.stages=4", SCHEDULE_ASYNC, true, 200},
+      {"lr_schedule.warmup_steps=200;pipeline.stages=4", SCHEDULE_ASYNC, true, 400},
       {"lr_schedule.warmup_steps=200;pipeline.stages=4;step_every=3", SCHEDULE_SYNC},
       {"lr_schedule.warmup_steps=20", SCHEDULE_SYNC},
       {"lr_schedule.warmup_steps=200;pipeline.predict=linear", SCHEDULE_ASYNC},
-      {"lr_schedule.warmup_steps=200;pipeline={nag: false, flush_first: 7}", SCHEDULE_ASYNC, 0, 7},
+      {"lr_schedule.warmup_steps=200;pipeline={nag: true, flush_first: 7}", SCHEDULE_ASYNC, 0, 7},
       {"pipeline.schedule=async;step_every=1", SCHEDULE_ASYNC, true},
   };
   for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
     job plan = must_read(least, cases[i].words);
-    assert_true(plan.schedule == cases[i].kind && plan.nag == cases[i].nag);
+    assert_true(plan.schedule == cases[i].kind && plan.look_ahead == cases[i].look_ahead);
     assert_int_equal(plan.flush_first, cases[i].flush_first);
     assert_int_equal(plan.clip == JOB_CLIP_PROPORTIONAL, plan.schedule == SCHEDULE_ASYNC);
     job_clear(&plan);
@@ -123,13 +123,13 @@ static void mistakes_are_named(void **state) {
       {"pipeline.stages=5", "layers"},
       {"model.heads=3", "heads"},
       {"pipeline.lag=-1", "pipeline.lag"},
-      {"pipeline.lag=256;step_every=1", "in [0, 255]"},
+      {"pipeline.lag=256;step_every=1", "in [0, 254]"},
       {"micro_batch=65536;model.context=512", "at most 16777216 tokens"},
       {"optimizer=sgd", "optimizer must be a mapping"},
       {"optimizer.lr=-1", "optimizer.lr"},
       {"optimizer.groups=[]", "optimizer.groups"},
       {"lr_schedule.warmup_step=3", "warmup_steps"},
-      {"pipeline={nag: true, predict: none}", "pipeline.nag needs"},
+      {"pipeline={nag: true, predict: none}", "need a pipeline.predict"},
       {"early_stopping.patience=2", "give eval_every"},
       {"early_stopping.metric=val_f1", "needs its `patience`"},
       {"services=localhost", "HOST:PORT"},

@@ -184,11 +184,12 @@ static void check_variants(schedule plan) {
     plan.predict = bits & 4;
     plan.stash = bits & 24;
     plan.nag = bits & 32;
+    plan.look_ahead = bits & 512;
     if (bits & 64) plan.max_in_flight = 1 + (int64_t)(random_bits(bits, 0) % MAX_STAGES);
     if (bits & 128) plan.flush_first = (int64_t)(random_bits(bits, 1) % 4);
     if (bits & 256) plan.flush_every = 1 + (int64_t)(random_bits(bits, 2) % (uint64_t)plan.steps);
     check_to_the_end(
-        (setup){plan, .tied = variant & 1, .global_clip = variant & 2, .seed = bits >> 9});
+        (setup){plan, .tied = variant & 1, .global_clip = variant & 2, .seed = bits >> 10});
   }
 }
 
