@@ -64,6 +64,15 @@ static bool check_empty(const char *out, status *error) {
   return count == 0;
 }
 
+static bool write_identity(const run_folder *self, const char *path, status *error) {
+  char *object = json_dumps(self->identity, JSON_INDENT(2));
+  char *content = memory_format("%s\n", object);
+  bool ok = files_replace(path, content, strlen(content), error);
+  free(content);
+  free(object);
+  return ok;
+}
+
 static bool begin_run(run_folder *self, const job *plan, const char *path, status *error) {
   if (!check_empty(self->out, error)) return false;
   // A service that others use too may have a run from another folder of this name.
@@ -72,12 +81,7 @@ static bool begin_run(run_folder *self, const job *plan, const char *path, statu
     json_object_set_new(self->identity, "name", name);
   }
   self->is_new = true;
-  char *object = json_dumps(self->identity, JSON_INDENT(2));
-  char *content = memory_format("%s\n", object);
-  bool ok = files_replace(path, content, strlen(content), error);
-  free(content);
-  free(object);
-  if (!ok) return false;
+  if (!write_identity(self, path, error)) return false;
   self->metrics = openat(self->lock, METRICS_FILE, O_RDONLY | O_CREAT | O_CLOEXEC, 0666);
   return self->metrics >= 0 || status_fail_errno(error, "cannot write in '%s'", self->out);
 }
@@ -98,18 +102,20 @@ json_t *run_folder_read_identity(const char *out, status *error) {
   return identity;
 }
 
-static bool check_same_job(run_folder *self, const job *plan, status *error) {
+// The folder's identity follows a change of the pipeline.
+static bool check_same_job(run_folder *self, const job *plan, const char *path, status *error) {
   json_t *earlier = run_folder_read_identity(self->out, error);
   if (!earlier) return false;
   json_t *name = json_object_get(earlier, "name");
   // A folder that was renamed keeps its components.
   if (plan->name_is_default) json_object_set(self->identity, "name", name);
   char *whose = memory_format("the run in '%s'", self->out);
-  bool same = job_check_identity(self->identity, earlier, whose, error);
+  bool same = job_check_resumable(self->identity, earlier, whose, error);
   if (!same) {
     status_set(error, error->code, "%s. To start anew, choose another folder with out=DIR",
                error->message);
   }
+  same = same && (json_equal(self->identity, earlier) || write_identity(self, path, error));
   free(whose);
   json_decref(earlier);
   return same;
@@ -135,7 +141,7 @@ bool run_folder_claim(const job *plan, json_t *facts, bool is_mirrored, run_fold
                        .metrics = -1};
   if (!take_lock(self, error)) return false;
   char *path = memory_format("%s/" JOB_IDENTITY_FILE, self->out);
-  bool ok = files_exist(path) ? check_same_job(self, plan, error) &&
+  bool ok = files_exist(path) ? check_same_job(self, plan, path, error) &&
                                     (is_mirrored || check_state_remains(self, plan, error))
                               : begin_run(self, plan, path, error);
   free(path);

@@ -15,7 +15,6 @@ typedef struct hosted {
   workload public;
   const wp_workload *host;
   json_t *hidden_matrices;  // as keys
-  size_t stages;
 } hosted;
 
 typedef struct hosted_result {
@@ -77,8 +76,8 @@ static bool write_model(workload *public, const char *folder, const workload_res
                         status *error) {
   const hosted *self = (hosted *)public;
   const wp_workload *host = self->host;
-  wp_bytes *states = hosted_module_states(source->states, self->stages);
-  hosted_result result = {{states}, self, source};
+  wp_bytes *states = hosted_module_states(source->states, source->state_count);
+  hosted_result result = {{states, source->state_count}, self, source};
   wp_call call = {0};
   bool ok =
       files_make_folder(folder, error) &&
@@ -111,7 +110,7 @@ workload *hosted_workload_open(const wp_workload *host, job *settings, status *e
                                        .write_model = write_model,
                                        .destroy = destroy};
   hosted *self = memory_new(hosted, 1);
-  *self = (hosted){{&table}, host, json_object(), (size_t)settings->stages};
+  *self = (hosted){{&table}, host, json_object()};
   if (check_callbacks(host, error) &&
       description_read(host->description, (int)settings->stages, &self->public,
                        self->hidden_matrices, error) &&

@@ -42,7 +42,8 @@ void *wp_pass_claim(wp_pass *pass, size_t size, wp_call *call);
 
 // A trained model.
 typedef struct wp_result {
-  const wp_bytes *states;  // by stage: what save_state gave
+  const wp_bytes *states;  // what save_state gave on each stage, maybe with other cuts
+  size_t state_count;
 } wp_result;
 
 // Fills `values` with all of a component's tensors.

@@ -241,17 +241,16 @@ bool commit_rewind(component *self, const PbRewindRequest *request, const waiter
   return finish_generation(self, ok, &content, generation, true);
 }
 
-bool commit_replace(component *self, state *replacement, const PbSetStateRequest *request,
+bool commit_replace(component *self, snapshot *content, const PbSetStateRequest *request,
                     const waiter *caller, status *error) {
   if (!claim_when_free(self, CLAIM_BOTH, request->generation, caller, error)) return false;
-  snapshot content = {.state = state_retain(replacement)};
   uint64_t generation = new_generation(self);
   // A restart takes the stored state's word for whether clients may go on as if nothing was lost.
-  bool store_now = request->commit || definition_is_durable(replacement->definition) ||
+  bool store_now = request->commit || definition_is_durable(content->state->definition) ||
                    definition_is_durable(self->state->definition);
-  bool ok = store_now ? commit_write(self, &content, request->commit, generation, error)
+  bool ok = store_now ? commit_write(self, content, request->commit, generation, error)
                       : write_head(self, self->history.current, generation, error);
-  return finish_generation(self, ok, &content, generation, store_now);
+  return finish_generation(self, ok, content, generation, store_now);
 }
 
 // Removes records, frees their list, and returns with the lock held and the claims given back.

@@ -27,7 +27,7 @@ bool commit_rewind(component *self, const PbRewindRequest *request, const waiter
                    status *error);
 
 // Replaces the state by `replacement`, to which it takes a reference.
-bool commit_replace(component *self, state *replacement, const PbSetStateRequest *request,
+bool commit_replace(component *self, snapshot *content, const PbSetStateRequest *request,
                     const waiter *caller, status *error);
 
 bool commit_release(component *self, const PbReleaseRequest *request, const waiter *caller,

@@ -38,6 +38,15 @@ static bool receive_weights(const request *self, PbDtype wire_type, state *into,
   return paging_end(&pass, arrays_run(self->in.means->threads, &cast, error), error);
 }
 
+static bool fill_stashes(const snapshot *content, pool *threads, status *error) {
+  for (size_t i = 0; i < content->stashes.count; i++) {
+    const stash *each = &content->stashes.items[i];
+    if (!pull_predict(content->state, NULL, each->view, each->content, threads, error))
+      return false;
+  }
+  return true;
+}
+
 static bool handle_create(request *self, const void *message, status *error) {
   const PbCreateRequest *create = message;
   if (!commit_check_options(create->commit, error)) return false;
@@ -50,10 +59,7 @@ static bool handle_create(request *self, const void *message, status *error) {
                          &shared->room, &content.stashes, error) &&
             receive_weights(self, create->dtype, content.state, error);
   if (ok) state_zero_moments(content.state, shared->threads);
-  for (size_t i = 0; ok && i < content.stashes.count; i++) {
-    const stash *each = &content.stashes.items[i];
-    ok = pull_predict(content.state, NULL, each->view, each->content, shared->threads, error);
-  }
+  ok = ok && fill_stashes(&content, shared->threads, error);
   self->is_created = ok && commit_first(self->target, &content, create->commit, error);
   snapshot_clear(&content);
   return self->is_created && request_reply_description(self, &briefly, error);
@@ -211,10 +217,15 @@ static bool receive_state(const transfer *in, state *into, const PbState *messag
 static bool handle_set_state(request *self, const void *message, status *error) {
   const PbSetStateRequest *set = message;
   if (!commit_check_options(set->commit, error)) return false;
-  state *replacement = state_from_message(set->state, &self->components->shared.room, error);
-  bool ok = replacement && receive_state(&self->in, replacement, set->state, error) &&
-            commit_replace(self->target, replacement, set, &self->caller, error);
-  state_release(replacement);
+  resources *shared = &self->components->shared;
+  snapshot content = {.state = state_from_message(set->state, &shared->room, error)};
+  bool ok = content.state &&
+            pull_declare(content.state->definition, content.state->version, set->stashes,
+                         set->n_stashes, &shared->room, &content.stashes, error) &&
+            receive_state(&self->in, content.state, set->state, error) &&
+            fill_stashes(&content, shared->threads, error) &&
+            commit_replace(self->target, &content, set, &self->caller, error);
+  snapshot_clear(&content);
   return ok && request_reply_description(self, &briefly, error);
 }
 

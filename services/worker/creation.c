@@ -63,7 +63,7 @@ static PbModel describe_model(const json_t *description) {
   return model;
 }
 
-bool creation_run(const team *self, const part *target, const json_t *origin, status *error) {
+PbDefinition *creation_define(const team *self, const part *target, const json_t *origin) {
   const layout *tensors = &target->model->tensors;
   char *metadata = json_dumps(origin, JSON_COMPACT);
   PbDefinition definition = PB_DEFINITION__INIT;
@@ -84,12 +84,58 @@ bool creation_run(const team *self, const part *target, const json_t *origin, st
   place.count = (uint32_t)self->partition.count;
   place.model = &model;
   definition.job_part = &place;
-  bool ok = create(self, target, &definition, error);
+  PbDefinition *made = rpc_copy(&definition);
   free(model.config);
   free(model.adapter_config);
   free((void *)definition.tensors);
   free(definition.optimizer);
   free(definition.lr_schedule);
   free(metadata);
+  return made;
+}
+
+bool creation_run(const team *self, const part *target, const json_t *identity, status *error) {
+  json_t *origin = creation_origin(self, identity);
+  PbDefinition *definition = creation_define(self, target, origin);
+  bool ok = create(self, target, definition, error);
+  rpc_free(definition);
+  json_decref(origin);
   return ok;
+}
+
+// How many tensors each component has, and which stages use it.
+static json_t *describe_cuts(const model_partition *partition) {
+  json_t *cuts = json_array();
+  for (const model_component *each = partition->components;
+       each < partition->components + partition->count; each++) {
+    json_t *row = json_pack("[I]", (json_int_t)each->tensors.count);
+    for (int i = 0; i < each->user_count; i++)
+      json_array_append_new(row, json_integer(each->users[i]));
+    json_array_append_new(cuts, row);
+  }
+  return cuts;
+}
+
+json_t *creation_origin(const team *self, const json_t *identity) {
+  return json_pack("{sO sb so}", "job", identity, "bf16", self->precision == DTYPE_BF16, "cuts",
+                   describe_cuts(&self->partition));
+}
+
+bool creation_check_origin(team *self, const json_t *origin, const json_t *identity,
+                           const char *whose, status *error) {
+  if (!job_check_resumable(identity, json_object_get(origin, "job"), whose, error)) return false;
+  self->precision = json_is_true(json_object_get(origin, "bf16")) ? DTYPE_BF16 : DTYPE_FP32;
+  return true;
+}
+
+bool creation_has_pipeline(const team *self, const json_t *origin, const json_t *identity) {
+  json_t *cuts = describe_cuts(&self->partition);
+  bool is_same = json_equal(cuts, json_object_get(origin, "cuts")) &&
+                 job_check_identity(identity, json_object_get(origin, "job"), "", &(status){0});
+  json_decref(cuts);
+  return is_same;
+}
+
+bool creation_is_unused(const PbComponent *found) {
+  return found->definition->job_part && found->version == 0 && found->n_commits == 1;
 }

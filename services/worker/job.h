@@ -111,12 +111,16 @@ rank_name job_rank_name(const job *self, int rank);
 bool job_fit_epochs(job *self, int64_t epoch_batches, status *error);
 
 // The settings that decide what the job computes, by dotted name, and a workload's `facts`.
-// A run can be resumed only by a job with the same. The caller owns the result.
+// The caller owns the result.
 json_t *job_identity(const job *self, json_t *facts);
 
 // Refuses with STATUS_CONFLICT, naming the first key that differs and both values. `whose` says
 // where `earlier` is from: "the run in 'runs/demo'".
 bool job_check_identity(const json_t *identity, const json_t *earlier, const char *whose,
                         status *error);
+
+// The same, but the cuts and the schedule may differ.
+bool job_check_resumable(const json_t *identity, const json_t *earlier, const char *whose,
+                         status *error);
 
 #endif

@@ -146,3 +146,27 @@ bool job_check_identity(const json_t *identity, const json_t *earlier, const cha
   free(before);
   return false;
 }
+
+// Replicas decide a step's data, and gap-aware steps have state of their own.
+static json_t *without_pipeline(const json_t *identity) {
+  json_t *rest = json_object();
+  const char *name;
+  json_t *value;
+  json_object_foreach((json_t *)identity, name, value) {
+    bool stays = !strcmp(name, "pipeline.replicas") || !strcmp(name, "pipeline.gap_aware");
+    bool is_pipeline =
+        !strncmp(name, "pipeline.", strlen("pipeline.")) || !strcmp(name, "clip_mode");
+    if (stays || !is_pipeline) json_object_set(rest, name, value);
+  }
+  return rest;
+}
+
+bool job_check_resumable(const json_t *identity, const json_t *earlier, const char *whose,
+                         status *error) {
+  json_t *now = without_pipeline(identity);
+  json_t *before = without_pipeline(earlier);
+  bool is_same_job = job_check_identity(now, before, whose, error);
+  json_decref(now);
+  json_decref(before);
+  return is_same_job;
+}

@@ -14,6 +14,17 @@ int64_t journal_early_end(const json_t *progress) {
   return json_integer_value(json_object_get(progress, "early_end"));
 }
 
+int64_t journal_drained_at(const json_t *progress) {
+  return json_integer_value(json_object_get(progress, "drained_at"));
+}
+
+void journal_drain(json_t *progress, int64_t step) {
+  json_object_set_new(progress, "drained_at", json_integer(step));
+  if (journal_evaluated(progress) < step - 1)
+    json_object_set_new(progress, "evaluated", json_integer(step - 1));
+  metrics_forgo_validations(json_object_get(progress, "metrics"), step);
+}
+
 bool journal_open(journal *self, const job *settings, const json_t *progress, const drafts *fence,
                   status *error) {
   metrics_options options = {
@@ -32,7 +43,8 @@ bool journal_open(journal *self, const job *settings, const json_t *progress, co
                     .evaluated = journal_evaluated(progress),
                     .step_began = clock_seconds(),
                     .patience = patience_restore(json_object_get(progress, "patience")),
-                    .early_end = journal_early_end(progress)};
+                    .early_end = journal_early_end(progress),
+                    .drained_at = journal_drained_at(progress)};
   return self->metrics != NULL;
 }
 
@@ -91,6 +103,7 @@ bool journal_checkpoint(journal *self, json_t *states, char **metadata, status *
                                        "early_end", (json_int_t)self->early_end)
                            : json_object();
   if (self->keep_best) json_object_set(progress, "best", self->best);
+  if (self->drained_at) json_object_set_new(progress, "drained_at", json_integer(self->drained_at));
   if (states) json_object_set(progress, "states", states);
   *metadata = json_dumps(progress, JSON_COMPACT);
   json_decref(progress);

@@ -14,12 +14,19 @@ typedef struct journal {
   json_t *best;  // see retention.h
   int64_t keep_best;
   patience_tally patience;
-  int64_t early_end;  // the step at which early stopping finishes the job, or 0
+  int64_t early_end;   // the step at which early stopping finishes the job, or 0
+  int64_t drained_at;  // see schedule.h
 } journal;
 
 // `progress` is what journal_checkpoint gave for the commit that the run starts from, or NULL.
 int64_t journal_evaluated(const json_t *progress);
 int64_t journal_early_end(const json_t *progress);
+int64_t journal_drained_at(const json_t *progress);
+
+// Makes it that of a commit at which the pipeline is empty. Earlier steps that still await their
+// evaluation go without, since their weights are gone.
+void journal_drain(json_t *progress, int64_t step);
+
 bool journal_open(journal *self, const job *settings, const json_t *progress, const drafts *fence,
                   status *error);
 void journal_close(journal *self);

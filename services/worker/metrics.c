@@ -103,3 +103,11 @@ json_t *metrics_checkpoint(metrics *self, status *error) {
   return json_pack("{sI so}", "step", (json_int_t)self->written_step, "waiting",
                    json_deep_copy(self->waiting));
 }
+
+void metrics_forgo_validations(json_t *checkpoint, int64_t step) {
+  size_t index;
+  json_t *line;
+  json_array_foreach(json_object_get(checkpoint, "waiting"), index, line) {
+    if (step_file_step(line) < step) json_object_del(line, AWAITS);
+  }
+}

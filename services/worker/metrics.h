@@ -54,4 +54,7 @@ int64_t metrics_awaited_step(const metrics *self);
 // Syncs the file, and returns what a resume needs, waiting lines included. The caller owns it.
 json_t *metrics_checkpoint(metrics *self, status *error);
 
+// Lets a checkpoint's lines from before this step wait no longer. Accepts NULL.
+void metrics_forgo_validations(json_t *checkpoint, int64_t step);
+
 #endif

@@ -12,6 +12,7 @@
 #include "services/worker/creation.h"
 #include "services/worker/journal.h"
 #include "services/worker/metrics.h"
+#include "services/worker/recut.h"
 
 enum { NEW_RUN = -1 };
 
@@ -19,25 +20,20 @@ enum { NEW_RUN = -1 };
 static bool check_origin(team *self, const part *each, const PbComponent *found,
                          const json_t *identity, status *error) {
   json_t *origin = commits_parse(found->definition->metadata);
-  const json_t *earlier = json_object_get(origin, "job");
   char *whose =
       memory_format("the run that made '%s' on %s", each->name, client_address(each->service));
-  bool ok = earlier ? job_check_identity(identity, earlier, whose, error)
-                    : status_fail(error, STATUS_EXISTS,
-                                  "'%s' on %s is not a job's: choose another `name`", each->name,
-                                  client_address(each->service));
-  if (ok) self->precision = json_is_true(json_object_get(origin, "bf16")) ? DTYPE_BF16 : DTYPE_FP32;
+  bool ok =
+      json_object_get(origin, "job")
+          ? creation_check_origin(self, origin, identity, whose, error)
+          : status_fail(error, STATUS_EXISTS, "'%s' on %s is not a job's: choose another `name`",
+                        each->name, client_address(each->service));
+  if (ok && !creation_has_pipeline(self, origin, identity)) {
+    ok = status_fail(error, STATUS_CONFLICT,
+                     "%s has another pipeline, and no complete commit to cut anew", whose);
+  }
   free(whose);
   json_decref(origin);
   return ok;
-}
-
-// Whether it is what a job's start left, and holds no training.
-static bool is_unused(const PbComponent *found) {
-  json_t *origin = commits_parse(found->definition->metadata);
-  bool is_jobs = json_object_get(origin, "job") != NULL;
-  json_decref(origin);
-  return is_jobs && found->version == 0 && found->n_commits == 1;
 }
 
 static bool refuse_incomplete(const team *self, const survey *all, status_code code,
@@ -65,7 +61,8 @@ typedef enum past { PAST_NONE, PAST_METRICS, PAST_RUNNING } past;
 static bool decide(team *self, const survey *all, const json_t *identity, past known, int64_t *step,
                    status *error) {
   bool has_trained = known != PAST_NONE;
-  for (size_t i = 0; i < all->count; i++) has_trained |= all->found[i] && !is_unused(all->found[i]);
+  for (size_t i = 0; i < all->count; i++)
+    has_trained |= all->found[i] && !creation_is_unused(all->found[i]);
   *step = has_trained ? survey_newest_complete(all) : NEW_RUN;
   if (!has_trained) return true;
   if (!check_origins(self, all, identity, error)) return false;
@@ -82,8 +79,9 @@ static bool decide(team *self, const survey *all, const json_t *identity, past k
 static bool await_decision(team *self, const json_t *identity, past known, int64_t *step,
                            status *error) {
   for (int tries = 0;; tries++) {
-    survey all;
-    bool has_looked = survey_take(self, false, &all, error);
+    survey all = {0};
+    bool has_looked = recut_run(self, identity, known != PAST_NONE, error) &&
+                      survey_take(self, false, &all, error);
     bool ok = has_looked && decide(self, &all, identity, known, step, error);
     survey_clear(&all);
     survey_forget_places(self);
@@ -130,12 +128,8 @@ static bool create_part(const team *self, const part *target, const PbComponent 
   PbDeleteRequest message = PB_DELETE_REQUEST__INIT;
   message.component = target->name;
   message.generation = leftover ? leftover->generation : 0;
-  json_t *origin = json_pack("{sOsb}", "job", identity, "bf16", self->precision == DTYPE_BF16);
-  bool ok =
-      (!leftover || team_call(self, target->service, (client_request){&message}, NULL, error)) &&
-      creation_run(self, target, origin, error);
-  json_decref(origin);
-  return ok;
+  return (!leftover || team_call(self, target->service, (client_request){&message}, NULL, error)) &&
+         creation_run(self, target, identity, error);
 }
 
 static bool rewind_part(const team *self, const part *target, const PbComponent *found,
@@ -179,6 +173,7 @@ bool resume_read(team *self, resume_point *result, status *error) {
     result->progress = commits_parse(commit->metadata);
     json_t *states = json_object_get(result->progress, "states");
     json_array_append(result->states, states ? states : json_null());
+    json_array_extend(result->states, json_object_get(result->progress, "earlier_states"));
   }
   survey_clear(&all);
   return ok;

@@ -10,7 +10,9 @@ static int64_t depth_of(const schedule *self, int stage) {
 // The latest version, up to this one, at which the pipeline is empty.
 static int64_t last_flush(const schedule *self, int64_t version) {
   if (self->kind != SCHEDULE_ASYNC || version <= self->flush_first) return version;
-  return MAXIMUM(self->flush_first, self->flush_every ? version - version % self->flush_every : 0);
+  int64_t periodic = self->flush_every ? version - version % self->flush_every : 0;
+  int64_t drained = self->drained_at <= version ? self->drained_at : 0;
+  return MAXIMUM(self->flush_first, MAXIMUM(periodic, drained));
 }
 
 // The last micro-batch to enter the pipeline before it next drains, once this version is made.

@@ -30,6 +30,7 @@ typedef struct schedule {
   int64_t max_in_flight;  // max_depth + 1, or 0 for no cap
   // The pipeline drains after each of the first so many steps, and after every so many (0: never).
   int64_t flush_first, flush_every;
+  int64_t drained_at;  // it was empty at this version too, where the job got other cuts
 } schedule;
 
 // How many micro-batches a stage may have between their forward and their backward.

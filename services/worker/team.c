@@ -18,6 +18,7 @@ void team_init(team *self, const job *settings, workload *work, int rank,
                  .stage = rank % (int)settings->stages,
                  .replica = rank / (int)settings->stages,
                  .crew = threads,
+                 .credentials = credentials,
                  .schedule = job_schedule(settings),
                  .partition = work->partition};
   self->services = memory_new(client *, settings->service_count);

@@ -29,6 +29,7 @@ typedef struct team {
   uint64_t generation;     // Join's
   atomic_bool is_pausing;  // the job is to commit soon, and to end the generation there
 
+  const rpc_credentials *credentials;
   client **services;
   model_partition partition;          // the workload's
   part *parts;                        // one for each component of the partition

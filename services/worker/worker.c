@@ -127,6 +127,7 @@ static bool open_journal(worker *self, status *error) {
 
 static bool train(worker *self, int64_t *steps_done, status *error) {
   schedule *plan = &self->team.schedule;
+  self->team.schedule.drained_at = journal_drained_at(self->start.progress);
   int64_t early_end = journal_early_end(self->start.progress);
   if (early_end) schedule_shorten(plan, early_end);
   int64_t first = self->start.step * self->job->step_every;
@@ -173,7 +174,7 @@ static bool export_model(worker *self, status *error) {
   resume_point end = {.step = self->team.schedule.steps};
   state_list states = {0};
   ok = ok && resume_read(&self->team, &end, error) && states_decode(end.states, 0, &states, error);
-  workload_result result = {final_weights, self, states.items};
+  workload_result result = {final_weights, self, states.items, states.count};
   ok = ok && self->team.work->table->write_model(self->team.work, folder, &result, error);
   fault_point("ending.model_written");
   ok = ok && drafts_publish_folder(&fence, "model", error);

@@ -24,7 +24,8 @@ typedef struct workload_result {
   // Fills `values` with all of a component's tensors.
   bool (*read)(void *context, size_t component, float *values, status *error);
   void *context;
-  const module_bytes *states;  // by stage: what its module saved, or nothing
+  const module_bytes *states;  // what the stages' modules saved, maybe with other cuts
+  size_t state_count;
 } workload_result;
 
 // What a workload can compute on, in this process.

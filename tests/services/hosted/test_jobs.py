@@ -108,6 +108,15 @@ def test_a_stop_and_a_resume_change_no_bit(job, replicas):
     assert resumed == whole
 
 
+def test_other_cuts_take_over_weights_moments_and_buffers(job):
+    words = [*AWKWARD, SGD, "pipeline.schedule=sync"]
+    job.train(*words, "steps=4", stages=3)
+    job.train(*words, "steps=6", stages=2)
+    check_equals_the_unsplit_model(job.folder, job.metrics())
+    job.train(*words, "steps=6", stages=1)
+    check_equals_the_unsplit_model(job.folder, job.metrics())
+
+
 def test_a_killed_rank_comes_back_to_the_same_bits(job):
     """The others open their stages anew, and go back to a commit."""
     words = [*AWKWARD, "pipeline.schedule=async", "commit_every=3"]

@@ -42,7 +42,7 @@ class Pass(ctypes.Structure):
 
 
 class Result(ctypes.Structure):
-    _fields_ = _fields(states=POINTER(Bytes))
+    _fields_ = _fields(states=POINTER(Bytes), state_count=c_size_t)
 
 
 class Stage(ctypes.Structure):

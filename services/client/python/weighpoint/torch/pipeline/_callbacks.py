@@ -118,7 +118,7 @@ class Callbacks:
             return values
 
         vars(self).pop("_stage", None)
-        states = _read(result.contents.states, len(self._workload.split.starts))
+        states = _read(result.contents.states, result.contents.state_count)
         self._workload.write_model(Path(os.fsdecode(folder)), read, states)
 
     def _size(self, component: int) -> int:
