@@ -107,13 +107,15 @@ static bool release_others(const team *self, const part *target, const retention
   return ok;
 }
 
+// Two ranks would see the copies at different moments, and each could release the commit that the
+// other has chosen to fall back on.
 bool commits_prune(const team *self, bool also_newer, status *error) {
+  if (self->rank != self->job->stages - 1) return true;
   survey all;
   bool ok = survey_take(self, self->job->keep_best > 0, &all, error);
   retention rule = retention_open(self->job, &all);
   for (size_t i = 0; ok && i < all.count; i++) {
-    const part *each = &self->parts[i];
-    ok = !each->is_owned || release_others(self, each, &rule, also_newer, error);
+    ok = release_others(self, &self->parts[i], &rule, also_newer, error);
   }
   retention_close(&rule);
   survey_clear(&all);

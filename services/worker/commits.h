@@ -31,8 +31,9 @@ json_t *commits_parse(ProtobufCBinaryData metadata);
 // The options of a job's commit. `metadata` may be NULL, and must outlive them.
 PbCommitOptions commits_options(int64_t step, char *metadata);
 
-// Releases this rank's components' commits from before the newest complete one that the job does
-// not keep, and with `also_newer` the incomplete ones after it, which no rank may be making.
+// Releases the commits from before the newest complete one that the job does not keep, and with
+// `also_newer` the incomplete ones after it, which no rank may be making. Of the ranks that call
+// it, one does so for all components.
 bool commits_prune(const team *self, bool also_newer, status *error);
 
 // Commits this rank's components, which must be at rest, and returns when all ranks have.

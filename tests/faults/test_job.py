@@ -14,6 +14,7 @@ from tests.end_to_end.ranks import (
     Ranks,
     assert_as_if_undisturbed,
     await_steps,
+    commit_tags,
     last_step,
     outcome,
 )
@@ -92,6 +93,16 @@ def test_an_async_job_of_four_stages_loses_a_disk_and_recovers_from_the_replica(
         ranks.start_service(index, "--peers", replica)
     ranks.await_steps(20)
     ranks.assert_ends_as_if_undisturbed()
+
+
+def test_one_rank_decides_which_commits_go(weighpoint, traps):
+    """Two could each release the commit that the other keeps for the replicas."""
+    ranks = Ranks(weighpoint, "commit_every=3")
+    traps.set("worker.pruning.always")
+    ranks.start(0, words=["steps=10"], env=traps.environment)
+    ranks.start(1, words=["steps=10"])
+    ranks.finish()
+    assert commit_tags(weighpoint, ranks.addresses[0]) == [10]
 
 
 def stall_last_rank(ranks, traps, point, **options):
