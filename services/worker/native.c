@@ -111,7 +111,8 @@ static bool write_model(workload *public, const char *folder, const workload_res
   const native *self = (native *)public;
   model_config config = self->job->model;
   config.chat_template = self->data->chat_template;
-  return folder_write(folder, &config, &public->partition, result->read, result->context, error);
+  folder_content content = {&config, &public->partition, result->read, result->context};
+  return folder_export(folder, &content, error);
 }
 
 static void destroy(workload *public) {

@@ -50,7 +50,7 @@ typedef struct workload_table {
   module *(*open_module)(workload *self, const workload_stage *stage, device **memory,
                          status *error);
 
-  // On one rank, at the job's end: writes the model into `folder`, in place of an earlier one.
+  // On one rank, at the job's end: writes the model into `folder`, which does not exist yet.
   bool (*write_model)(workload *self, const char *folder, const workload_result *result,
                       status *error);
   void (*destroy)(workload *self);

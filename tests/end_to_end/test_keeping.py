@@ -69,3 +69,13 @@ def test_the_disk_levels_off(weighpoint, width, kept):
         (service,) = json.loads(weighpoint.run("status", "--json", "run").stdout)
         live = sum(each["state_bytes"] + each["stash_bytes"] for each in service["components"])
         assert kept * live <= size <= (3 + kept - 1) * live
+
+
+def test_other_files_in_the_place_of_the_model_are_kept(weighpoint):
+    weighpoint.train("steps=2")
+    model = weighpoint.folder / "run/model"
+    model.rename(weighpoint.folder / "moved")
+    model.mkdir()
+    (model / "notes.txt").touch()
+    assert "holds other files than a model's" in weighpoint.train("steps=3", status=1).stderr
+    assert [each.name for each in model.iterdir()] == ["notes.txt"]

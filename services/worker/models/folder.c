@@ -1,12 +1,8 @@
 #include "services/worker/models/folder.h"
 
 #include <dirent.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "services/base/files.h"
 #include "services/base/memory.h"
@@ -137,35 +133,4 @@ bool folder_export(const char *folder, const folder_content *content, status *er
             safetensors_save_json(folder, "config.json", json_incref(described), error);
   json_decref(described);
   return ok && write_tokenizer(folder, config, error);
-}
-
-// Afterwards `draft` is the old folder, or gone.
-static bool put_in_place(const char *draft, const char *folder, status *error) {
-  if (rename(draft, folder)) {
-    if (errno != ENOTEMPTY && errno != EEXIST) {
-      return status_fail_errno(error, "cannot write the folder '%s'", folder);
-    }
-    if (!has_any(folder, configs, ARRAY_LENGTH(configs))) {
-      return status_fail(error, STATUS_EXISTS, "'%s' holds other files than a model's", folder);
-    }
-    // Network file systems cannot exchange two names.
-    if (renameat2(AT_FDCWD, draft, AT_FDCWD, folder, RENAME_EXCHANGE)) {
-      return files_remove_tree(folder, error) && put_in_place(draft, folder, error);
-    }
-  }
-  return files_sync_name(folder, error);
-}
-
-bool folder_write(const char *folder, const model_config *config, const model_partition *partition,
-                  folder_source *source, void *context, status *error) {
-  char *target = memory_string(folder);
-  for (size_t end = strlen(target); end > 1 && target[end - 1] == '/';) target[--end] = '\0';
-  char *draft = memory_format("%s.partial", target);
-  folder_content content = {config, partition, source, context};
-  bool ok = files_remove_tree(draft, error) && folder_export(draft, &content, error) &&
-            put_in_place(draft, target, error);
-  files_remove_tree(draft, &(status){0});
-  free(draft);
-  free(target);
-  return ok;
 }

@@ -35,9 +35,4 @@ typedef struct folder_content {
 bool folder_export_file(const char *path, const folder_content *content, status *error);
 bool folder_export(const char *folder, const folder_content *content, status *error);
 
-// Exports in place of an earlier folder. That is replaced only when all of the new one is on the
-// disk, and only if it is empty or a model's.
-bool folder_write(const char *folder, const model_config *config, const model_partition *partition,
-                  folder_source *source, void *context, status *error);
-
 #endif

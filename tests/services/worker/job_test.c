@@ -155,7 +155,8 @@ static void a_folder_gives_the_sizes(void **state) {
   model_config config = {1, 8, 2, 16, 256, 24, 1e-6, false};
   model_partition partition;
   model_partition_create(&config, 1, &partition);
-  assert_ok(folder_write(folder, &config, &partition, zero_weights, &partition, &error));
+  folder_content content = {&config, &partition, zero_weights, &partition};
+  assert_ok(folder_export(folder, &content, &error));
   model_partition_clear(&partition);
 
   char *yaml = memory_format("%smodel: {path: '%s'}", least, folder);

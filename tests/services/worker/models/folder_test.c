@@ -41,7 +41,8 @@ static bool write_model(const char *folder, const model_config *config, uint64_t
                         status *error) {
   origin source = {.config = config, .seed = seed};
   model_partition_create(config, 3, &source.partition);
-  bool ok = folder_write(folder, config, &source.partition, initialize, &source, error);
+  bool ok = folder_export(folder, &(folder_content){config, &source.partition, initialize, &source},
+                          error);
   assert_true(!ok || source.calls == source.partition.count);
   model_partition_clear(&source.partition);
   return ok;
@@ -64,17 +65,17 @@ static void assert_model(const char *folder, const model_config *config, uint64_
   model_partition_clear(&source.partition);
 }
 
-static void a_model_is_replaced_whole_or_not_at_all(void **state) {
+static void a_model_is_read_back_and_never_overwritten(void **state) {
   (void)state;
   const char *folder = check_scratch_path("run/model/");
   model_config untied = small;
   untied.tied = false;
-  assert_ok(write_model(folder, &small, 1, &error));
-  assert_model(folder, &small, 1);
-  assert_ok(write_model(folder, &untied, 2, &error));
-  assert_false(safetensors_folder_has(folder, "../model.partial"));
   assert_refused(STATUS_UNAVAILABLE, "service is gone", write_model(folder, &small, 0, &error));
-  assert_false(safetensors_folder_has(folder, "../model.partial"));
+  assert_ok(write_model(folder, &small, 1, &error));
+  assert_refused(STATUS_EXISTS, "already has", write_model(folder, &untied, 2, &error));
+  assert_model(folder, &small, 1);
+  folder = check_scratch_path("untied");
+  assert_ok(write_model(folder, &untied, 2, &error));
   assert_model(folder, &untied, 2);
 }
 
@@ -92,15 +93,6 @@ static void a_tie_of_two_different_tables_is_refused(void **state) {
   assert_ok(folder_read_config(folder, &read, &error));
   assert_refused(STATUS_INVALID, "set tie_word_embeddings to false",
                  model_first_weights(&read, &(layout){0}, DTYPE_FP32, NULL, &error));
-}
-
-static void a_folder_of_other_files_is_kept(void **state) {
-  (void)state;
-  const char *folder = check_scratch_path("notes");
-  assert_ok(files_make_folder(folder, &error));
-  assert_ok(safetensors_save_json(folder, "mine.json", json_object(), &error));
-  assert_refused(STATUS_EXISTS, "other files", write_model(folder, &small, 1, &error));
-  assert_true(safetensors_folder_has(folder, "mine.json"));
 }
 
 // Reads a config.json that has only `changes`, which it takes over.
@@ -242,9 +234,8 @@ static void weights_are_found_by_name_and_widened(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(a_model_is_replaced_whole_or_not_at_all),
+      cmocka_unit_test(a_model_is_read_back_and_never_overwritten),
       cmocka_unit_test(a_tie_of_two_different_tables_is_refused),
-      cmocka_unit_test(a_folder_of_other_files_is_kept),
       cmocka_unit_test(absent_keys_mean_what_they_do_in_transformers),
       cmocka_unit_test(what_would_be_computed_differently_is_refused),
       cmocka_unit_test(only_bytes_unchanged_count_as_no_tokenizer),
