@@ -6,7 +6,7 @@
 #include "services/base/memory.h"
 
 typedef struct description {
-  json_t *components, *hidden_matrices, *identity;
+  json_t *components, *hidden_matrices, *identity, *model;
   int64_t epoch_batches, held_out_batches;
 } description;
 
@@ -14,6 +14,7 @@ static const key description_keys[] = {
     {"components", KEY_TREE, offsetof(description, components)},
     {"hidden_matrices", KEY_TREE, offsetof(description, hidden_matrices)},
     {"identity", KEY_TREE, offsetof(description, identity)},
+    {"model", KEY_TREE, offsetof(description, model)},
     {"epoch_batches", KEY_INTEGER, offsetof(description, epoch_batches), "0", "[0, inf)"},
     {"held_out_batches", KEY_INTEGER, offsetof(description, held_out_batches), "0", "[0, inf)"},
     {NULL},
@@ -67,6 +68,7 @@ bool description_read(const char *text, int stages, workload *result, json_t *hi
   bool ok = document && keys_read(description_keys, document, "", &found, error) &&
             read_partition(found.components, stages, &result->partition, error);
   result->identity = json_is_object(found.identity) ? json_incref(found.identity) : json_object();
+  result->description = json_incref(found.model);
   result->epoch_batches = found.epoch_batches;
   result->held_out_batches = found.held_out_batches;
   for (size_t i = 0; i < json_array_size(found.hidden_matrices); i++) {

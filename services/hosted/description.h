@@ -4,8 +4,8 @@
 
 #include "services/worker/workload.h"
 
-// Fills the workload's partition, identity and counts, which the caller clears on failure too, and
-// adds the hidden matrices' names to an object as keys.
+// Fills the workload's partition, identity, description and counts, which the caller clears on
+// failure too, and adds the hidden matrices' names to an object as keys.
 bool description_read(const char *text, int stages, workload *result, json_t *hidden_matrices,
                       status *error);
 

@@ -90,6 +90,7 @@ static bool write_model(workload *public, const char *folder, const workload_res
 static void destroy(workload *public) {
   model_partition_clear(&public->partition);
   json_decref(public->identity);
+  json_decref(public->description);
   json_decref(((hosted *)public)->hidden_matrices);
   free(public);
 }

@@ -60,9 +60,11 @@ typedef struct wp_stage {
 typedef struct wp_workload {
   // JSON, the same on every rank. Component s is "stage<s>", which only stage s uses and which may
   // be empty. Those that several stages share follow. Muon takes the `hidden_matrices`. A run is
-  // resumed only with the same `identity`, which must not depend on the cuts.
+  // resumed only with the same `identity`, which must not depend on the cuts. `model` is
+  // optional, and is what readers get: see Model in parameters.proto.
   //   {"components": [{"name": "stage0", "users": [0], "tensors": {"w": [2, 3]}}, ...],
   //    "hidden_matrices": ["w"], "identity": {"data": "..."},
+  //    "model": {"config": {"model_type": "bert"}, "has_frozen": false},
   //    "epoch_batches": 100, "held_out_batches": 10}
   const char *description;
   int gpus;  // that this process can use

@@ -9,6 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+import weighpoint as client
 from tests.end_to_end.reference import AsyncRun
 from tests.services.hosted import reference, zoo
 from tests.services.hosted.conftest import SETTINGS
@@ -115,6 +116,17 @@ def test_other_cuts_take_over_weights_moments_and_buffers(job):
     check_equals_the_unsplit_model(job.folder, job.metrics())
     job.train(*words, "steps=6", stages=1)
     check_equals_the_unsplit_model(job.folder, job.metrics())
+
+
+def test_a_reader_gets_the_config_and_the_weights_of_a_model_from_transformers(job):
+    job.train(f"model.task={zoo.__file__}:from_transformers", "model.args.name=gpt2", "steps=2")
+    with client.connect(job.address) as service:
+        pulled = client.Job("run", service).pull()
+
+    written = json.loads((job.folder / "run/model/config.json").read_text())
+    assert pulled.config | {"dtype": "float32"} == written and not pulled.has_frozen
+    weights = {name: torch.from_numpy(values) for name, values in pulled.weights.items()}
+    torch.testing.assert_close(weights, saved(job.folder), rtol=0, atol=0)
 
 
 def test_a_killed_rank_comes_back_to_the_same_bits(job):

@@ -1,5 +1,6 @@
 """A task, cut into stages: all that the runtime asks about besides a stage's passes."""
 
+import json
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,9 @@ from ._split import Split, find_starts
 from ._stage import Stage
 from ._survey import Survey, survey_of
 from ._task import Task, TaskFunction, build
+
+# The names of more could outgrow the 1 MiB that the service allows a model's description.
+_MAX_LABELS = 4096
 
 
 @dataclass(frozen=True)
@@ -102,9 +106,23 @@ class Workload:
                 "model.parameters": f"{len(shapes)} tensors, checksum of shapes {checksum:08x}",
                 **batches.identity(),
             },
+            "model": _describe_for_readers(task.model),
             "epoch_batches": batches.per_epoch,
             "held_out_batches": batches.held_out,
         }
+
+
+def _describe_for_readers(model: Any) -> dict[str, Any]:
+    described = {"has_frozen": not all(each.requires_grad for each in model.parameters())}
+    if not hasattr(getattr(model, "config", None), "to_json_string"):
+        return described
+    # JSON has no infinity or NaN.
+    config = json.loads(model.config.to_json_string(), parse_constant=lambda _: None)
+    config["architectures"] = [type(model).__name__]  # as `save_pretrained` sets it
+    if len(config.get("id2label") or ()) > _MAX_LABELS:
+        config["num_labels"] = len(config.pop("id2label"))
+        config.pop("label2id", None)
+    return {**described, "config": config, "base_model": str(model.config.name_or_path)}
 
 
 def hidden_matrices(task: Task, survey: Survey) -> list[str]:
