@@ -1,5 +1,7 @@
 #include "services/client/library/weights.h"
 
+#include <inttypes.h>
+
 #include "services/client/library/connection.h"
 #include "services/client/library/translate.h"
 
@@ -35,6 +37,17 @@ static bool choose_source(const wp_pull_options *options, PbPullRequest *request
   return true;
 }
 
+// A store that is put back from a backup has the old generation, and cannot know what it has lost.
+static bool check_not_older(const wp_component *component, const PbPullRequest *request,
+                            uint64_t version, uint64_t known_version, status *error) {
+  bool is_present = request->source_case == PB_PULL_REQUEST__SOURCE__NOT_SET ||
+                    request->source_case == PB_PULL_REQUEST__SOURCE_AT_LEAST;
+  return !is_present || version >= known_version ||
+         status_fail(error, STATUS_CONFLICT,
+                     "component '%s' has gone back to version %" PRIu64 ", as in an older store",
+                     component->name, version);
+}
+
 bool wp_pull(wp_component *component, wp_weights *weights, const wp_pull_options *options,
              wp_call *call) {
   visit now;
@@ -49,7 +62,11 @@ bool wp_pull(wp_component *component, wp_weights *weights, const wp_pull_options
             (!options || choose_source(options, &request, &now.error)) &&
             weights_prepare(&order, weights, &view, &now) &&
             visit_exchange(&now, (client_request){&request, .receive = payload_room(&order.room)},
-                           (void *)&response);
+                           (void *)&response) &&
+            check_not_older(component, &request, response->version, view.version, &now.error);
+  if (!ok && now.error.code == STATUS_CONFLICT) {
+    status_add_context(&now.error, "the client is at version %" PRIu64, view.version);
+  }
   if (ok) {
     payload_deliver(&order.room, component->service->threads);
     weights->version = response->version;
