@@ -105,6 +105,14 @@ static bool check_follow(const serve_settings *settings, status *error) {
   return rpc_credentials_check_channel(&settings->credentials, settings->follow, error);
 }
 
+// Whoever writes 8 or 8192 does not mean bytes, and would step at the disk's speed.
+static bool read_memory(const char *text, size_t *bytes, status *error) {
+  if (!arguments_read_size("--memory", text, bytes, error)) return false;
+  bool has_unit = text[strspn(text, "0123456789.")];
+  return has_unit || *bytes == 0 || *bytes >= 1 << 20 ||
+         status_fail(error, STATUS_INVALID, "--memory needs a unit, as in %sG or %sM", text, text);
+}
+
 static bool read_options(const arguments *given, serve_settings *settings, service_options *options,
                          status *error) {
   if (!keys_read(serve_options, given->options, "--", settings, error)) return false;
@@ -119,7 +127,7 @@ static bool read_options(const arguments *given, serve_settings *settings, servi
                                .credentials = settings->is_private ? NULL : &settings->credentials,
                                .peer_credentials = &settings->credentials};
   return check_listen(settings, error) && check_follow(settings, error) &&
-         arguments_read_size("--memory", settings->memory, &options->memory_bytes, error);
+         read_memory(settings->memory, &options->memory_bytes, error);
 }
 
 static void announce(const char *where) {

@@ -225,3 +225,8 @@ def test_damage_to_a_stored_piece_is_reported(serve):
             with refused(weighpoint.Damaged, "is damaged"):
                 call()
         assert part.describe().version == 1
+
+
+def test_a_small_number_without_a_unit_is_refused(server):
+    words = ["serve", "--data", "other", "--listen", "127.0.0.1:0", "--memory", "8"]
+    assert "as in 8G" in server.runner.run(*words, status=2).stderr
