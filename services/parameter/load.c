@@ -210,6 +210,25 @@ static const PbSurveyResponse__Entry *find_best_entry(const peer_group *group, c
   return best;
 }
 
+// Peers that are down may come later, but credentials that they refuse will stay wrong.
+static bool report_no_load(const peer_group *group, status *error) {
+  bool has_answer = false;
+  bool is_refused = false;
+  for (const peer *each = group->peers; each < group->peers + group->count; each++) {
+    has_answer |= !each->failure.code;
+    is_refused |=
+        each->failure.code == STATUS_UNAUTHENTICATED || each->failure.code == STATUS_DENIED;
+  }
+  char *reasons = peers_explain(group);
+  status_set(error, STATUS_UNAUTHENTICATED, "%s%s%s",
+             has_answer ? "no peer has anything newer" : "no peer can be asked",
+             *reasons ? "; " : "", reasons);
+  free(reasons);
+  if (is_refused && !has_answer) return false;
+  log_line("%s", error->message);
+  return true;
+}
+
 bool load_all(catalog *components, char *const *peers, size_t peer_count, status *error) {
   peer_group group = {&components->shared};
   bool ok = peers_survey(&group, peers, peer_count, "", error);
@@ -222,11 +241,7 @@ bool load_all(catalog *components, char *const *peers, size_t peer_count, status
       was_behind |= catch_up(components, &group, entry);
     }
   }
-  if (ok && !was_behind) {
-    char *reasons = peers_explain(&group);
-    log_line("no peer has anything newer%s%s", *reasons ? "; " : "", reasons);
-    free(reasons);
-  }
+  if (ok && !was_behind) ok = report_no_load(&group, error);
   peers_clear(&group);
   return ok;
 }

@@ -9,7 +9,6 @@
 #include "services/rpc/message.h"
 
 static const double DEFAULT_STALL_SECONDS = 10;
-static const double SURVEY_SECONDS = 3;
 
 // All of a service's outgoing channels are made here.
 static bool connect_to(peer *self, status *error) {
@@ -23,13 +22,12 @@ static bool connect_to(peer *self, status *error) {
 
 static bool must_give_up(void *context) {
   peer *self = context;
-  self->has_stalled |= clock_seconds() - self->heard_at > self->patience_seconds;
+  self->has_stalled |= clock_seconds() - self->heard_at > self->group->stall_seconds;
   return self->has_stalled || self->group->is_cancelled;
 }
 
 void peer_start_call(peer *self, const char *method) {
   self->heard_at = clock_seconds();
-  self->patience_seconds = self->group->stall_seconds;
   self->has_stalled = false;
   rpc_limits limits = {.interrupted = must_give_up, .context = self};
   self->call = rpc_start(self->channel, &pb_peers__descriptor, method, &limits);
@@ -63,7 +61,8 @@ static void *run_task(void *context) {
   status error;
   if (!self->shared->task(target, self->shared->context, &error)) {
     if (target->has_stalled) {
-      status_set(&error, STATUS_DEADLINE, "it stalled for %g seconds", target->patience_seconds);
+      status_set(&error, STATUS_DEADLINE, "it stalled for %g seconds",
+                 target->group->stall_seconds);
     }
     target->failure = error;
     peer_end_call(target);
@@ -102,7 +101,6 @@ bool peers_run(peer_group *self, peer_task *task, void *context, status *error) 
 
 static bool ask(peer *self, void *message, status *error) {
   peer_start_call(self, "Survey");
-  self->patience_seconds = MINIMUM(self->patience_seconds, SURVEY_SECONDS);
   if (!rpc_send(self->call, message, (rpc_data){0}, true, error) ||
       !rpc_receive(self->call, &pb_survey_response__descriptor, (void *)&self->survey, error)) {
     return false;

@@ -16,7 +16,7 @@ typedef struct peer {
   status failure;            // why it is no donor, if it is none
 
   rpc_call *call;  // NULL between calls
-  double heard_at, patience_seconds;
+  double heard_at;
   bool has_stalled;
 
   PbManifest *manifest;  // while a Donate call is open, with its digest

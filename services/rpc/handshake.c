@@ -66,9 +66,12 @@ static const char *find_mismatch(const char *address, const rpc_credentials *own
 
 void handshake_explain(const char *address, const rpc_credentials *own, status *failure) {
   const char *account = failure->message;
-  bool was_answered =
-      strstr(account, "failed to connect to all addresses") && !strstr(account, "to remote host");
-  if (!was_answered) return;
+  if (!strstr(account, "failed to connect to all addresses")) return;
+  // gRPC puts the system's reason last.
+  if (strstr(account, "to remote host")) {
+    status_set(failure, failure->code, "no connection%s", strrchr(account, ':'));
+    return;
+  }
   const char *distrust = strstr(account, "certificate verify failed");
   const char *cause;
   if (distrust) {

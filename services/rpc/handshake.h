@@ -8,7 +8,7 @@
 // A channel whose connections begin as the credentials say. It sends no token.
 grpc_channel *handshake_open(const char *address, const rpc_credentials *own);
 
-// Takes gRPC's account of an unavailable server, and if TLS is the cause, makes it
+// Takes gRPC's account of an unavailable server, and shortens it. If TLS is the cause, makes it
 // STATUS_UNAUTHENTICATED with that cause. It may connect once more to find out.
 void handshake_explain(const char *address, const rpc_credentials *own, status *failure);
 

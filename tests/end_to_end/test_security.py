@@ -149,6 +149,13 @@ def test_a_reader_only_reads(weighpoint):
         assert [each.version for each in reader.list()] == [0]
 
 
+def test_a_service_that_its_peers_refuse_does_not_start_empty(weighpoint):
+    address = weighpoint.serve("--token-file", "token", "--read-token-file", "reader")[1]
+    words = ["serve", "--data", "copy", "--listen", "127.0.0.1:0", "--peers", address]
+    for more, cause in [([], "needs a token"), (["--token-file", "reader"], "read-only token")]:
+        assert cause in weighpoint.run(*words, *more, status=1).stderr
+
+
 def test_stock_clients(weighpoint):
     address = weighpoint.serve(*GUARDED)[1]
     call = ["-cacert", "ca.pem", address, "weighpoint.v1.Parameters/List"]

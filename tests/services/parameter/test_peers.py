@@ -152,12 +152,12 @@ def test_with_no_donor_each_peer_s_reason_is_given(start, nobody):
         nobody: "it cannot be reached",
         empty.address: "it has no such component",
         loader.address: "it is this service",
-        stopped.address: "it stalled for 1 seconds",
+        stopped.address: "it stalled for 3 seconds",
         behind.address: "it has version 1, which is older than 2",
     }
 
     with pytest.raises(weighpoint.Conflict, match="there is no donor") as raised:
-        loader.service.load_from_peers("part", list(reasons), stall_seconds=1)
+        loader.service.load_from_peers("part", list(reasons), stall_seconds=3)
 
     for address, reason in reasons.items():
         assert f"{address}: {reason}" in str(raised.value)
@@ -222,7 +222,7 @@ def test_it_moves_on_from_a_donor_that_fails_midway(start, fault, spare_steps):
     midway(spare.relay, lambda: wait_until(has_struck))
 
     peers = [failing.relay.address, spare.relay.address]
-    ours = loader.service.load_from_peers("part", peers, stall_seconds=1.5)
+    ours = loader.service.load_from_peers("part", peers, stall_seconds=3 if fault is stall else 60)
 
     assert has_struck()
     assert_same_state(ours.get_state(), expected)
@@ -415,7 +415,7 @@ def test_serve_loads_what_it_lacks_or_has_older(start, nobody):
     began = time.monotonic()
     loader.restart()
 
-    assert time.monotonic() - began < 9
+    assert time.monotonic() - began < 30  # the stalled one costs 10 seconds, and only once
     for name, source in {"new": 2, "old": 1, "same": 0, "ahead": 0}.items():
         assert_same_state(loader.service.open(name).get_state(), parts[name][source])
     loader.process.terminate()
