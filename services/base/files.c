@@ -72,6 +72,11 @@ bool files_replace(const char *path, const void *bytes, size_t size, status *err
 }
 
 bool files_make_folder(const char *path, status *error) {
+  // It would become a local folder called "s3:", and pass for a copy that is safe elsewhere.
+  if (!strncmp(path + strcspn(path, ":/"), "://", 3)) {
+    return status_fail(error, STATUS_INVALID, "'%s' is a URL: mount it, and name that folder",
+                       path);
+  }
   bool ok = true;
   for (size_t end = 1; ok && end <= strlen(path); end++) {
     if (path[end] != '/' && path[end] != '\0') continue;

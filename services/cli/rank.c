@@ -103,6 +103,10 @@ bool rank_read(const arguments *given, rank *self, status *error) {
       !job_read(words.path, words.overrides, words.override_count, &self->plan, error)) {
     return false;
   }
+  if (self->plan.mirror) {
+    return status_fail(error, STATUS_INVALID,
+                       "mirror is only for `train`: name `services`, and start them with --mirror");
+  }
   // A job's own service is private, and asks for none.
   if (self->plan.service_count == 0) self->settings.files = (rpc_credential_files){"", "", "", ""};
   return read_credentials(&self->settings, error);

@@ -135,6 +135,7 @@ static bool start_worker(supervisor *self, int rank, status *error) {
   if (self->service) {
     snprintf(services, sizeof services, "services=%s", self->service->latest.detail.message);
     memory_append(words, count) = services;
+    memory_append(words, count) = "mirror=null";
   }
   // An address that is wrong from the start must not be waited for without end.
   if (rank == self->worker_count) memory_append(words, count) = "--patience=60";

@@ -69,7 +69,18 @@ static void keep_name(training *self, const run_folder *folder) {
   free(quoted);
 }
 
+// The service would restore the other job, and take its mirror away from it.
+static bool check_mirror(const char *mirror, const run_folder *folder, status *error) {
+  const char *name = json_string_value(json_object_get(folder->identity, "name"));
+  return !mirror || service_has_mirror(mirror, name) || !service_has_mirror(mirror, NULL) ||
+         status_fail(error, STATUS_EXISTS,
+                     "the mirror '%s' is that of another run than '%s': choose another folder, or "
+                     "to resume that run, give its `name`",
+                     mirror, name);
+}
+
 static outcome train_in(training *self, const run_folder *folder, status *error) {
+  if (!check_mirror(self->plan.mirror, folder, error)) return OUTCOME_FAILED;
   const buffer *content = self->new_text;
   if (content && !files_replace(self->plan.text, content->data, content->size, error)) {
     return OUTCOME_FAILED;
@@ -95,7 +106,7 @@ static outcome train(const arguments *given, status *error) {
   if (keys_read(train_options, given->options, "--", &self, error) && check_job(&self, error) &&
       pass_on_credentials(&self, error)) {
     run_folder folder;
-    bool is_mirrored = self.plan.mirror && service_has_mirror(self.plan.mirror);
+    bool is_mirrored = self.plan.mirror && service_has_mirror(self.plan.mirror, NULL);
     bool claimed = run_folder_claim(&self.plan, self.facts, is_mirrored, &folder, error);
     result = claimed ? train_in(&self, &folder, error) : OUTCOME_FAILED;
     run_folder_release(&folder);

@@ -131,12 +131,14 @@ static bool catch_up(follower *self, PbInventories *all, uint64_t epoch) {
   status trouble = {0};
   status error;
   bool may_hurry = true;
+  size_t unrelated = 0;
   for (size_t i = 0; i < all->n_components && !self->is_stopping; i++) {
     PbInventory **each = &all->components[i];
     if ((*each)->unrelated) {
       status_set(&trouble, STATUS_CONFLICT, "'%s' is kept as it is, since that service %s",
                  (*each)->component,
                  (*each)->n_commits ? "has an older or another one" : "has lost it");
+      if (unrelated++) status_add_context(&trouble, "%zu components are not followed", unrelated);
     }
     if (!is_to_copy(*each) || update(self, each, epoch, &error)) continue;
     set_problem(*each, error.message);

@@ -69,14 +69,21 @@ static bool restore(mirror *self, const PbInventory *held, status *error) {
          lineage_inherit(past, held->component, newest, error);
 }
 
-// For rpc_free. What the store does not descend from stays as it is.
-static PbInventories *next_index(const mirror *self) {
+// For rpc_free. What the store does not descend from stays as it is, and `barred` tells if that
+// keeps a component of the store out.
+static PbInventories *next_index(const mirror *self, status *barred) {
+  barred->code = STATUS_OK;
   PbInventories *all = inventory_to_copy(self->components, self->files.index, false);
   size_t count = 0;
   for (size_t i = 0; i < all->n_components; i++) {
     PbInventory *each = all->components[i];
     PbInventory *held = inventory_find(self->files.index, each->component);
     bool is_own = each->n_commits && !each->unrelated;
+    if (each->n_commits && each->unrelated) {
+      status_set(barred, STATUS_CONFLICT,
+                 "another service has taken over '%s' in '%s': give each a folder of its own",
+                 each->component, self->folder);
+    }
     if (is_own || each->unrelated) all->components[count++] = is_own ? each : rpc_copy(held);
     if (!is_own) rpc_free(each);
   }
@@ -115,21 +122,27 @@ static bool put_missing(const mirror *self, const PbInventories *index, bool *is
   return ok;
 }
 
+static bool is_level(const mirror *self, status *barred) {
+  PbInventories *index = next_index(self, barred);
+  bool is_same = rpc_equal(index, self->files.index);
+  rpc_free(index);
+  return is_same;
+}
+
 // The folder is read again before it is written, since it may have been emptied or taken over.
 static bool copy_commits(mirror *self, status *error) {
-  PbInventories *index = next_index(self);
-  bool is_done = rpc_equal(index, self->files.index);
-  rpc_free(index);
-  if (is_done) return true;
+  status barred;
+  if (is_level(self, &barred) && !barred.code) return true;
   if (!shelf_read(&self->files, error)) return false;
-  bool ok = false;
-  for (bool is_stale = true; is_stale;) {
-    index = next_index(self);
+  bool ok = true;
+  for (bool is_stale = !is_level(self, &barred); is_stale;) {
+    PbInventories *index = next_index(self, &barred);
     ok = put_missing(self, index, &is_stale, error) && shelf_publish(&self->files, index, error);
     rpc_free(index);
   }
   if (!ok) shelf_sweep(&self->files);
-  return ok;
+  if (ok && barred.code) *error = barred;
+  return ok && !barred.code;
 }
 
 static void *keep_copying(void *context) {

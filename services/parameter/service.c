@@ -119,6 +119,10 @@ static bool check_apart(const char *data, const char *copy, status *error) {
 static bool open_parts(service *self, const service_options *options, status *error) {
   // Before the store is created or read, which can take long.
   if (!port_check_free(options->listen, error)) return false;
+  if (options->mirror && store_exists(options->mirror)) {
+    return status_fail(error, STATUS_INVALID, "'%s' is a store, and cannot be a mirror too",
+                       options->mirror);
+  }
   resources *shared = &self->components.shared;
   shared->credentials = rpc_credentials_copy(options->peer_credentials);
   shared->threads = pool_create(options->threads);
@@ -154,10 +158,17 @@ static bool open_parts(service *self, const service_options *options, status *er
 
 bool service_has_store(const char *folder) { return store_exists(folder); }
 
-bool service_has_mirror(const char *folder) {
+static bool is_of_job(const char *name, const char *job) {
+  return !strncmp(name, job, strlen(job)) && name[strlen(job)] == '/';
+}
+
+bool service_has_mirror(const char *folder, const char *job) {
   shelf files = {folder};
-  bool has_any =
-      files_exist(folder) && shelf_read(&files, &(status){0}) && files.index->n_components;
+  bool is_read = files_exist(folder) && shelf_read(&files, &(status){0});
+  bool has_any = false;
+  for (size_t i = 0; is_read && i < files.index->n_components; i++) {
+    has_any |= !job || is_of_job(files.index->components[i]->component, job);
+  }
   shelf_clear(&files);
   return has_any;
 }

@@ -23,8 +23,9 @@ typedef struct service_options {
 // Whether a service has been started on this folder before.
 bool service_has_store(const char *folder);
 
-// Whether this folder is a mirror from which something can be restored.
-bool service_has_mirror(const char *folder);
+// Whether this folder is a mirror from which a part of the job can be restored, or with NULL
+// anything.
+bool service_has_mirror(const char *folder, const char *job);
 
 // Returns once every stored component is loaded and calls are being answered.
 service *service_start(const service_options *options, status *error);

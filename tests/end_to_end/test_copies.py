@@ -71,3 +71,17 @@ def test_a_fresh_machine_resumes_from_the_mirror(weighpoint):
     shutil.rmtree(weighpoint.folder / "run/state")
     assert "done already" in weighpoint.train(*job, steps).stderr
     assert "--mirror" in weighpoint.train(*job, "services=127.0.0.1:1", status=2).stderr
+
+
+def test_a_mirror_is_for_one_run_of_train(weighpoint):
+    weighpoint.train("steps=2", "mirror=bucket")
+    before = os.listdir(weighpoint.folder / "bucket")
+    said = weighpoint.train("steps=2", "mirror=bucket", "out=ru", status=1).stderr
+    assert "is that of another run than 'ru'" in said
+    assert os.listdir(weighpoint.folder / "bucket") == before
+    assert (
+        "done already" in weighpoint.train("steps=2", "mirror=bucket", "out=ru", "name=run").stderr
+    )
+    assert (
+        "only for `train`" in weighpoint.run("worker", "job.yaml", "mirror=bucket", status=2).stderr
+    )

@@ -139,6 +139,25 @@ def test_an_older_store_takes_nothing_away(server, bucket):
     assert not (folder / "store/copy").exists()
 
 
+def test_a_service_whose_mirror_is_taken_over_says_so(serve, server, bucket):
+    with connect(server) as service:
+        part = service.create("part", noise(0), ADAMW)
+        await_mirror(server)
+        await_mirror(serve("--mirror", bucket))
+        before = content(bucket)
+        part.step(noise(1))
+    server.process.terminate()
+    said = server.runner.finish(server.process, status=1).stderr
+    assert "another service has taken over 'part'" in said
+    assert content(bucket) == before
+
+
+def test_a_url_or_a_store_is_no_mirror(server):
+    assert "is a store" in refusal(server, "store", data="swapped")
+    assert "is a URL" in refusal(server, "s3://bucket/store")
+    assert not any((server.runner.folder / name).exists() for name in ("swapped", "s3:"))
+
+
 def test_a_folder_that_fails_is_reported_and_tried_again(server, bucket):
     shutil.rmtree(bucket)
     bucket.touch()
