@@ -158,8 +158,9 @@ static bool open_parts(service *self, const service_options *options, status *er
 
 bool service_has_store(const char *folder) { return store_exists(folder); }
 
+// A job that is being cut anew may for a moment have only its copy, under `JOB~recut/`.
 static bool is_of_job(const char *name, const char *job) {
-  return !strncmp(name, job, strlen(job)) && name[strlen(job)] == '/';
+  return !strncmp(name, job, strlen(job)) && strspn(name + strlen(job), "/~") > 0;
 }
 
 bool service_has_mirror(const char *folder, const char *job) {

@@ -195,7 +195,7 @@ def test_a_store_from_a_backup_gives_no_older_weights_in_silence(server, service
     backup.rename(store)
     server.start()
 
-    with pytest.raises(weighpoint.Conflict, match="the client is at version 2: .* version 1"):
+    with pytest.raises(weighpoint.Conflict, match=r"the client is at version 2: .* version 1"):
         part.pull()
     part.refresh()
     assert level(part.pull()) == -1
