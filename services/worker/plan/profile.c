@@ -83,12 +83,22 @@ update_plan *profile_optimizer(const profile *self, const layout *tensors, statu
   return plan;
 }
 
+// A large model's tensor alone could take all of this machine's memory.
+static layout_tensor first_rows(layout_tensor tensor) {
+  if (tensor.elements <= SAMPLE_ELEMENTS) return tensor;
+  int64_t *rows = &tensor.shape.sizes[0];
+  *rows = MAXIMUM(SAMPLE_ELEMENTS / (tensor.elements / *rows), 1);
+  return tensor;
+}
+
 // From the middle of the model on, where its ordinary layers are.
 static void take_sample(const profile *self, layout *sample) {
   for (size_t i = 0; i < self->layer_count; i++) {
     const layout *tensors = &self->layers[(self->layer_count / 2 + i) % self->layer_count].tensors;
-    for (size_t j = 0; j < tensors->count && sample->elements < SAMPLE_ELEMENTS; j++)
-      copy_tensor(sample, &tensors->tensors[j]);
+    for (size_t j = 0; j < tensors->count && sample->elements < SAMPLE_ELEMENTS; j++) {
+      layout_tensor part = first_rows(tensors->tensors[j]);
+      copy_tensor(sample, &part);
+    }
   }
 }
 
