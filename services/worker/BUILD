@@ -95,7 +95,6 @@ cc_library(
         "mirror.c",
         "mirror.h",
         "passage.c",
-        "passage.h",
         "recut.c",
         "recut.h",
         "regroup.c",
@@ -118,6 +117,7 @@ cc_library(
     hdrs = [
         "commits.h",
         "crew.h",
+        "passage.h",
         "retention.h",
         "setbacks.h",
         "team.h",

@@ -101,6 +101,7 @@ struct module {
   const module_table *table;
   size_t input_bytes, output_bytes;  // 0 at the pipeline's ends, and if sizes vary
   bool sizes_vary;
+  bool keeps_d_input;      // no earlier stage has anything to train, so d_input is not sent
   bool reports_gradients;  // otherwise every tensor gets one
 };
 

@@ -75,6 +75,7 @@ bool passage_backward(passage *self, flight *current, parcel_label *reply, statu
   }
   if (!compute(self, current, false, error)) return false;
   if (sent) {
+    if (computer->keeps_d_input) sent->tensor.size = 0;
     sent->label = *reply;
     links_send(self->links, LINK_PREVIOUS, sent);
   }

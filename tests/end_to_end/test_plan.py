@@ -1,5 +1,6 @@
 """`weighpoint plan`, placements, and the refusal of jobs that cannot fit."""
 
+import os
 import re
 import shlex
 import signal
@@ -39,6 +40,9 @@ def test_a_plan_has_each_devices_stages_and_timeline_and_writes_nothing(weighpoi
     # Two links, both ways, two micro-batches of [2, 16, 16].
     assert size(text, "between stages") == 2 * 2 * 2 * (2 * 16 * 16 * 4)
     assert not (weighpoint.folder / "run").exists()
+    # No gradient goes to a stage that is frozen.
+    frozen = weighpoint.run("plan", "job.yaml", *words, "model.freeze=1", "--estimate").stdout
+    assert size(frozen, "between stages") == 3 / 4 * size(text, "between stages")
 
 
 def test_the_advice_evens_out_bad_cuts_and_trains(weighpoint):
@@ -95,6 +99,14 @@ def test_a_job_that_cannot_fit_is_refused_before_it_starts(weighpoint, words, me
     assert re.search(message, weighpoint.train(*words, status=2).stderr)
     assert not (weighpoint.folder / "run").exists()
     assert re.search(message, weighpoint.run("plan", "job.yaml", "--estimate", *words).stdout)
+
+
+def test_planning_a_huge_model_takes_little_memory(weighpoint):
+    huge = "model={layers: 2, width: 16384, heads: 2}"
+    process = weighpoint.start("plan", "job.yaml", "--estimate", huge)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    assert usage.ru_maxrss * UNITS["KiB"] < 4 * UNITS["GiB"]
 
 
 @pytest.mark.parametrize(

@@ -155,7 +155,7 @@ static void backward_block(run *self, int position, void *context) {
   }
 }
 
-// Where nothing below is trained, the stage before gets zeros, and does not look at them.
+// Where nothing below is trained, d_input is zeros, which a pipeline does not send.
 static bool hand_down(const transformer *stage, const module_pass *pass, status *error) {
   device *on = stage->options.device;
   size_t size = stage->public.input_bytes;

@@ -97,6 +97,7 @@ transformer *transformer_plan(const model_config *config, const model_stage *opt
   self->public.input_bytes = self->first ? 0 : stream_bytes;
   self->public.output_bytes = self->last ? 0 : stream_bytes;
   place_blocks(self);
+  self->public.keeps_d_input = !transformer_trains_below(self, self->blocks, 0);
   for (int slot = 0; slot < options->slots; slot++) {
     self->slots[slot].blocks = memory_new(block_arrays, (size_t)self->block_count);
   }

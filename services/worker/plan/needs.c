@@ -83,7 +83,9 @@ static void add_stage(const profile *model, const placement *chosen, int stage, 
                (settings->streams ? 0 : weights + gradient + parcels);
   }
   sum->workers_ram += (double)settings->replicas * own->ram;
-  double traffic = 2 * sent * (double)(settings->step_every * settings->replicas);
+  bool has_gradient = settings->torch.task != NULL;
+  for (int lower = 0; lower <= stage; lower++) has_gradient |= sum->stages[lower].parameters > 0;
+  double traffic = (1 + has_gradient) * sent * (double)(settings->step_every * settings->replicas);
   sum->link_traffic += traffic;
   if (sent > 0 && chosen->device_of[stage] != chosen->device_of[stage + 1])
     sum->crossing_traffic += traffic;

@@ -7,4 +7,15 @@ load("//tools:test.bzl", "c_test")
         "//services/worker:metrics",
         "//services/worker:schedule",
     ],
-) for source in glob(["*_test.c"])]
+) for source in glob(
+    ["*_test.c"],
+    exclude = ["passage_test.c"],
+)]
+
+c_test(
+    name = "passage_test",
+    deps = [
+        "//services/worker",
+        "//tests/services/worker/models:fixtures",
+    ],
+)

@@ -11,6 +11,7 @@ cc_library(
         "pipeline.h",
         "remote_device.h",
     ],
+    visibility = ["//tests/services/worker:__pkg__"],
     deps = [
         "//kernels/cpu",
         "//kernels/update:arrays",
