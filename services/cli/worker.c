@@ -12,6 +12,8 @@ static outcome become_python(const arguments *given, status *error) {
 static outcome run_native(rank *self, status *error) {
   workload *native = native_open(&self->plan, NULL, error);
   if (!native) return OUTCOME_WRONG_USAGE;
+  // `train`, whose workers are private, has said it already.
+  if (self->options.rank == 0 && !self->settings.is_private) dataset_describe(native_data(native));
   job_keep_revision(&self->plan);
   outcome result = rank_run(self, native, error);
   native->table->destroy(native);

@@ -58,7 +58,7 @@ static bool open_tokenizer(generator *self, status *error) {
   if (!safetensors_folder_has(folder, "tokenizer.json")) folder = self->folder;
   bool takes_bytes = !folder_has_tokenizer(folder);
   self->candidates = takes_bytes ? BYTE_VALUES : self->config.vocabulary;
-  self->tokenizer = tokenizer_open(takes_bytes ? NULL : folder, error);
+  self->tokenizer = tokenizer_open(takes_bytes ? NULL : folder, self->folder, error);
   return self->tokenizer != NULL;
 }
 

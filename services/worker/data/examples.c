@@ -89,8 +89,15 @@ static void describe_part(const examples *self, const part *which) {
            rows_longest_conversation(which->tokens));
 }
 
+static void describe_records(const char *key, const token_file *tokens) {
+  for (size_t i = 0; i < json_array_size(tokens->notes); i++)
+    log_line("%s: %s", key, json_string_value(json_array_get(tokens->notes, i)));
+}
+
 static void describe(const dataset *public) {
   const examples *self = (const examples *)public;
+  describe_records("data.text", &self->file);
+  describe_records("data.validation", &self->validation);
   describe_part(self, &self->training);
   describe_part(self, &self->held_out);
 }

@@ -27,6 +27,7 @@ typedef struct preparation {
   token_model model;
   json_t *request;
   uint64_t content_hash;
+  char *notes_path;  // beside the cache's entry
 
   helper *python;
   struct {
@@ -80,14 +81,18 @@ static char *find_entry(const preparation *self, status *error) {
   return entry;
 }
 
+static bool save_notes(const preparation *self, status *error) {
+  char *text = json_dumps(json_object_get(self->answer, "notes"), 0);
+  bool ok = files_replace(self->notes_path, text, strlen(text), error);
+  free(text);
+  return ok;
+}
+
 // Nothing is kept of a file that was still being written.
 static bool conclude(preparation *self, status *error) {
   self->answer = helper_receive(self->python, error);
   if (!self->answer) return status_wrap(error, "'%s'", self->path);
-  const json_t *notes = json_object_get(self->answer, "notes");
-  for (size_t i = 0; i < json_array_size(notes); i++) {
-    log_line("%s: %s", self->path, json_string_value(json_array_get(notes, i)));
-  }
+  if (!save_notes(self, error)) return false;
   self->origin.chat_template = json_string_value(json_object_get(self->answer, "template"));
   uint64_t hash = 0;
   return hash_file(self->path, &hash, error) &&
@@ -133,13 +138,22 @@ static bool tokenize(preparation *self, const char *entry, status *error) {
   return ok;
 }
 
+static bool open_with_notes(const preparation *self, const char *entry, token_file *tokens,
+                            status *error) {
+  if (!token_file_open(tokens, entry, &self->model, error)) return false;
+  tokens->notes = json_load_file(self->notes_path, 0, NULL);
+  if (tokens->notes) return true;
+  token_file_close(tokens);
+  return status_fail(error, STATUS_DAMAGED, "cannot read '%s'", self->notes_path);
+}
+
 // A damaged entry is made again.
 static bool open_entry(preparation *self, const char *entry, token_file *tokens, status *error) {
-  if (token_file_open(tokens, entry, &self->model, error)) return true;
+  if (open_with_notes(self, entry, tokens, error)) return true;
   int lock = cache_lock(entry, error);
   if (lock < 0) return false;
-  bool ok = token_file_open(tokens, entry, &self->model, error) ||
-            (tokenize(self, entry, error) && token_file_open(tokens, entry, &self->model, error));
+  bool ok = open_with_notes(self, entry, tokens, error) ||
+            (tokenize(self, entry, error) && open_with_notes(self, entry, tokens, error));
   close(lock);
   return ok;
 }
@@ -152,7 +166,9 @@ static bool open_raw(preparation *self, token_file *tokens, status *error) {
                 with->control_tokens, "columns", "text", with->text, "messages", with->messages,
                 "prompt", with->prompt, "completion", with->completion);
   char *entry = hash_file(self->path, &self->content_hash, error) ? find_entry(self, error) : NULL;
+  self->notes_path = entry ? memory_format("%s.notes", entry) : NULL;
   bool ok = entry && open_entry(self, entry, tokens, error);
+  free(self->notes_path);
   free(entry);
   json_decref(self->request);
   return ok;

@@ -106,6 +106,7 @@ bool token_file_open(token_file *self, const char *path, const token_model *mode
 void token_file_close(token_file *self) {
   buffer_release(self->content);
   buffer_release(self->index);
+  json_decref(self->notes);
   *self = (token_file){0};
 }
 

@@ -2,6 +2,7 @@
 #ifndef SERVICES_WORKER_DATA_TOKEN_FILE_H
 #define SERVICES_WORKER_DATA_TOKEN_FILE_H
 
+#include <jansson.h>
 #include <stdint.h>
 
 #include "services/base/buffer.h"
@@ -18,6 +19,7 @@ typedef struct token_file {
   int64_t examples;
   const char *chat_template;  // the one that stood in for the model's own, or NULL
   uint64_t checksum;          // of all but the header
+  json_t *notes;  // from prepare_tokens, or NULL: sentences on the records that they came from
   buffer *content, *index;
 } token_file;
 

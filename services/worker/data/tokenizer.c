@@ -13,12 +13,12 @@ struct tokenizer {
   char byte;
 };
 
-tokenizer *tokenizer_open(const char *folder, status *error) {
+tokenizer *tokenizer_open(const char *folder, const char *model, status *error) {
   tokenizer *self = memory_new(tokenizer, 1);
   if (!folder) return self;
   self->python = helper_start(error);
   if (self->python) {
-    json_t *request = json_pack("{ssss}", "call", "load", "folder", folder);
+    json_t *request = json_pack("{ssssss}", "call", "load", "folder", folder, "model", model);
     self->traits = helper_call(self->python, request, error);
   }
   if (self->traits) return self;

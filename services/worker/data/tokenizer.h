@@ -15,7 +15,8 @@ typedef struct token_list {
 } token_list;
 
 // `folder` has a tokenizer.json. With NULL, tokens are bytes, and Python is not needed.
-tokenizer *tokenizer_open(const char *folder, status *error);
+// `model` has the config.json, which an adapter's folder lacks.
+tokenizer *tokenizer_open(const char *folder, const char *model, status *error);
 void tokenizer_close(tokenizer *self);  // accepts NULL
 
 // Whether the model has a chat template of its own, and so expects messages.

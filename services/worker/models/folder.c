@@ -125,7 +125,8 @@ bool folder_export(const char *folder, const folder_content *content, status *er
     return false;
   }
   if (folder_holds_adapter(config)) {
-    return export_adapter(folder, content, error) && write_tokenizer(folder, config, error);
+    return export_adapter(folder, content, error) && write_tokenizer(folder, config, error) &&
+           folder_name_tokenizer(folder, config, error);
   }
   json_t *described =
       folder_describe(config, content->converts ? content->type : DTYPE_FP32, error);

@@ -14,4 +14,8 @@ bool folder_read_keys(const key *table, const json_t *file, void *target, status
 // tokenizer.json and tokenizer_config.json, for a tokenizer whose ids are a text's UTF-8 bytes.
 bool folder_write_tokenizer(const char *folder, const model_config *config, status *error);
 
+// GPT-2's tokenizer files name no class, so transformers takes it, and with it the end-of-text
+// token, from config.json. This names it in a folder that has none.
+bool folder_name_tokenizer(const char *folder, const model_config *config, status *error);
+
 #endif

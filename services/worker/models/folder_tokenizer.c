@@ -45,6 +45,21 @@ bool folder_write_tokenizer(const char *folder, const model_config *config, stat
   return safetensors_save_json(folder, "tokenizer_config.json", settings, error);
 }
 
+bool folder_name_tokenizer(const char *folder, const model_config *config, status *error) {
+  static const char file[] = "tokenizer_config.json";
+  if (config->type != MODEL_GPT2) return true;
+  json_t *settings = safetensors_folder_has(folder, file)
+                         ? safetensors_load_json(folder, file, error)
+                         : json_object();
+  if (!settings) return false;
+  if (keys_lookup(settings, "tokenizer_class")) {
+    json_decref(settings);
+    return true;
+  }
+  json_object_set_new(settings, "tokenizer_class", json_string("GPT2Tokenizer"));
+  return safetensors_save_json(folder, file, settings, error);
+}
+
 static bool has_text(const json_t *object, const char *name, const char *text) {
   const char *value = json_string_value(keys_lookup(object, name));
   return value && !strcmp(value, text);

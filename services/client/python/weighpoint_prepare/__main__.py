@@ -31,10 +31,10 @@ class Helper:
 
         return {"folder": str(fetch(name, revision, weights))}
 
-    def load(self, folder: str) -> Answer:
+    def load(self, folder: str, model: str | None = None) -> Answer:
         from .tokenizer import ModelTokenizer
 
-        self.tokenizer = ModelTokenizer(folder)
+        self.tokenizer = ModelTokenizer(folder, model)
         return {"ends": self.tokenizer.ending_ids(), "has_template": self.tokenizer.has_template}
 
     def encode(self, text: str) -> Answer:

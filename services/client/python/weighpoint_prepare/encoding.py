@@ -92,6 +92,8 @@ class Encoder:
         if not any(m["content"].strip() or m.get("tool_calls") for m in answers):
             self.remark("left out, with no answer", place)
             return None
+        if example.is_pair and not example.messages[-2]["content"].strip():
+            self.remark("with an empty prompt", place)
         said = json.dumps([example.messages, example.tools], ensure_ascii=False)
         if mark := MARKS.search(said):
             raise Refusal(f"U+{ord(mark[0]):X} is not a character")

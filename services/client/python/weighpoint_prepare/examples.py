@@ -61,11 +61,12 @@ class Layouts:
     def read(self, record: Record) -> str | Conversation:
         """A document's text, or a conversation."""
         columns = self.find(name for name in record if record[name] is not None)
+        columns = columns or self.find(record)  # a null is an empty cell
         if columns is None:
             wanted = "messages, or prompt and completion, or text"
             if self.choices is not KNOWN_COLUMNS:
                 wanted = " and ".join(self.choices[0].values())
-            found = ", ".join(repr(name[:40]) for name in record if record[name] is not None)
+            found = ", ".join(repr(name[:40]) for name in record)
             raise Refusal(
                 f"it needs {wanted}, but has {found or 'nothing'}. Name other columns with "
                 "data.columns.text=NAME, or data.columns.prompt=NAME data.columns.completion=NAME"

@@ -27,7 +27,8 @@ PLAIN_TEMPLATE = (
 
 
 class ModelTokenizer:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, model: str | None = None) -> None:
+        """An adapter's folder lacks the config.json of its `model`."""
         self.folder = Path(folder)
         path = self.folder / "tokenizer.json"
         if not path.exists():
@@ -42,7 +43,7 @@ class ModelTokenizer:
         self.backend.no_truncation()
         self.backend.no_padding()
         self.settings = self._read("special_tokens_map.json") | self._read("tokenizer_config.json")
-        self.config = self._read("config.json")
+        self.config = self._read("config.json", model)
         self._split_as_transformers()
         added = self.backend.get_added_tokens_decoder()
         self.specials = {token.content: token for token in added.values() if token.special}
@@ -53,8 +54,8 @@ class ModelTokenizer:
         self.has_template = self.template_source is not None
         self.stream = DecodeStream(skip_special_tokens=True)
 
-    def _read(self, name: str) -> dict[str, Any]:
-        path = self.folder / name
+    def _read(self, name: str, folder: str | None = None) -> dict[str, Any]:
+        path = Path(folder or self.folder) / name
         try:
             content = json.loads(path.read_bytes()) if path.exists() else {}
             return {key: value for key, value in content.items() if value is not None}

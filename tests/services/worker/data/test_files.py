@@ -94,3 +94,13 @@ def test_examples_with_nothing_to_learn_are_reported(read):
     notes = []
     assert len(read("gaps.csv", table() + "a,\nb, \n", notes=notes)) == len(PAIRS)
     assert notes == ["2 examples left out, with no answer (first at line 6)"]
+
+
+def test_a_null_is_an_empty_cell(read):
+    nulls = '{"prompt": "a", "completion": null}\n{"prompt": null, "completion": "b"}\n'
+    notes = []
+    assert read("nulls.jsonl", nulls, notes=notes) == read("empty.csv", "prompt,completion\na,\n,b")
+    assert notes == [
+        "1 example left out, with no answer (first at line 1)",
+        "1 example with an empty prompt (first at line 2)",
+    ]
