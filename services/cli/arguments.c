@@ -16,6 +16,13 @@ static const key *find_option(const key *table, const char *name, size_t length)
   return NULL;
 }
 
+static bool has_key_or_section(const key *table, const char *name, size_t length) {
+  for (const key *entry = table; entry && entry->name; entry++) {
+    if (!strncmp(entry->name, name, length) && strchr(".", entry->name[length])) return true;
+  }
+  return false;
+}
+
 // What does not parse stays text, so that keys_read can say what was expected.
 static json_t *option_value(const key *entry, const char *text) {
   json_t *value = entry->type == KEY_TEXT ? NULL : json_loads(text, JSON_DECODE_ANY, NULL);
@@ -28,12 +35,12 @@ static bool parse_option(const command *chosen, char ***cursor, json_t *options,
   bool is_long = word[1] == '-';
   const char *name = word + 1 + is_long;
   size_t length = strcspn(name, "=");
+  const key *entry = find_option(chosen->options, name, length);
   // The usage shows how a key is written.
-  if (!is_long || (chosen->settings && find_option(chosen->settings, name, length))) {
+  if (!is_long || (!entry && has_key_or_section(chosen->settings, name, length))) {
     return status_fail(error, STATUS_INVALID, "unknown option '%s'; usage: weighpoint %s %s", word,
                        chosen->name, chosen->usage);
   }
-  const key *entry = find_option(chosen->options, name, length);
   const char *text = name[length] ? name + length + 1 : NULL;
   json_t *value = json_true();  // for an unknown option too, which keys_read will refuse
   if (entry && (text || entry->type != KEY_FLAG)) {

@@ -6,9 +6,8 @@
 #include "kernels/update/update.h"
 #include "services/base/files.h"
 #include "services/cli/run_folder.h"
-#include "services/worker/data/hub.h"
 #include "services/worker/job_document.h"
-#include "services/worker/models/folder.h"
+#include "services/worker/job_tuning.h"
 
 enum { STEPS = 1300, WARMUP_STEPS = 200 };
 
@@ -102,29 +101,6 @@ static void add_training(overrides *settings, const json_t *given) {
   add_schedule(settings, given);
 }
 
-static bool is_fine_tuning(const json_t *given) {
-  const char *model = json_string_value(keys_lookup(given, "model.path"));
-  const char *format = json_string_value(keys_lookup(given, "data.format"));
-  return model && !(format && !strcmp(format, "bytes")) &&
-         (hub_is_name(model) || folder_has_tokenizer(model));
-}
-
-// Length, rate and clipping are the defaults of transformers' Trainer. A step is four rows, which
-// are as long as suits the data. With no warm-up the schedule is sync, in which stages would wait
-// for each other at every step.
-static void add_fine_tuning(overrides *settings, const json_t *given) {
-  if (lacks(given, "steps") && lacks(given, "epochs")) overrides_add(settings, "epochs=3");
-  if (lacks(given, "micro_batch")) overrides_add(settings, "micro_batch=1");
-  if (lacks(given, "pipeline.stages") && !keys_lookup(given, "pipeline.layers")) {
-    overrides_add(settings, "pipeline.stages=1");
-  }
-  if (lacks(given, "clip_norm")) overrides_add(settings, "clip_norm=1");
-  if (has_type(given, "optimizer.type", "adamw") && lacks(given, "optimizer.lr")) {
-    overrides_add(settings, "optimizer.lr=%s", keys_lookup(given, "lora.rank") ? "5e-4" : "5e-5");
-  }
-  if (lacks(given, "lr_schedule.type")) overrides_add(settings, "lr_schedule.type=linear");
-}
-
 static bool add_text(overrides *settings, const char *out, buffer **text, status *error) {
   char *path = memory_format("%s/" RUN_FOLDER_TEXT, out);
   overrides_add(settings, "data.text=%s", path);
@@ -151,8 +127,8 @@ bool demo_complete(overrides *settings, buffer **text, status *error) {
   const char *given_out = json_string_value(keys_lookup(given, "out"));
   char *out = given_out ? memory_string(given_out) : default_out(given);
   if (!given_out) overrides_add(settings, "out=%s", out);
-  bool tunes = is_fine_tuning(given);
-  (tunes ? add_fine_tuning : add_training)(settings, given);
+  bool tunes = job_is_fine_tuning(given);
+  if (!tunes) add_training(settings, given);
   bool ok = tunes || !lacks(given, "data.text") || add_text(settings, out, text, error);
   free(out);
   json_decref(given);

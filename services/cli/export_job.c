@@ -95,8 +95,7 @@ bool export_job_write(const reading_source *source, const export_job_options *op
   json_t *origin = ok ? commits_parse(self.commit.parts[0].description->metadata) : NULL;
   ok = ok && write_model(&self, json_object_get(origin, "job"), options, error);
   if (ok) {
-    log_line("wrote %" PRId64 " parameters of step %" PRIu64 " to '%s'",
-             model_partition_elements(&self.partition), self.commit.step, options->out);
+    log_line("wrote the model of step %" PRIu64 " to '%s'", self.commit.step, options->out);
   }
   json_decref(origin);
   free(self.fetched);

@@ -10,11 +10,13 @@
 #include "services/base/address.h"
 #include "services/base/memory.h"
 #include "services/worker/job_document.h"
+#include "services/worker/job_hints.h"
 #include "services/worker/job_keys.h"
 #include "services/worker/job_model.h"
 #include "services/worker/job_pipeline.h"
 #include "services/worker/job_sources.h"
 #include "services/worker/job_torch.h"
+#include "services/worker/job_tuning.h"
 
 enum {
   DEFAULT_LAG = 1,
@@ -201,6 +203,8 @@ static bool settle_workload(job *self, status *error) {
 
 static bool settle(job_settings *settings, status *error) {
   job *self = &settings->job;
+  if (!job_refuse_foreign_keys(self->document, error)) return false;
+  job_default_fine_tuning(self->document);
   if (!keys_read(job_keys, self->document, "", settings, error)) return false;
   return require(self->out, "out", "the folder for its results", error) &&
          settle_name(self, error) && settle_workload(self, error) && settle_size(self, error) &&

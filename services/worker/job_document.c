@@ -49,6 +49,11 @@ static bool set_value(json_t *object, const char *name, size_t start, json_t *va
                      name);
 }
 
+void job_document_default(json_t *document, const char *name, json_t *value) {
+  if (!keys_lookup(document, name)) set_value(document, name, 0, value, &(status){0});
+  json_decref(value);
+}
+
 static bool apply_override(json_t *document, const char *override, status *error) {
   const char *equals = strchr(override, '=');
   if (!equals) {

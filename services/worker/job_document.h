@@ -10,4 +10,7 @@
 json_t *job_document_read(const char *path, char *const *overrides, size_t override_count,
                           status *error);
 
+// Sets a dotted name that has no value, unless its section is not a mapping. Takes `value`.
+void job_document_default(json_t *document, const char *name, json_t *value);
+
 #endif

@@ -76,10 +76,14 @@ static bool adopt_folder(job *self, status *error) {
           check_size(self, "model.context", self->length, found->context, error));
 }
 
-// One name stands for a list of it.
+// Names with commas between them stand for their list.
 static void make_list(job *self, const char *section, const char *name, json_t **value) {
   if (!json_is_string(*value) || !strcmp(json_string_value(*value), "all-linear")) return;
-  *value = json_pack("[O]", *value);
+  char *names = memory_string(json_string_value(*value));
+  *value = json_array();
+  for (char *rest = names, *each; (each = strsep(&rest, ","));)
+    json_array_append_new(*value, json_string(each + strspn(each, " ")));
+  free(names);
   if (json_object_set_new(json_object_get(self->document, section), name, *value)) abort();
 }
 

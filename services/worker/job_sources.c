@@ -8,6 +8,7 @@
 #include "services/base/memory.h"
 #include "services/base/safetensors.h"
 #include "services/worker/data/hub.h"
+#include "services/worker/models/adapter.h"
 #include "services/worker/models/folder.h"
 
 #define REVISION_FILE "revision.json"
@@ -32,6 +33,25 @@ char *job_fetch_model(const char *name, const char *revision, status *error) {
   return hub_fetch(name, revision, is_supported, error);
 }
 
+static bool check_folder(const char *name, status *error) {
+  if (!files_exist(name)) {
+    return status_fail(error, STATUS_NOT_FOUND,
+                       "there is no folder '%s', and a model on the Hugging Face Hub is named "
+                       "OWNER/NAME",
+                       name);
+  }
+  if (safetensors_folder_has(name, "config.json")) return true;
+  if (safetensors_folder_has(name, JOB_IDENTITY_FILE)) {
+    return status_fail(error, STATUS_INVALID, "'%s' is a run, whose result goes to '%s/model'",
+                       name, name);
+  }
+  return !adapter_is_in(name) ||
+         status_fail(error, STATUS_INVALID,
+                     "'%s' is a LoRA adapter; `weighpoint export RUN OUT --merge` makes a whole "
+                     "model of its run",
+                     name);
+}
+
 bool job_find_model(job *self, status *error) {
   const char *name = self->model_path = self->model_name;
   if (name && hub_is_name(name)) {
@@ -47,12 +67,7 @@ bool job_find_model(job *self, status *error) {
     self->model.hub_revision = self->model_revision = basename(self->fetched);
     return true;
   }
-  if (name && !files_exist(name)) {
-    return status_fail(error, STATUS_NOT_FOUND,
-                       "model.path: there is no folder '%s', and a model on the Hugging Face Hub "
-                       "is named OWNER/NAME",
-                       name);
-  }
+  if (name && !check_folder(name, error)) return status_wrap(error, "model.path");
   return !self->model_revision ||
          status_fail(error, STATUS_INVALID, "model.revision is only for a model on the hub");
 }

@@ -7,6 +7,7 @@
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/base/pool.h"
+#include "services/base/units.h"
 #include "services/worker/commits.h"
 #include "services/worker/device_choice.h"
 #include "services/worker/joining.h"
@@ -92,9 +93,9 @@ static void announce(const worker *self) {
   const status *cause = &self->member->last_break;
   if (cause->code) log_line("the job goes on after: %s", cause->message);
   const char *place = self->gpu < 0 ? "CPU" : "GPU";
-  log_line("%.2fM parameters in %" PRId64 " stage%s, %s on %s",
-           (double)model_partition_elements(&self->team.partition) / 1e6, self->job->stages,
-           self->job->stages > 1 ? "s" : "", dtype_name(self->team.precision),
+  log_line("%s trainable parameters in %" PRId64 " stage%s, %s on %s",
+           units_count((double)model_partition_elements(&self->team.partition)).text,
+           self->job->stages, self->job->stages > 1 ? "s" : "", dtype_name(self->team.precision),
            self->device ? self->device->name : place);
   if (self->start.step) log_line("resuming from step %" PRId64, self->start.step);
 }

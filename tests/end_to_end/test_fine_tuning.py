@@ -120,9 +120,9 @@ def test_a_name_and_a_file_are_enough_and_a_resume_keeps_its_commit(tuning, hub)
 
 def test_a_rank_that_is_started_alone_keeps_its_commit_too(tuning, hub):
     commit = hub.push("some/model", tuning.folder / "base")
-    job = ("job.yaml", "model={path: some/model}", "pipeline.stages=1")
+    job = ("job.yaml", "model={path: some/model}", "lr_schedule.type=constant")
     words = ("worker", *job, f"services={tuning.serve()[1]}")
-    tuning.run(*words)
+    assert "training: 1 example" in tuning.run(*words).stderr
     hub.push("some/model", save_model(tuning.folder / "other", seed=1))
     assert "resuming from step 6" in tuning.run(*words, "steps=7").stderr
     by_commit = ("model.path=some/model", f"model.revision={commit}")
@@ -215,3 +215,48 @@ def test_a_result_has_the_template_that_stood_in_and_its_base_commit(tuning, hub
         question = [{"role": "user", "content": "Hi"}]
         text = tokenizer.apply_chat_template(question, add_generation_prompt=True, tokenize=False)
         assert text == "User: Hi\nAssistant:"
+
+
+def test_a_file_of_keys_fine_tunes_as_the_same_words_do(tuning):
+    (tuning.folder / "mine.yaml").write_text("model: {path: base}\ndata: {text: chat.jsonl}")
+    tuning.run("train", "mine.yaml", "out=run", *QUICK)
+    tuning.run("train", "model.path=base", "data.text=chat.jsonl", "out=words", *QUICK)
+    filed, typed = (
+        [(line["lr"], line["loss"]) for line in tuning.metrics(out, "statistics.jsonl")]
+        for out in ("run", "words")
+    )
+    assert filed == typed
+    assert filed[0][0] == 5e-5
+    assert len(tuning.metrics("run", "epochs.jsonl")) == 3
+
+
+def test_records_that_are_left_out_are_reported_at_every_start(tuning):
+    pairs = [{"prompt": "a", "completion": answer} for answer in ("b", "", "c")]
+    write_records(tuning.folder / "gaps.jsonl", pairs)
+    words = ("prepare", "model.path=base", "data.text=gaps.jsonl")
+    note = "data.text: 1 example left out, with no answer (first at line 2)"
+    assert tuning.run(*words).stderr.count(note) == 1
+    assert note in tuning.run(*words, env=NO_PYTHON).stderr
+    (notes,) = (tuning.folder / "cache").glob("*.notes")
+    notes.unlink()
+    assert note in tuning.run(*words).stderr
+
+
+def test_an_adapter_knows_the_end_token_that_only_its_model_names(tuning):
+    base = save_tokenizer(tuning.folder / "base", "plain")
+    (base / "chat_template.jinja").unlink()
+    (base / "tokenizer_config.json").write_text("{}")  # as GPT-2's is
+    job = ("data.text=chat.jsonl", "steps=1", *QUICK)
+    lora = ("lora.rank=2", "lora.targets=c_attn, c_fc")
+    tuning.run("train", "model.path=base", *job, *lora, "out=run")
+    adapter = json.loads((tuning.folder / "run/model/adapter_config.json").read_text())
+    assert adapter["target_modules"] == ["c_attn", "c_fc"]
+    tuning.run("export", "run", "merged", "--merge")
+    question = ("Hi", "--chat", "--temperature=0", "--max-tokens=4")
+    answers = {tuning.run("generate", model, *question).stdout for model in ("run", "merged")}
+    assert len(answers) == 1
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tuning.folder / "run/model")
+    assert tokenizer.eos_token == "<|endoftext|>"
+
+    for path, advice in {"run": "'run/model'", "run/model": "--merge"}.items():
+        assert advice in tuning.run("train", f"model.path={path}", *job, status=2).stderr

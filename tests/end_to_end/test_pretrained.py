@@ -16,7 +16,9 @@ JOB = [
     "steps=4",
     "micro_batch=1",
     "step_every=1",
-    "pipeline.schedule=sync",
+    "pipeline={schedule: sync, stages: 2}",
+    "lr_schedule.type=constant",
+    "clip_norm=0",
 ]
 
 
