@@ -12,6 +12,7 @@ from typing import Any
 from torch import nn
 from torch.autograd.function import _SingleLevelFunction
 from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import CheckpointFunction, checkpoint
 
 Function = Callable[..., Any]
 Keywords = dict[str, Any]
@@ -82,6 +83,9 @@ def _apply(kind: Any, *args: Any, **kwargs: Any) -> Any:
     apply = super(_SingleLevelFunction, kind).apply
     if _listener is None:
         return apply(*args, **kwargs)
+    if kind is CheckpointFunction:  # as one event, it would hide its layers from the cuts
+        function, preserves, *inputs = args
+        return checkpoint(function, *inputs, use_reentrant=False, preserve_rng_state=preserves)
     return _listener._unheard(_listener.operation, kind.__name__, apply, args, kwargs)
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._errors import Unsupported
+from ..._errors import Invalid, Unsupported
 from . import _seeds
 from ._data import Batch
 from ._intercept import Function, Keywords, Listener
@@ -73,6 +73,11 @@ class Handover:
         return Handover(**parcel.notes | rest)
 
 
+def is_derivative(name: str, args: Any) -> bool:
+    """`torch.autograd.grad`, and not a tensor's attribute of that name."""
+    return name == "grad" and len(args) > 1
+
+
 class _BorderReached(BaseException):
     """Not an Exception, which the model might catch."""
 
@@ -84,6 +89,7 @@ class Relay(Listener):
         self._log = list(given.log)
         self._events = 0
         self._values = Values()
+        self._first_own = 0  # the number of the first value that this stage makes
         self._handed: Handover | None = None
         # Backward leaves the gradients for the stage before in these.
         self.leaves = {
@@ -122,7 +128,13 @@ class Relay(Listener):
 
     def operation(self, name: str, function: Function, args: Any, kwargs: Keywords) -> Any:
         if self._events < len(self._given.log):
+            if name == "BackwardHookFunction":
+                raise Unsupported(
+                    "a module's full backward hook works only inside a layer, or after the last "
+                    "stage's first; use Tensor.register_hook or an autograd.Function"
+                )
             return self._replay(name, function, args, kwargs)
+        self._check_autograd(name, args)
         inputs = tensors_in((args, kwargs))
         key = self._values.operation_key(name, inputs)
         result = function(*args, **kwargs)
@@ -181,6 +193,7 @@ class Relay(Listener):
         )
         if self._events == len(self._given.log):
             self._replayed = {}  # what the model has let go of need not travel on
+            self._first_own = self._values.count
         return result
 
     def _hand_over(self, wanted: list[Tensor]) -> Handover:
@@ -206,6 +219,17 @@ class Relay(Listener):
             on_host=[number for number, each in tensors.items() if on_gpu and each.is_cpu],
             overlapping=[*_overlapping(tensors), *self._given.overlapping],
         )
+
+    def _check_autograd(self, name: str, args: Any) -> None:
+        if name == "backward":
+            raise Invalid("a task's loss must not call backward; the pipeline does that")
+        if self.leaves and is_derivative(name, args):
+            values = map(self._values.find, tensors_in(args[1]))
+            if not all(value and value.number >= self._first_own for value in values):
+                raise Unsupported(
+                    "torch.autograd.grad cannot differentiate across a cut; choose pipeline.cuts "
+                    "that keep its inputs and outputs together, or pipeline.stages=1"
+                )
 
     def _check_overlaps(self) -> None:
         if any(tensor._version != version for tensor, version in self._versions):

@@ -2,15 +2,19 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import nn
-from torch.nn.modules.batchnorm import _NormBase
 
 from ..._errors import Invalid
+from ._intercept import module_of
 from ._relay import Border
 from ._survey import Survey
+
+LOOP_CALLS = 3  # a module that is called so often is taken to be in a loop
+UNSEEN_VALUES = 2**23  # the most that every stage holds in case a later batch needs them
 
 
 @dataclass(frozen=True)
@@ -47,9 +51,33 @@ def _position(survey: Survey, cut: str) -> int:
     raise Invalid(f"pipeline.cuts: the model does not call '{cut}' as a layer")
 
 
+def _safe_starts(survey: Survey) -> list[int]:
+    """None parts the uses of a changing buffer, or the last round of a loop that may run longer."""
+    layers = survey.layers
+    calls = Counter(module_of(layer.name) for layer in layers)
+    last_calls = {f"{module}@{count}" for module, count in calls.items() if count >= LOOP_CALLS}
+    unsafe = {
+        position
+        for position in range(1, len(layers))
+        if {layers[position - 1].name, layers[position].name} <= last_calls
+    }
+    for name in survey.changed_buffers:
+        if uses := [position for position, layer in enumerate(layers) if name in layer.tensors]:
+            unsafe.update(range(uses[0] + 1, uses[-1] + 1))
+    return [position for position in range(len(layers)) if position not in unsafe]
+
+
+def _choose_starts(survey: Survey, stages: int) -> list[int]:
+    costs, safe = [layer.cost for layer in survey.layers], _safe_starts(survey)
+    if len(safe) < stages:
+        return balance(costs, stages)
+    runs = [sum(costs[start:end]) for start, end in itertools.pairwise([*safe, len(costs)])]
+    return [safe[run] for run in balance(runs, stages)]
+
+
 def find_starts(survey: Survey, stages: int, cuts: Sequence[str]) -> list[int]:
     if not cuts:
-        return balance([layer.cost for layer in survey.layers], stages)
+        return _choose_starts(survey, stages)
     starts = [0, *(_position(survey, cut) for cut in cuts)]
     for cut, (before, start) in zip(cuts, itertools.pairwise(starts), strict=True):
         if start <= before:
@@ -77,11 +105,9 @@ class Split:
         spent = {key for layer in earlier for key in layer.keys} - needed
         return Border({layer.name for layer in later}, spent)
 
-    def check_buffers(self, model: nn.Module) -> None:
-        """Batch statistics may be on several stages, because training does not read them."""
+    def check_buffers(self) -> None:
         for name in sorted(self.survey.changed_buffers):
-            owner = model.get_submodule(name.rpartition(".")[0])
-            if len(self.users[name]) > 1 and not isinstance(owner, _NormBase):
+            if len(self.users[name]) > 1:
                 raise Invalid(
                     f"training changes the buffer '{name}', and the stages {self.users[name]} "
                     "use it; choose pipeline.cuts that keep its uses together"
@@ -93,11 +119,16 @@ class Split:
             for layer in self.survey.layers[start:end]:
                 for name in layer.tensors:
                     seen.setdefault(name, set()).add(stage)
+        # A branch that the survey did not take may come on any stage.
+        tensors = (*model.named_parameters(), *model.named_buffers())
+        unseen = {name: each.numel() for name, each in tensors if name not in seen}
+        if sum(unseen.values()) <= UNSEEN_VALUES:
+            seen |= {name: set(range(len(self.starts))) for name in unseen}
         users = {}
         for named in (model.named_parameters(), model.named_buffers()):
             last: tuple[int, ...] = (0,)
             for name, _ in named:
-                # One that the survey did not see in use goes with the one defined before it.
+                # Past that bound, an unseen one goes with the one defined before it.
                 users[name] = last = tuple(sorted(seen[name])) if name in seen else last[-1:]
         return users
 

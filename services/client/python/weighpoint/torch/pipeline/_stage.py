@@ -95,7 +95,7 @@ class Stage:
             roots = [flight.outputs[number] for number in numbers]
             moved = [each.to(root.device) for each, root in zip(gradients, roots, strict=True)]
             torch.autograd.backward(roots, moved)
-        elif flight.loss is not None and flight.loss.requires_grad:
+        elif flight.loss is not None:
             torch.autograd.backward(flight.loss * step.loss_scale)
         if not self._is_first:
             found = {n: leaf.grad for n, leaf in flight.leaves.items() if leaf.grad is not None}
@@ -135,6 +135,8 @@ class Stage:
         if outcome.loss.numel() != 1:
             raise Invalid(f"a task's loss must be one number, not {list(outcome.loss.shape)}")
         weight = float(examples if outcome.weight is None else outcome.weight)
+        if weight and not step.evaluates and not outcome.loss.requires_grad:
+            raise Invalid("the task's loss has no gradient: it is detached from every parameter")
         mean = outcome.loss.float() if weight else torch.zeros(())
         step.loss, step.count = mean.item() * weight, weight
         if step.evaluates and self._task.metrics:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
 from torch.overrides import TorchFunctionMode
 
 from ..._errors import Invalid
@@ -15,9 +16,10 @@ from ._costs import estimate
 from ._data import Batch, Batches
 from ._intercept import Function, Keywords, mark_layers, module_of, operation_name
 from ._layers import choose_layers
-from ._relay import Border, Handover, Relay
+from ._relay import Border, Handover, Relay, is_derivative
+from ._side_effects import SideEffects, counters_restored
 from ._task import Modes, Task
-from ._trees import map_tensors, tensors_in
+from ._trees import contents_of, map_tensors, tensors_in
 
 SAMPLE_EXAMPLES = 2  # batch normalization needs more than one
 CPU = torch.device("cpu")
@@ -34,6 +36,7 @@ class Layer:
     name: str
     cost: int = 0  # an estimate, in multiplications, that is the same on every machine
     tensors: set[str] = field(default_factory=set)  # the parameters and buffers that it uses
+    owned: set[str] = field(default_factory=set)  # its module's, which other batches may use
     keys: set[int] = field(default_factory=set)  # of the values that it makes or uses
 
 
@@ -41,7 +44,7 @@ class Layer:
 class Survey:
     layers: list[Layer] = field(default_factory=list)
     output_matrix: str | None = None  # the last matrix that the model uses
-    changed_buffers: set[str] = field(default_factory=set)  # by training
+    changed_buffers: set[str] = field(default_factory=set)  # by training, which also reads them
     leaking: set[str] = field(default_factory=set)  # modules whose results are not all they give
 
     def modules(self) -> set[str]:
@@ -59,12 +62,26 @@ class _Inside(TorchFunctionMode):
         return self._surveyor.observe(operation_name(func), func, args, kwargs or {}, self._module)
 
 
+def _no_derivative(_: Any, inputs: Any, **__: Any) -> tuple[Tensor, ...]:
+    """Stands for `torch.autograd.grad`, as the survey builds no graph."""
+    return tuple(map(torch.zeros_like, tensors_in(inputs)))
+
+
+def _precedes(layer: str, other: str) -> bool:
+    """In one list of modules, such as experts, of which each forward may call others."""
+    (parent, _, index), (others_parent, _, others) = layer.rpartition("."), other.rpartition(".")
+    in_one_list = parent == others_parent and index.isdecimal() and others.isdecimal()
+    return in_one_list and int(index) < int(others)
+
+
 class _Surveyor(Relay):
     """A stage that has all layers, and adds what it sees to a survey."""
 
-    def __init__(self, survey: Survey, model: nn.Module, batch: Batch) -> None:
+    def __init__(
+        self, survey: Survey, model: nn.Module, batch: Batch, effects: SideEffects
+    ) -> None:
         super().__init__(Handover.begin(batch, CPU), Border(), CPU)
-        self._survey, self._model = survey, model
+        self._survey, self._model, self._effects = survey, model, effects
         named = (*model.named_parameters(), *model.named_buffers())
         self._names = {id(tensor): (name, tensor) for name, tensor in named}
         self._births: dict[int, tuple[weakref.ref[Tensor], str, Layer]] = {}
@@ -72,6 +89,7 @@ class _Surveyor(Relay):
 
     def run(self, task: Task) -> None:
         self._use(tensors_in(self.finish(task)), None)
+        self._current.tensors |= self._effects.assigned_buffers()
         if not self._survey.layers:
             self._survey.layers.append(self._start)
         elif self._survey.layers[0] is not self._start:
@@ -82,7 +100,8 @@ class _Surveyor(Relay):
 
     def operation(self, name: str, function: Function, args: Any, kwargs: Keywords) -> Any:
         def observed(*args: Any, **kwargs: Any) -> Any:
-            return self.observe(name, function, args, kwargs, None)
+            run = _no_derivative if is_derivative(name, args) else function
+            return self.observe(name, run, args, kwargs, None)
 
         result = super().operation(name, observed, args, kwargs)
         self._use(tensors_in(result), None)
@@ -91,8 +110,8 @@ class _Surveyor(Relay):
     def layer(self, name: str, function: Function, args: Any, kwargs: Keywords) -> Any:
         self._enter(name)
         module = module_of(name)
-        given = tensors_in((args, kwargs))
-        self._use(given, None)
+        given = contents_of((args, kwargs))
+        self._use(tensors_in((args, kwargs)), None)
 
         def observed(*args: Any, **kwargs: Any) -> Any:
             with _Inside(self, module):
@@ -100,7 +119,7 @@ class _Surveyor(Relay):
             return self._as_replayed(result, (*args, *kwargs.values()))
 
         result = super().layer(name, observed, args, kwargs)
-        if list(map(id, given)) != list(map(id, tensors_in((args, kwargs)))):
+        if given != contents_of((args, kwargs)):
             self._survey.leaking.add(module)
         self._use(tensors_in(result), None)
         return result
@@ -108,10 +127,12 @@ class _Surveyor(Relay):
     def observe(
         self, name: str, function: Function, args: Any, kwargs: Keywords, module: str | None
     ) -> Any:
-        result = function(*args, **kwargs)
         if name in _QUERIES:
-            return result
-        inputs, outputs = tensors_in((args, kwargs)), tensors_in(result)
+            return function(*args, **kwargs)
+        inputs = tensors_in((args, kwargs))
+        with self._effects.operation_on(inputs):
+            result = function(*args, **kwargs)
+        outputs = tensors_in(result)
         self._use(inputs, module)
         self._current.cost += estimate(name, inputs, outputs)
         for tensor in outputs:
@@ -120,16 +141,18 @@ class _Surveyor(Relay):
         return result
 
     def _enter(self, name: str) -> None:
+        self._current.tensors |= self._effects.assigned_buffers()
         layers = self._survey.layers
         known = next((layer for layer in layers if layer.name == name), None)
         if known is None:
             known = Layer(name)
-            layers.insert(
-                0 if self._current is self._start else layers.index(self._current) + 1, known
-            )
+            position = 0 if self._current is self._start else layers.index(self._current) + 1
+            while position < len(layers) and _precedes(layers[position].name, name):
+                position += 1
+            layers.insert(position, known)
             module = self._model.get_submodule(module_of(name))
             owned = (id(tensor) for tensor in (*module.parameters(), *module.buffers()))
-            known.tensors = {self._names[each][0] for each in owned if each in self._names}
+            known.owned = {self._names[each][0] for each in owned if each in self._names}
         self._current = known
 
     def _birth(self, tensor: Tensor) -> tuple[str, Layer] | None:
@@ -156,11 +179,16 @@ class _Surveyor(Relay):
                 self._survey.leaking.add(birth[0])
 
 
+def _is_statistic(model: nn.Module, buffer: str) -> bool:
+    return isinstance(model.get_submodule(buffer.rpartition(".")[0]), _NormBase)
+
+
 def _look(task: Task, modules: Collection[str], seed: int) -> Survey:
     survey = Survey()
     batches = Batches(task, SAMPLE_EXAMPLES, seed)
     modes, buffers = Modes(task.model), Buffers(task.model)
     first = buffers.get()
+    changed: set[str] = set()
     unmark = mark_layers(task.model, modules)
     try:
         # Evaluation comes first, since training may leave out layers at random.
@@ -168,11 +196,21 @@ def _look(task: Task, modules: Collection[str], seed: int) -> Survey:
             modes.set(training)
             held_out = batches.held_out and not training
             batch = batches.evaluation(0) if held_out else batches.training(0, 0)
-            with torch.no_grad(), buffers.replaced_by(buffers.copy()):
-                _Surveyor(survey, task.model, batch).run(task)
-                survey.changed_buffers |= buffers.differing_from(first).keys()
+            with (
+                torch.no_grad(),
+                buffers.replaced_by(buffers.copy()),
+                counters_restored(task.model),
+            ):
+                effects = SideEffects(task.model, buffers)
+                _Surveyor(survey, task.model, batch, effects).run(task)
+                if training:  # a first forward may well set up what it keeps
+                    effects.check()
+                changed |= buffers.differing_from(first).keys()
     finally:
         unmark()
+    survey.changed_buffers = {name for name in changed if not _is_statistic(task.model, name)}
+    for layer in survey.layers:
+        layer.tensors |= layer.owned - survey.changed_buffers
     return survey
 
 

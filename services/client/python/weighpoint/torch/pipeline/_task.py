@@ -88,6 +88,9 @@ def build(function: TaskFunction, arguments: Mapping[str, Any], seed: int) -> Ta
     for name, examples in (("train", task.train), ("validation", task.validation)):
         if examples is not None and not (hasattr(examples, "__len__") and len(examples)):
             raise Invalid(f"the task's `{name}` must have a length, and at least one example")
+        if examples is not None and not hasattr(examples, "__getitem__"):
+            kind = type(examples).__name__
+            raise Invalid(f"the task's `{name}` must be a list or a Dataset, not a {kind}")
     for name, parameter in task.model.named_parameters():
         if isinstance(parameter, nn.UninitializedParameter):
             raise Invalid(f"parameter '{name}' is lazy: call the model once in the task's function")

@@ -54,6 +54,19 @@ def tensors_in(tree: Any) -> list[Tensor]:
     return [tensor for item in tree if type(item) not in _PLAIN for tensor in tensors_in(item)]
 
 
+def contents_of(tree: Any) -> list[Any]:
+    """Changes if one of its lists, mappings or dataclasses is given other contents."""
+    if dataclasses.is_dataclass(type(tree)):
+        items = [getattr(tree, field.name, None) for field in dataclasses.fields(tree)]
+    elif isinstance(tree, dict | UserDict):
+        items = list(tree.values())
+    elif isinstance(tree, tuple | list):
+        items = list(tree)
+    else:
+        return [tree if type(tree) in _PLAIN else id(tree)]
+    return [len(items), *(leaf for item in items for leaf in contents_of(item))]
+
+
 def _name(kind: type) -> str:
     name = f"{kind.__module__}.{kind.__qualname__}"
     _classes[name] = kind

@@ -44,7 +44,7 @@ class Workload:
         task = recipe.build()
         survey = survey_of(task, recipe.stages, recipe.cuts, recipe.seed)
         self.split = Split(task.model, survey, find_starts(survey, recipe.stages, recipe.cuts))
-        self.split.check_buffers(task.model)
+        self.split.check_buffers()
         self.description = self._describe(task)
         self._whole: Task | None = task
 
