@@ -65,6 +65,12 @@ def reentrant(model, x, _):
     return x
 
 
+def with_a_teacher(model, x, _):
+    with torch.no_grad():
+        target = in_turn(model, x + 1)
+    return in_turn(model, x) - target
+
+
 @dataclass
 class Tally:
     layers: int = 0
@@ -98,6 +104,7 @@ def add(name, make):
 MODELS = {
     "a branch that only later batches take": task_of(other_branch),
     "experts": task_of(experts),
+    "layers under no_grad": task_of(with_a_teacher),
     "reentrant checkpoints": task_of(reentrant),
     "an argument that layers change": task_of(tallied, Tallying, add("plain", nn.Tanh)),
     "a count of calls": task_of(counted, prepare=add("calls", int)),

@@ -210,7 +210,7 @@ class Relay(Listener):
         }
         on_gpu = self._device.type != "cpu"
         return Handover(
-            self._log,
+            list(self._log),  # leaving a block such as no_grad will log more
             tensors,
             self._given.seed,
             self._given.examples,
