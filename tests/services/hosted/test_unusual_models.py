@@ -71,6 +71,29 @@ def with_a_teacher(model, x, _):
     return in_turn(model, x) - target
 
 
+def partly_frozen(model, x, _):
+    x = in_turn(model, x)
+    trainable = [each for each in model.parameters() if each.requires_grad]
+    model.parts.requires_grad_(False).eval()
+    x = in_turn(model, x)
+    model.parts.train()
+    for parameter in trainable:
+        parameter.requires_grad = True
+    return x
+
+
+def noisy(model, x, number):
+    torch.manual_seed(number)
+    own = torch.Generator().manual_seed(number + 1)
+    for part in model.parts:
+        x = part(x) + torch.randn_like(x) * torch.randn(x.shape, generator=own)
+    return x
+
+
+def dropping():
+    return nn.TransformerEncoderLayer(WIDTH, 1, WIDTH, dropout=0.3)
+
+
 @dataclass
 class Tally:
     layers: int = 0
@@ -105,6 +128,8 @@ MODELS = {
     "a branch that only later batches take": task_of(other_branch),
     "experts": task_of(experts),
     "layers under no_grad": task_of(with_a_teacher),
+    "parts that are frozen for a while": task_of(partly_frozen, dropping),
+    "seeds and generators": task_of(noisy),
     "reentrant checkpoints": task_of(reentrant),
     "an argument that layers change": task_of(tallied, Tallying, add("plain", nn.Tanh)),
     "a count of calls": task_of(counted, prepare=add("calls", int)),
@@ -158,6 +183,14 @@ def before(action):
     return task_of(lambda model, x, _: (action(model.parts[1]), in_turn(model, x))[1])
 
 
+def hooking_late(model, x, _):
+    early = model.parts[0](x)
+    late = in_turn(model, early)
+    if early.requires_grad:
+        early.register_hook(torch.neg)
+    return late
+
+
 def hooked(model):
     model.parts[1].register_full_backward_hook(lambda *_: None)
 
@@ -183,6 +216,7 @@ def loader():
         (task_of(lambda model, x, _: in_turn(model, x).detach()), "has no gradient"),
         (task_of(lambda model, x, _: in_turn(model, x).sum().backward()), "not call backward"),
         (task_of(in_turn, prepare=hooked), "full backward hook"),
+        (task_of(hooking_late), "across a cut"),
         (loader, "not a DataLoader"),
     ],
 )

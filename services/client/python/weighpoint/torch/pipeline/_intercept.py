@@ -72,7 +72,8 @@ class Listener(TorchFunctionMode):
 
 def operation_name(function: Any) -> str:
     name: str = getattr(function, "__name__", "?")
-    return getattr(function.__self__, "__name__", name) if name == "__get__" else name
+    is_attribute = name in ("__get__", "__set__")
+    return getattr(function.__self__, "__name__", name) if is_attribute else name
 
 
 def module_of(layer: str) -> str:

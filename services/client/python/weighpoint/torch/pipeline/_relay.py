@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..._errors import Invalid, Unsupported
 from . import _seeds
@@ -39,7 +39,8 @@ class Border:
 class Handover:
     """A forward, as far as it has come."""
 
-    log: list[Any]  # of each event, its name and its result; the name alone if it has no tensors
+    # Of each event: its name and, if it has tensors, its result and its own generators' states.
+    log: list[Any]
     tensors: dict[int, Tensor]  # by number
     seed: int
     examples: int
@@ -73,6 +74,11 @@ class Handover:
         return Handover(**parcel.notes | rest)
 
 
+def is_freezing(name: str, args: Any) -> bool:
+    """Reads or sets whether a parameter is trained."""
+    return name in ("requires_grad", "requires_grad_") and isinstance(args[0], nn.Parameter)
+
+
 def is_derivative(name: str, args: Any) -> bool:
     """`torch.autograd.grad`, and not a tensor's attribute of that name."""
     return name == "grad" and len(args) > 1
@@ -91,6 +97,8 @@ class Relay(Listener):
         self._values = Values()
         self._first_own = 0  # the number of the first value that this stage makes
         self._handed: Handover | None = None
+        self._is_behind = len(given.log) > 1  # until it comes to the cut
+        self._was_trainable: dict[Tensor, bool] = {}
         # Backward leaves the gradients for the stage before in these.
         self.leaves = {
             number: given.tensors[number].detach().requires_grad_()
@@ -109,7 +117,7 @@ class Relay(Listener):
 
     def finish(self, task: Task) -> Outcome:
         """For the last stage."""
-        _seeds.set_states(self._given.generators, self._device, self._given.seed)
+        self._restore_generators()
         _seeds.seed_python(self._given.seed + 1)
         batch = self._replay(BATCH, None, (), {})
         with self.listening():
@@ -122,11 +130,16 @@ class Relay(Listener):
         try:
             outcome = self.finish(task)
         except _BorderReached:
+            for parameter, was_trainable in self._was_trainable.items():
+                parameter.requires_grad_(was_trainable)  # the code that thaws it may come later
             assert self._handed
             return self._handed
         return self._hand_over(tensors_in(outcome))  # the model has left out all later layers
 
     def operation(self, name: str, function: Function, args: Any, kwargs: Keywords) -> Any:
+        if is_freezing(name, args):  # each stage has its own flags
+            self._was_trainable.setdefault(args[0], args[0].requires_grad)
+            return function(*args, **kwargs)
         if self._events < len(self._given.log):
             if name == "BackwardHookFunction":
                 raise Unsupported(
@@ -148,6 +161,9 @@ class Relay(Listener):
         return result
 
     def layer(self, name: str, function: Function, args: Any, kwargs: Keywords) -> Any:
+        if self._is_behind and self._events == len(self._given.log):
+            self._is_behind = False
+            self._restore_generators()  # again, as the replayed code may have seeded them
         if self._events < len(self._given.log):
             result = self._replay(name, function, args, kwargs)
         elif name in self._border.later_layers:
@@ -161,6 +177,9 @@ class Relay(Listener):
         _seeds.seed_python(self._given.seed + name_key(name))
         return result
 
+    def _restore_generators(self) -> None:
+        _seeds.set_states(self._given.generators, self._device, self._given.seed)
+
     def _record(self, name: str, key: int | None, result: Any, args: Any, kwargs: Keywords) -> None:
         positions: Iterator[int] = itertools.count()
 
@@ -168,7 +187,9 @@ class Relay(Listener):
             own = result_key(key, next(positions))
             return self._values.add(tensor, own).number, own, str(tensor.dtype), tensor.shape
 
-        self._log.append([name, encode(result, describe, (*args, *kwargs.values()))])
+        arguments = (*args, *kwargs.values())
+        states = [each.get_state().tolist() for each in _generators_in(arguments)]
+        self._log.append([name, encode(result, describe, arguments), *states])
 
     def _replay(self, name: str, function: Any, args: Any, kwargs: Keywords) -> Any:
         logged, *code = self._log[self._events]
@@ -191,6 +212,8 @@ class Relay(Listener):
         result = (
             decode(code[0], make, self._device, arguments) if code else function(*args, **kwargs)
         )
+        for generator, state in zip(_generators_in(arguments), code[1:], strict=False):
+            generator.set_state(torch.tensor(state, dtype=torch.uint8))
         if self._events == len(self._given.log):
             self._replayed = {}  # what the model has let go of need not travel on
             self._first_own = self._values.count
@@ -223,12 +246,12 @@ class Relay(Listener):
     def _check_autograd(self, name: str, args: Any) -> None:
         if name == "backward":
             raise Invalid("a task's loss must not call backward; the pipeline does that")
-        if self.leaves and is_derivative(name, args):
-            values = map(self._values.find, tensors_in(args[1]))
+        if self.leaves and (name == "register_hook" or is_derivative(name, args)):
+            values = map(self._values.find, tensors_in(args[1] if name == "grad" else args[0]))
             if not all(value and value.number >= self._first_own for value in values):
                 raise Unsupported(
-                    "torch.autograd.grad cannot differentiate across a cut; choose pipeline.cuts "
-                    "that keep its inputs and outputs together, or pipeline.stages=1"
+                    f"'{name}' needs a tensor's whole gradient, which is not known across a cut; "
+                    "choose pipeline.cuts that keep the two together, or pipeline.stages=1"
                 )
 
     def _check_overlaps(self) -> None:
@@ -237,6 +260,10 @@ class Relay(Listener):
                 "two tensors that share memory cross a cut, and one is then changed in place; "
                 "choose other pipeline.cuts"
             )
+
+
+def _generators_in(arguments: tuple[Any, ...]) -> list[torch.Generator]:
+    return [each for each in arguments if type(each) is torch.Generator]
 
 
 def _overlapping(tensors: dict[int, Tensor]) -> list[int]:

@@ -74,7 +74,8 @@ class Stage:
             if self._is_last:
                 flight.loss = self._account(step, relay.finish(self._task), given.examples)
             else:
-                handed = relay.advance(self._task)
+                with self._modes.kept():
+                    handed = relay.advance(self._task)
                 flight.outputs = {
                     number: handed.tensors[number] for number in handed.needs_gradient
                 }

@@ -16,7 +16,7 @@ from ._costs import estimate
 from ._data import Batch, Batches
 from ._intercept import Function, Keywords, mark_layers, module_of, operation_name
 from ._layers import choose_layers
-from ._relay import Border, Handover, Relay, is_derivative
+from ._relay import Border, Handover, Relay, is_derivative, is_freezing
 from ._side_effects import SideEffects, counters_restored
 from ._task import Modes, Task
 from ._trees import contents_of, map_tensors, tensors_in
@@ -26,7 +26,7 @@ CPU = torch.device("cpu")
 
 # These read no values.
 _QUERIES = {"shape", "size", "dim", "ndim", "numel", "__len__", "dtype", "device", "layout"}
-_QUERIES |= {"is_floating_point", "is_complex", "is_cpu", "is_cuda", "is_meta", "requires_grad"}
+_QUERIES |= {"is_floating_point", "is_complex", "is_cpu", "is_cuda", "is_meta"}
 
 
 @dataclass
@@ -103,6 +103,8 @@ class _Surveyor(Relay):
             run = _no_derivative if is_derivative(name, args) else function
             return self.observe(name, run, args, kwargs, None)
 
+        if is_freezing(name, args):
+            return function(*args, **kwargs)
         result = super().operation(name, observed, args, kwargs)
         self._use(tensors_in(result), None)
         return result
@@ -127,7 +129,7 @@ class _Surveyor(Relay):
     def observe(
         self, name: str, function: Function, args: Any, kwargs: Keywords, module: str | None
     ) -> Any:
-        if name in _QUERIES:
+        if name in _QUERIES or is_freezing(name, args):
             return function(*args, **kwargs)
         inputs = tensors_in((args, kwargs))
         with self._effects.operation_on(inputs):

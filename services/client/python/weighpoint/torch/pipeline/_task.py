@@ -3,7 +3,8 @@
 import importlib
 import importlib.util
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -107,7 +108,17 @@ class Modes:
 
     def __init__(self, model: nn.Module) -> None:
         self._model = model
-        self._resting = [module for module in model.modules() if not module.training]
+        self._modules = list(model.modules())
+        self._resting = [module for module in self._modules if not module.training]
+
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        """For a forward that ends at a cut, maybe between a part's `eval()` and its `train()`."""
+        modes = [module.training for module in self._modules]
+        yield
+        for module, training in zip(self._modules, modes, strict=True):
+            if module.training != training:
+                module.training = training
 
     def set(self, training: bool) -> None:
         if self._model.training != training:

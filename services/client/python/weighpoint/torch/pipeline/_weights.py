@@ -35,6 +35,12 @@ def _precision_of(parameter: Tensor, dtype: torch.dtype) -> torch.dtype:
     return dtype if parameter.dim() > 1 else torch.float32
 
 
+def _absent_parameter(name: str, real: Tensor, dtype: torch.dtype, device: torch.device) -> Tensor:
+    absent = Absent(f"parameter '{name}'", real.shape, dtype, device)
+    vars(absent)["_is_param"] = True  # how a subclass of Tensor counts as an nn.Parameter
+    return absent.requires_grad_(real.requires_grad)
+
+
 class _Part:
     """One component."""
 
@@ -112,9 +118,7 @@ class Weights:
             if name in names:
                 parameter.data = parameter.data.to(device, precision)
             else:
-                absent[parameter] = Absent(
-                    f"parameter '{name}'", parameter.shape, precision, device
-                )
+                absent[parameter] = _absent_parameter(name, parameter, precision, device)
         for module in model.modules():
             for attribute, own in module._parameters.items():
                 module._parameters[attribute] = absent.get(own, own)  # type: ignore[arg-type, assignment]
