@@ -2,14 +2,23 @@ load("//tools:proto.bzl", "c_descriptor_library", "c_proto_library")
 
 c_proto_library(
     name = "proto",
-    srcs = glob(["**/*.proto"]),
+    srcs = glob(
+        ["**/*.proto"],
+        exclude = ["modules.proto"],
+    ),
     visibility = [
         "//services:__subpackages__",
         "//tests:__subpackages__",
     ],
 )
 
-# What the parameter service offers through reflection.
+c_proto_library(
+    name = "modules",
+    srcs = ["modules.proto"],
+    visibility = ["//services:__subpackages__"],
+)
+
+# What the servers offer through reflection.
 c_descriptor_library(
     name = "api_descriptors",
     srcs = glob(

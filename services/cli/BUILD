@@ -24,6 +24,7 @@ cc_library(
         "//services/worker",
         "//services/worker:job",
         "//services/worker:metrics",
+        "//services/worker/serving",
     ],
 )
 
@@ -56,5 +57,6 @@ cc_binary(
         "//services/worker/data",
         "//services/worker/models",
         "//services/worker/plan",
+        "//services/worker/serving:native_stage",
     ],
 )

@@ -2,8 +2,12 @@
 
 #include <inttypes.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <string.h>
 
+#include "services/base/address.h"
 #include "services/base/log.h"
+#include "services/base/memory.h"
 #include "services/cli/arguments.h"
 #include "services/cli/credentials.h"
 #include "services/cli/launcher.h"
@@ -24,6 +28,28 @@ const key rank_options[] = {
     {"private", KEY_FLAG, SETTING(is_private),
      .help =
          "Links to the other stages are without TLS, even with a certificate for the services."},
+    {"serve", KEY_FLAG, SETTING(serves),
+     .help = "Offers the stage to other programs over gRPC, in place of training it on the job's "
+             "data. The options from here on are for this."},
+    {"listen", KEY_TEXT, SETTING(serving.listen), "127.0.0.1:7080",
+     .help = "HOST:PORT. Port 0 takes a free one."},
+    {"frozen", KEY_FLAG, SETTING(serving.is_frozen),
+     .help = "Nothing changes the module's weights or buffers."},
+    {"min-batch", KEY_INTEGER, SETTING(serving.min_batch), "1", "[1, 1048576]",
+     .help = "Rows that a batch waits for."},
+    {"max-batch", KEY_INTEGER, SETTING(serving.max_batch), "1024", "[1, 1048576]",
+     .help = "The most rows in a batch, and so in a call."},
+    {"batch-wait", KEY_NUMBER, SETTING(serving.batch_wait), "0.01", "[0, 1e9]",
+     .help = "Seconds after which a call goes in a batch that is smaller than --min-batch."},
+    {"max-queue", KEY_INTEGER, SETTING(serving.max_queue), "256", "[1, 1000]",
+     .help = "The most calls under way. More are refused."},
+    {"max-kept", KEY_TEXT, SETTING(max_kept), "1G",
+     .help = "The most memory for what Backward calls need of their Forward."},
+    {"lease", KEY_NUMBER, SETTING(serving.lease), "600", "(0, 1e9]",
+     .help = "Seconds for which a Forward waits for its Backward."},
+    {"read-token-file", KEY_TEXT, SETTING(read_token_file),
+     .help = "A file with a second token, whose holders cannot train the module. By default "
+             "$WEIGHPOINT_READ_TOKEN_FILE."},
     {NULL},
 };
 
@@ -60,12 +86,14 @@ bool rank_place(rank *self, status *error) {
                                    .stop = &stop_requested,
                                    .patience_seconds = settings->patience};
   if (!launcher_place(settings->rank, &self->options, error)) return false;
+  if (settings->serves && !self->plan.service_count)
+    self->store = memory_format("%s/served%d", self->plan.out, self->options.rank);
   log_set_source("%s", job_rank_name(&self->plan, self->options.rank).text);
   return true;
 }
 
 bool rank_check_services(const rank *self, status *error) {
-  return self->plan.service_count > 0 ||
+  return self->plan.service_count > 0 || self->settings.serves ||
          status_fail(error, STATUS_INVALID,
                      "a worker needs the job's 'services', such as services=127.0.0.1:7070; "
                      "`weighpoint train` starts a service of its own");
@@ -88,6 +116,41 @@ outcome rank_run(rank *self, workload *work, status *error) {
   return OUTCOME_STOPPED;
 }
 
+outcome rank_serve(rank *self, workload *work, const serving_schema *schema, status *error) {
+  self->options.work = work;
+  // Its store has no other job, and a folder that is renamed keeps its component.
+  if (self->store) self->plan.name = "module";
+  catch_stop_signals();
+  serving_options options = {&self->options, &self->settings.serving, schema, self->store != NULL};
+  return serving_run(&options, error) ? OUTCOME_DONE : OUTCOME_FAILED;
+}
+
+static bool refuse_serving_options(const arguments *given, status *error) {
+  const key *entry = rank_options;
+  while (strcmp(entry->name, "serve") != 0) entry++;
+  for (entry++; entry->name; entry++) {
+    if (json_object_get(given->options, entry->name))
+      return status_fail(error, STATUS_INVALID, "--%s needs --serve", entry->name);
+  }
+  return true;
+}
+
+static bool read_serving(rank_settings *settings, status *error) {
+  serving_settings *serving = &settings->serving;
+  address_parts parts;
+  if (!address_split(serving->listen, &parts)) {
+    return status_fail(error, STATUS_INVALID, "--listen must be HOST:PORT, not '%s'",
+                       serving->listen);
+  }
+  if (serving->min_batch > serving->max_batch)
+    return status_fail(error, STATUS_INVALID, "--min-batch cannot be more than --max-batch");
+  rpc_credentials *own = &settings->credentials;
+  return arguments_read_size("--max-kept", settings->max_kept, &serving->max_kept_bytes, error) &&
+         rpc_credentials_load(own, &settings->files, error) &&
+         rpc_credentials_load_reader(own, settings->read_token_file, error) &&
+         rpc_credentials_check_server(own, parts.host, error);
+}
+
 // Without a certificate a stage cannot listen with TLS, so it does not expect that of the others.
 static bool read_credentials(rank_settings *settings, status *error) {
   rpc_credentials *all = &settings->credentials;
@@ -99,7 +162,12 @@ static bool read_credentials(rank_settings *settings, status *error) {
 
 bool rank_read(const arguments *given, rank *self, status *error) {
   job_words words = arguments_job_words(given);
-  if (!keys_read(rank_options, given->options, "--", &self->settings, error) ||
+  if (!keys_read(rank_options, given->options, "--", &self->settings, error)) return false;
+  if (self->settings.serves) {
+    return read_serving(&self->settings, error) &&
+           job_read_served(words.path, words.overrides, words.override_count, &self->plan, error);
+  }
+  if (!refuse_serving_options(given, error) ||
       !job_read(words.path, words.overrides, words.override_count, &self->plan, error)) {
     return false;
   }
@@ -113,6 +181,7 @@ bool rank_read(const arguments *given, rank *self, status *error) {
 }
 
 void rank_clear(rank *self) {
+  free(self->store);
   job_clear(&self->plan);
   rpc_credentials_clear(&self->settings.credentials);
 }

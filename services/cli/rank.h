@@ -3,7 +3,7 @@
 #define SERVICES_CLI_RANK_H
 
 #include "services/cli/command.h"
-#include "services/worker/worker.h"
+#include "services/worker/serving/serving.h"
 
 #define RANK_USAGE "JOB.yaml [key=value ...] [OPTION ...]"
 
@@ -12,6 +12,9 @@ typedef struct rank_settings {
   const char *host;
   double patience;
   bool is_private;
+  bool serves;
+  serving_settings serving;
+  const char *max_kept, *read_token_file;
   rpc_credential_files files;
   rpc_credentials credentials;
   rpc_credentials for_links;  // points into the above
@@ -24,6 +27,7 @@ typedef struct rank {
   rank_settings settings;
   job plan;
   worker_options options;
+  char *store;  // for a served stage whose job names no services: the folder of its own
 } rank;
 
 // Reads the options, the job and the credentials. `given` must outlive the rank.
@@ -36,6 +40,9 @@ bool rank_check_services(const rank *self, status *error);
 
 // Trains. From now until rank_release_signals, SIGINT and SIGTERM ask the job to stop.
 outcome rank_run(rank *self, workload *work, status *error);
+
+// Serves its stage until one of those signals. With a `store`, the job must have a service on it.
+outcome rank_serve(rank *self, workload *work, const serving_schema *schema, status *error);
 void rank_release_signals(void);
 
 void rank_clear(rank *self);

@@ -1,15 +1,36 @@
+#include "services/base/memory.h"
 #include "services/cli/python.h"
 #include "services/cli/rank.h"
+#include "services/parameter/service.h"
 #include "services/worker/job_keys.h"
 #include "services/worker/job_sources.h"
 #include "services/worker/native.h"
+#include "services/worker/serving/native_stage.h"
 
 static outcome become_python(const arguments *given, status *error) {
   python_become_worker(given->all, error);
   return OUTCOME_FAILED;
 }
 
+static outcome serve_native(rank *self, status *error) {
+  service *own = NULL;
+  if (self->store) {
+    own = service_start(&(service_options){self->store, "127.0.0.1:0"}, error);
+    if (!own) return OUTCOME_FAILED;
+    memory_append(self->plan.services, self->plan.service_count) = service_address(own);
+  }
+  job_keep_revision(&self->plan);
+  serving_schema schema;
+  workload *stage = native_stage_open(&self->plan, &schema);
+  outcome result = rank_serve(self, stage, &schema, error);
+  stage->table->destroy(stage);
+  status later;
+  if (own && !service_stop(own, result == OUTCOME_DONE ? error : &later)) return OUTCOME_FAILED;
+  return result;
+}
+
 static outcome run_native(rank *self, status *error) {
+  if (self->settings.serves) return serve_native(self, error);
   workload *native = native_open(&self->plan, NULL, error);
   if (!native) return OUTCOME_WRONG_USAGE;
   // `train`, whose workers are private, has said it already.
@@ -38,7 +59,9 @@ const command worker_command = {
     .details =
         "Runs one stage of a job against the job's `services`, from its last commit on. SIGINT or "
         "SIGTERM makes the job commit and this rank end. The other ranks wait for one that has "
-        "ended or died, and for the services, and go on when they are back.",
+        "ended or died, and for the services, and go on when they are back. With --serve it "
+        "prints 'listening on HOST:PORT' and answers calls until such a signal; see "
+        "docs/serving.md.",
     .options = rank_options,
     .settings = job_keys,
     .run = work,

@@ -11,11 +11,12 @@ cc_library(
     visibility = [
         "//services/cli:__pkg__",
         "//services/client:__subpackages__",
-        "//services/worker:__pkg__",
+        "//services/worker:__subpackages__",
         "//tests:__subpackages__",
     ],
     deps = [
         "//proto",
+        "//proto:modules",
         "//services/base",
         "//services/rpc",
     ],

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/modules.pb-c.h"
 #include "services/base/memory.h"
 #include "services/rpc/copy.h"
 #include "services/rpc/region.h"
@@ -67,7 +68,8 @@ bool client_would_share(const client *self, size_t size) {
 
 static rpc_call *start_call(const client *self, const client_request *request,
                             const ProtobufCMessageDescriptor **response_type) {
-  const ProtobufCServiceDescriptor *services[] = {&pb_parameters__descriptor, &pb_jobs__descriptor};
+  const ProtobufCServiceDescriptor *services[] = {&pb_parameters__descriptor, &pb_jobs__descriptor,
+                                                  &pb_modules__descriptor};
   const ProtobufCMessage *message = request->message;
   for (size_t i = 0; i < ARRAY_LENGTH(services); i++) {
     for (unsigned j = 0; j < services[i]->n_methods; j++) {

@@ -441,6 +441,76 @@ typedef struct wp_model {
 wp_model *wp_pull_model(const wp_job *job, const uint64_t *step, wp_dtype type, wp_call *call);
 void wp_model_free(wp_model *model);
 
+// ---- Modules that `weighpoint worker --serve` offers. proto/modules.proto has the calls' rules.
+
+enum { WP_MAX_MODULE_TENSORS = 16 };
+
+// Those of the first three types have gradients, of the same type.
+typedef enum wp_element {
+  WP_ELEMENT_FP32,
+  WP_ELEMENT_BF16,
+  WP_ELEMENT_FP16,
+  WP_ELEMENT_INT32,
+  WP_ELEMENT_INT64,
+  WP_ELEMENT_BOOL,
+} wp_element;
+
+typedef struct wp_schema {
+  char name[64];
+  wp_element type;
+  uint32_t rank;
+  int64_t shape[WP_MAX_RANK];  // of one row
+} wp_schema;
+
+typedef struct wp_module_info {
+  wp_schema inputs[WP_MAX_MODULE_TENSORS], outputs[WP_MAX_MODULE_TENSORS];
+  size_t input_count, output_count;
+  uint64_t version, skipped_steps;
+  uint64_t step_every;  // Backward calls; 0 if it is frozen
+  uint64_t min_batch, max_batch;
+  uint64_t queued, tickets, batches;
+} wp_module_info;
+
+typedef struct wp_module wp_module;
+
+// `address` is HOST:PORT.
+wp_module *wp_module_connect(const char *address, const wp_connect_options *options, wp_call *call);
+void wp_module_free(wp_module *module);
+
+bool wp_module_describe(wp_module *module, wp_module_info *info, wp_call *call);
+
+// One tensor [rows, ...]: row-major, with no gaps.
+typedef struct wp_array {
+  void *data;
+  size_t size;  // in bytes
+} wp_array;
+
+// Tensors to send and room for the answer's, in the schemas' order. A forward has the inputs and
+// the outputs. A backward has the gradients of the outputs and of the inputs that have one.
+typedef struct wp_module_data {
+  const wp_array *given;
+  size_t given_count;
+  const wp_array *results;
+  size_t result_count;
+} wp_module_data;
+
+typedef struct wp_forward_options {
+  uint64_t rows;
+  bool train;  // dropout and batch statistics are on, and its backward teaches the module
+} wp_forward_options;
+
+// With a `ticket` the server keeps what a backward needs, until wp_module_release or its lease.
+bool wp_module_forward(wp_module *module, const wp_forward_options *options,
+                       const wp_module_data *data, uint64_t *ticket, wp_call *call);
+
+// A ticket counts once, also if a call that was cut off is made again, which gets the first answer.
+// Success releases it.
+bool wp_module_backward(wp_module *module, uint64_t ticket, const wp_module_data *data,
+                        wp_call *call);
+
+// For a ticket that will get no backward. The server hears of it with the next forward.
+void wp_module_release(wp_module *module, uint64_t ticket);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

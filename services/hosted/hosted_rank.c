@@ -27,6 +27,8 @@ static char *describe(const rank *self) {
                           plan->torch.cuts, "stages", (json_int_t)plan->stages, "micro_batch",
                           (json_int_t)plan->micro_batch, "seed", (json_int_t)plan->seed, "device",
                           devices[plan->device], "threads", (json_int_t)plan->threads);
+  if (plan->is_served)
+    json_object_update_new(all, json_pack("{sb ss?}", "serves", true, "store", self->store));
   char *text = json_dumps(all, JSON_COMPACT);
   json_decref(all);
   return text;
@@ -82,6 +84,28 @@ bool wp_rank_run(wp_rank *self, const wp_workload *host, wp_call *call) {
   rank_release_signals();
   // A rank that was cut off has not stopped on request.
   if (result == OUTCOME_FAILED && error.code == STATUS_CANCELLED) error.code = STATUS_UNAVAILABLE;
+  return call_tell(result == OUTCOME_DONE, &error, call);
+}
+
+static bool read_schema(const char *text, serving_schema *schema, status *error) {
+  json_t *document = keys_parse(text, "the module's schema", error);
+  bool ok = document &&
+            bundle_form_read(&schema->inputs, json_object_get(document, "inputs"), error) &&
+            bundle_form_read(&schema->outputs, json_object_get(document, "outputs"), error);
+  json_decref(document);
+  return ok;
+}
+
+bool wp_rank_serve(wp_rank *self, const wp_workload *host, const char *schema, wp_call *call) {
+  status error = {STATUS_INVALID, "serving needs --serve, and a service"};
+  serving_schema forms = {0};
+  job *plan = &self->rank.plan;
+  bool is_ready = plan->is_served && plan->service_count && read_schema(schema, &forms, &error);
+  workload *work = is_ready ? hosted_workload_open(host, plan, &error) : NULL;
+  if (!work) return call_tell(false, &error, call);
+  outcome result = rank_serve(&self->rank, work, &forms, &error);
+  work->table->destroy(work);
+  rank_release_signals();
   return call_tell(result == OUTCOME_DONE, &error, call);
 }
 

@@ -108,6 +108,12 @@ void wp_rank_use_service(wp_rank *self, const char *name, const char *address);
 // fail with WP_INTERRUPTED.
 bool wp_rank_run(wp_rank *self, const wp_workload *workload, wp_call *call);
 
+// For a rank whose words have --serve, in place of wp_rank_run; wp_rank_job then has "serves", and
+// "store", the folder for a service of its own if it needs one. The workload has one component, and
+// its passes are as services/worker/serving/serving.h says. `schema` is JSON:
+//   {"inputs": [{"name": "x", "type": "FP32", "shape": [1024]}], "outputs": [...]}
+bool wp_rank_serve(wp_rank *self, const wp_workload *workload, const char *schema, wp_call *call);
+
 void wp_rank_free(wp_rank *self);
 
 // For a process that stands in for `weighpoint worker`: hands a failure to the `weighpoint train`

@@ -7,13 +7,8 @@
 #include "services/base/memory.h"
 #include "services/rpc/tensors.h"
 
-static bool is_hidden_matrix(const void *context, const layout_tensor *tensor) {
-  const workload *work = context;
-  return work->table->is_hidden_matrix(work, tensor);
-}
-
 static char *optimizer_text(const team *self, const layout *tensors) {
-  json_t *optimizer = job_optimizer(self->job, tensors, is_hidden_matrix, self->work);
+  json_t *optimizer = job_optimizer(self->job, tensors, workload_is_hidden_matrix, self->work);
   char *text = json_dumps(optimizer, JSON_COMPACT);
   json_decref(optimizer);
   return text;

@@ -193,7 +193,24 @@ static bool settle_services(job *self, const json_t *services, status *error) {
   return true;
 }
 
+static bool settle_served(job *self, status *error) {
+  if (!is_given(self, "step_every")) self->step_every = 1;
+  if (self->replicas > 1 || self->gap_aware) {
+    return status_fail(error, STATUS_INVALID, "a served module has no pipeline.%s",
+                       self->gap_aware ? "gap_aware" : "replicas");
+  }
+  if (!is_given(self, "pipeline.stages")) self->stages = 1;
+  if (!self->torch.task) {
+    return job_torch_refuse_keys(self, error) && job_find_model(self, error) &&
+           job_settle_model(self, error);
+  }
+  return job_torch_settle(self, error) &&
+         (self->stages == 1 ||
+          status_fail(error, STATUS_INVALID, "a PyTorch module is served whole, in one stage"));
+}
+
 static bool settle_workload(job *self, status *error) {
+  if (self->is_served) return settle_served(self, error);
   if (self->torch.task) return job_torch_settle(self, error);
   return job_torch_refuse_keys(self, error) &&
          require(self->text, "data.text", "the file to learn from", error) &&
@@ -213,14 +230,24 @@ static bool settle(job_settings *settings, status *error) {
          check_patience(self, error) && settle_services(self, settings->services, error);
 }
 
-bool job_read(const char *path, char *const *overrides, size_t override_count, job *result,
-              status *error) {
-  job_settings settings = {0};
-  settings.job.document = job_document_read(path, overrides, override_count, error);
+static bool read_document(json_t *document, bool is_served, job *result, status *error) {
+  job_settings settings = {.job = {.is_served = is_served, .document = document}};
   bool ok = settings.job.document && settle(&settings, error);
   *result = settings.job;
   if (!ok) job_clear(result);
   return ok;
+}
+
+bool job_read(const char *path, char *const *overrides, size_t override_count, job *result,
+              status *error) {
+  json_t *document = job_document_read(path, overrides, override_count, error);
+  return read_document(document, false, result, error);
+}
+
+bool job_read_served(const char *path, char *const *overrides, size_t override_count, job *result,
+                     status *error) {
+  json_t *document = job_document_read(path, overrides, override_count, error);
+  return read_document(document, true, result, error);
 }
 
 rank_name job_rank_name(const job *self, int rank) {

@@ -40,6 +40,7 @@ typedef struct job {
   const char *out;
   const char *name;  // components are called NAME/stage0 and so on; by default `out`'s last part
   bool name_is_default;
+  bool is_served;  // its stages answer calls, and have no data
 
   model_config model;
   const char *model_path;  // NULL for a model from scratch
@@ -96,6 +97,10 @@ typedef struct job {
 // `path` may be NULL. Overrides are "dotted.key=value". The job's mistakes are STATUS_INVALID.
 bool job_read(const char *path, char *const *overrides, size_t override_count, job *result,
               status *error);
+
+// The same for `worker --serve`, where `step_every` and `pipeline.stages` are 1 by default.
+bool job_read_served(const char *path, char *const *overrides, size_t override_count, job *result,
+                     status *error);
 void job_clear(job *self);
 
 static inline int64_t job_ranks(const job *self) { return self->stages * self->replicas; }

@@ -70,4 +70,9 @@ struct workload {
   int64_t held_out_batches;  // may be 0
 };
 
+static inline bool workload_is_hidden_matrix(const void *context, const layout_tensor *tensor) {
+  const workload *self = context;
+  return self->table->is_hidden_matrix(self, tensor);
+}
+
 #endif

@@ -10,9 +10,11 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
+import torch
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import weighpoint as wp
+from weighpoint.torch import RemoteModule
 
 TOOLS = Path(os.environ.get("WEIGHPOINT_ENV", Path(__file__).resolve().parents[2] / ".env/c"))
 TOKEN = "the-writers-secret"
@@ -299,3 +301,20 @@ def test_a_replica_follows_with_credentials(weighpoint, words):
         np.testing.assert_array_equal(copy.open("part").pull()["w"], WEIGHTS["w"])
     weighpoint.wait_until(lambda: "it needs a" in weighpoint.run("status", stranger).stdout)
     assert "0 components" in weighpoint.run("status", stranger).stdout
+
+
+def test_a_served_module_has_the_same_front_door(weighpoint):
+    line = "--tls-cert host.pem --tls-key host.key --token-file token --read-token-file reader"
+    server = weighpoint.start(
+        "worker", "job.yaml", "--serve", "--listen=127.0.0.1:0", *line.split()
+    )
+    address = server.stdout.readline().split()[-1]
+    with pytest.raises(wp.Unauthenticated, match="the token is wrong"):
+        RemoteModule(address, tls_ca="ca.pem", token_file="wrong")
+    writer, reader = (
+        RemoteModule(address, tls_ca="ca.pem", token_file=name) for name in ("token", "reader")
+    )
+    tokens = torch.arange(16)[None]
+    with pytest.raises(wp.PermissionDenied, match="a Forward that trains"):
+        reader(tokens, tokens)
+    assert reader.eval()(tokens, tokens) == writer(tokens, tokens)

@@ -48,7 +48,7 @@ static bool create_client(wp_service *self, const char *address, const wp_connec
 }
 
 static bool establish(wp_service *self, const char *where, const wp_connect_options *options,
-                      visit *now) {
+                      void *greeting, visit *now) {
   if (!where || !*where) {
     return status_fail(&now->error, STATUS_INVALID, "a service is HOST:PORT or a folder");
   }
@@ -65,8 +65,7 @@ static bool establish(wp_service *self, const char *where, const wp_connect_opti
   if (!create_client(self, where, options, &now->error)) return false;
   now->service = self;
   // To be denied it is to be known as a reader.
-  PbShareRequest greeting = PB_SHARE_REQUEST__INIT;
-  if (!visit_exchange(now, (client_request){&greeting}, NULL) && now->error.code != STATUS_DENIED)
+  if (!visit_exchange(now, (client_request){greeting}, NULL) && now->error.code != STATUS_DENIED)
     return false;
   // Nothing starts a private service again.
   if (self->private_service) return true;
@@ -75,7 +74,8 @@ static bool establish(wp_service *self, const char *where, const wp_connect_opti
   return true;
 }
 
-wp_service *wp_connect(const char *where, const wp_connect_options *options, wp_call *call) {
+wp_service *connection_open(const char *where, const wp_connect_options *options, void *greeting,
+                            wp_call *call) {
   static const wp_connect_options defaults;
   if (!options) options = &defaults;
   wp_service *self = memory_new(wp_service, 1);
@@ -84,9 +84,13 @@ wp_service *wp_connect(const char *where, const wp_connect_options *options, wp_
   visit now;
   bool ok = visit_begin(&now, self, call);
   now.service = NULL;
-  if (visit_end(&now, ok && establish(self, where, options, &now))) return self;
+  if (visit_end(&now, ok && establish(self, where, options, greeting, &now))) return self;
   wp_service_free(self);
   return NULL;
+}
+
+wp_service *wp_connect(const char *where, const wp_connect_options *options, wp_call *call) {
+  return connection_open(where, options, &(PbShareRequest)PB_SHARE_REQUEST__INIT, call);
 }
 
 const char *wp_address(const wp_service *service) { return client_address(service->client); }

@@ -15,6 +15,10 @@ struct wp_service {
   allocations memory;
 };
 
+// wp_connect, whose first call sends this message.
+wp_service *connection_open(const char *where, const wp_connect_options *options, void *greeting,
+                            wp_call *call);
+
 wp_service *connection_retain(wp_service *self);
 void connection_release(wp_service *self);
 

@@ -95,6 +95,7 @@ typedef struct model_stage {
   // and weights and gradients visit the device a layer at a time.
   bool streams;
   bool forward_only;
+  bool hands_down;     // gives its input's gradient even if no earlier stage has anything to train
   int64_t max_logits;  // held at once; 0 for 2^27
 } model_stage;
 

@@ -90,6 +90,7 @@ transformer *transformer_plan(const model_config *config, const model_stage *opt
                     .rows = options->sequences * options->length,
                     .lowest = options->forward_only ? INT64_MAX : block_lowest_trainable(config),
                     .slots = memory_new(stage_slot, (size_t)options->slots)};
+  if (options->hands_down && !self->first) self->lowest = -1;
   for (model_part part = 0; part < PART_COUNT; part++) {
     self->sizes[part] = family_part_sizes(config, part);
   }

@@ -20,7 +20,9 @@ class Owned:
         self._free = free
 
     def __del__(self) -> None:
-        self._free(self.value)
+        # In a cycle, the collector may finalize what refers to this afterwards.
+        value, self.value = self.value, None
+        self._free(value)
 
     def __deepcopy__(self, memo: object) -> "Owned":
         return self

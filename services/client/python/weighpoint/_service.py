@@ -169,6 +169,26 @@ def _to_path(what: str, file: _File) -> bytes | None:
     return None if file is None else text(what, file)
 
 
+def connect_options(
+    timeout: float | None = None,
+    reconnect: float | None = 60,
+    tls_cert: _File = None,
+    tls_key: _File = None,
+    tls_ca: _File = None,
+    token_file: _File = None,
+    insecure: bool = False,
+) -> _c.ConnectOptions:
+    return _c.ConnectOptions(
+        timeout_seconds=positive("timeout", timeout),
+        reconnect_seconds=positive("reconnect", reconnect) if reconnect else -1,
+        tls_cert=_to_path("tls_cert", tls_cert),
+        tls_key=_to_path("tls_key", tls_key),
+        tls_ca=_to_path("tls_ca", tls_ca),
+        token_file=_to_path("token_file", token_file),
+        insecure=insecure,
+    )
+
+
 def connect(
     where: str | os.PathLike[str],
     *,
@@ -194,16 +214,8 @@ def connect(
         place = os.fsencode(os.path.abspath(os.path.expanduser(where)))
     else:
         place = text("a service", where)
-    options = _c.ConnectOptions(
-        timeout_seconds=positive("timeout", timeout),
-        reconnect_seconds=positive("reconnect", reconnect) if reconnect else -1,
-        no_shared_memory=not shared_memory,
-        memory=None if memory is None else str(memory).encode(),
-        threads=count("threads", threads or 0, 32),
-        tls_cert=_to_path("tls_cert", tls_cert),
-        tls_key=_to_path("tls_key", tls_key),
-        tls_ca=_to_path("tls_ca", tls_ca),
-        token_file=_to_path("token_file", token_file),
-        insecure=insecure,
-    )
+    options = connect_options(timeout, reconnect, tls_cert, tls_key, tls_ca, token_file, insecure)
+    options.no_shared_memory = not shared_memory
+    options.memory = None if memory is None else str(memory).encode()
+    options.threads = count("threads", threads or 0, 32)
     return Service(invoke(_c.connect, place, options))

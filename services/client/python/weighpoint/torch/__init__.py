@@ -10,8 +10,20 @@ from ._durable import Durable
 from ._loop import Loop
 from ._optimizer import Optimizer
 from ._optimizers import SGD, Adafactor, Adam, AdamW, Muon, NAdam
+from ._remote import RemoteModule
 
-__all__ = ["SGD", "Adafactor", "Adam", "AdamW", "Durable", "Loop", "Muon", "NAdam", "Optimizer"]
+__all__ = [
+    "SGD",
+    "Adafactor",
+    "Adam",
+    "AdamW",
+    "Durable",
+    "Loop",
+    "Muon",
+    "NAdam",
+    "Optimizer",
+    "RemoteModule",
+]
 
 
 def __getattr__(name: str) -> Any:

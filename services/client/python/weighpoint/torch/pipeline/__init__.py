@@ -8,6 +8,7 @@ weighpoint train out=runs/digits model.task=digits.py:digits epochs=3
 
 from ._callbacks import Stopped
 from ._rank import train
+from ._served import Served
 from ._task import Outcome, Task
 
-__all__ = ["Outcome", "Stopped", "Task", "train"]
+__all__ = ["Outcome", "Served", "Stopped", "Task", "train"]

@@ -41,41 +41,68 @@ def describe_failure(failure: BaseException, call: Any) -> None:
     call.message = text.replace("\0", "").encode(errors="replace")[: Call.message.size - 1]
 
 
-class Callbacks:
-    def __init__(self, workload: Workload) -> None:
-        self._workload = workload
-        self._stage: Stage
+def place_of(stage: Any) -> tuple[torch.dtype, torch.device]:
+    """Makes a wp_stage's threads and GPU those of this process."""
+    torch.set_num_threads(stage.threads)
+    device = torch.device("cpu") if stage.gpu < 0 else torch.device("cuda", stage.gpu)
+    if stage.gpu >= 0:
+        torch.cuda.set_device(device)
+    return _DTYPES[stage.precision], device
+
+
+class CallbackTable:
+    """A wp_workload whose callbacks are the methods of the same names."""
+
+    def __init__(self, description: dict[str, Any]) -> None:
         self._given = b""
-        self._failure: BaseException | None = None
-        self._table = _c.Workload(
-            description=json.dumps(workload.description).encode(),
+        self.table = _c.Workload(
+            description=json.dumps(description).encode(),
             gpus=torch.cuda.device_count() if torch.cuda.is_available() else 0,
             cpu_has_bf16=torch.cpu._is_avx512_bf16_supported(),
             **{name: kind(self._guard(getattr(self, name))) for name, kind in _c.CALLBACKS.items()},
         )
-
-    def run(self, rank: int) -> None:
-        """What a callback raises comes out of this, with its traceback."""
-        try:
-            invoke(_c.rank_run, rank, self._table)
-        except Error:
-            if self._failure is None:
-                raise
-        if self._failure is not None:
-            raise self._failure
 
     def _guard(self, method: Callable[..., None]) -> Callable[..., bool]:
         def guarded(_context: Any, *arguments: Any) -> bool:
             try:
                 method(*arguments[:-1])
             except BaseException as failure:
-                # The library's own failures, such as a lost link, are for it to mend or to tell.
-                self._failure = None if isinstance(failure, Stopped | Unavailable) else failure
-                describe_failure(failure, arguments[-1].contents)
+                self._note_failure(failure, arguments[-1].contents)
                 return False
             return True
 
         return guarded
+
+    def _note_failure(self, failure: BaseException, call: Any) -> None:
+        describe_failure(failure, call)
+
+    def _give(self, content: bytes, place: Any) -> None:
+        self._given = content
+        place.contents.data = ctypes.cast(ctypes.c_char_p(content), ctypes.POINTER(ctypes.c_char))
+        place.contents.size = len(content)
+
+
+class Callbacks(CallbackTable):
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+        self._stage: Stage
+        self._failure: BaseException | None = None
+        super().__init__(workload.description)
+
+    def run(self, rank: int) -> None:
+        """What a callback raises comes out of this, with its traceback."""
+        try:
+            invoke(_c.rank_run, rank, self.table)
+        except Error:
+            if self._failure is None:
+                raise
+        if self._failure is not None:
+            raise self._failure
+
+    def _note_failure(self, failure: BaseException, call: Any) -> None:
+        # The library's own failures, such as a lost link, are for it to mend or to tell.
+        self._failure = None if isinstance(failure, Stopped | Unavailable) else failure
+        describe_failure(failure, call)
 
     def initialize(self, component: int, values: int) -> None:
         self._workload.initialize(
@@ -84,12 +111,7 @@ class Callbacks:
 
     def open_stage(self, stage: Any) -> None:
         vars(self).pop("_stage", None)
-        shape = stage.contents
-        torch.set_num_threads(shape.threads)
-        device = torch.device("cpu") if shape.gpu < 0 else torch.device("cuda", shape.gpu)
-        if shape.gpu >= 0:
-            torch.cuda.set_device(device)
-        self._stage = self._workload.open_stage(shape.stage, _DTYPES[shape.precision], device)
+        self._stage = self._workload.open_stage(stage.contents.stage, *place_of(stage.contents))
 
     def forward(self, step: Any) -> None:
         self._stage.forward(step.contents, functools.partial(invoke, _c.pass_claim, step))
@@ -101,10 +123,10 @@ class Callbacks:
         self._give(self._stage.state.save(), saved)
 
     def restore_state(self, stages: Any, count: int) -> None:
-        self._stage.state.restore(_read(stages, count))
+        self._stage.state.restore(read_states(stages, count))
 
     def average_state(self, replicas: Any, count: int) -> None:
-        self._stage.state.average(_read(replicas, count))
+        self._stage.state.average(read_states(replicas, count))
 
     def end_evaluation(self, figures: Any) -> None:
         found = self._stage.end_evaluation().items()
@@ -118,17 +140,12 @@ class Callbacks:
             return values
 
         vars(self).pop("_stage", None)
-        states = _read(result.contents.states, result.contents.state_count)
+        states = read_states(result.contents.states, result.contents.state_count)
         self._workload.write_model(Path(os.fsdecode(folder)), read, states)
 
     def _size(self, component: int) -> int:
         return sum(self._workload.split.components[component].sizes())
 
-    def _give(self, content: bytes, place: Any) -> None:
-        self._given = content
-        place.contents.data = ctypes.cast(ctypes.c_char_p(content), ctypes.POINTER(ctypes.c_char))
-        place.contents.size = len(content)
 
-
-def _read(states: Any, count: int) -> list[bytes]:
+def read_states(states: Any, count: int) -> list[bytes]:
     return [ctypes.string_at(each.data, each.size) if each.size else b"" for each in states[:count]]

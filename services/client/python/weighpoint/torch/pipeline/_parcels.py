@@ -28,7 +28,7 @@ def tensor_at(address: int, count: int, dtype: torch.dtype) -> Tensor:
     return torch.frombuffer(_Memory.from_address(address), dtype=dtype, count=count)
 
 
-def _align(size: int) -> int:
+def align(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
@@ -49,10 +49,10 @@ def write(parcel: Parcel, claim: Callable[[int], int]) -> None:
     size = 0
     for tensor in tensors:
         places.append((size, str(tensor.dtype), tensor.shape, _dense_strides(tensor)))
-        size += _align(tensor.nbytes)
+        size += align(tensor.nbytes)
     text = json.dumps([parcel.notes, places], separators=(",", ":"), check_circular=False).encode()
     header = len(text).to_bytes(_LENGTH_BYTES, "little") + text
-    start = _align(len(header))
+    start = align(len(header))
     address = claim(start + size)
     ctypes.memmove(address, header, len(header))
     for tensor, (offset, *form) in zip(tensors, places, strict=True):
@@ -63,7 +63,7 @@ def read(content: Bytes) -> Parcel:
     """Its tensors lie in the given memory."""
     address, size = ctypes.addressof(content.data.contents), content.size
     length = int.from_bytes(ctypes.string_at(address, min(size, _LENGTH_BYTES)), "little")
-    start = _align(_LENGTH_BYTES + length)
+    start = align(_LENGTH_BYTES + length)
     if start > size:
         raise ValueError("another stage sent a parcel that is cut short")
     notes, places = json.loads(ctypes.string_at(address + _LENGTH_BYTES, length))

@@ -12,6 +12,7 @@ from typing import Any
 from . import _c
 from ._callbacks import Callbacks, invoke
 from ._own_service import own_service
+from ._serving import serve
 from ._task import TaskFunction, find_function
 from ._workload import Recipe, Workload
 
@@ -40,6 +41,9 @@ def train(task: TaskFunction | None = None, *words: str) -> None:
     """
     named = ["model.task=given by the script"] if task else []
     with opened([*(words or sys.argv[1:]), *named]) as (rank, job):
+        if hasattr(job, "serves"):
+            serve(rank, job, task or find_function(job.task))
+            return
         callbacks = Callbacks(Workload(recipe_of(job, task)))
         with nullcontext() if job.has_services else own_service(rank, job):
             callbacks.run(rank)

@@ -92,15 +92,19 @@ def build(function: TaskFunction, arguments: Mapping[str, Any], seed: int) -> Ta
         if examples is not None and not hasattr(examples, "__getitem__"):
             kind = type(examples).__name__
             raise Invalid(f"the task's `{name}` must be a list or a Dataset, not a {kind}")
-    for name, parameter in task.model.named_parameters():
+    prepare_model(task.model)
+    return task
+
+
+def prepare_model(model: nn.Module) -> None:
+    for name, parameter in model.named_parameters():
         if isinstance(parameter, nn.UninitializedParameter):
             raise Invalid(f"parameter '{name}' is lazy: call the model once in the task's function")
         if parameter.is_complex() and parameter.requires_grad:
             raise Invalid(f"parameter '{name}' is complex; store it with torch.view_as_real")
-    task.model.cpu().float()
-    if not task.model.training:  # as `from_pretrained` leaves it
-        task.model.train()
-    return task
+    model.cpu().float()
+    if not model.training:  # as `from_pretrained` leaves it
+        model.train()
 
 
 class Modes:

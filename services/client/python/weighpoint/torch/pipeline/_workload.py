@@ -16,7 +16,7 @@ from ._buffers import Buffers, read_state
 from ._data import Batches
 from ._split import Split, find_starts
 from ._stage import Stage
-from ._survey import Survey, survey_of
+from ._survey import survey_of
 from ._task import Task, TaskFunction, build
 
 # The names of more could outgrow the 1 MiB that the service allows a model's description.
@@ -94,16 +94,15 @@ class Workload:
         }
         if not shapes:
             raise Invalid("the task's model has no parameter that requires a gradient")
-        checksum = zlib.crc32(repr(sorted(shapes.items())).encode())
         batches = self._batches(task)
         return {
             "components": [
                 {"name": component.name, "users": component.users, "tensors": component.shapes}
                 for component in self.split.components
             ],
-            "hidden_matrices": hidden_matrices(task, self.split.survey),
+            "hidden_matrices": hidden_matrices(task.model, self.split.survey.output_matrix),
             "identity": {
-                "model.parameters": f"{len(shapes)} tensors, checksum of shapes {checksum:08x}",
+                **shapes_identity(sorted(shapes.items())),
                 **batches.identity(),
             },
             "model": _describe_for_readers(task.model),
@@ -125,17 +124,22 @@ def _describe_for_readers(model: Any) -> dict[str, Any]:
     return {**described, "config": config, "base_model": str(model.config.name_or_path)}
 
 
-def hidden_matrices(task: Task, survey: Survey) -> list[str]:
+def shapes_identity(shapes: list[tuple[str, tuple[int, ...]]]) -> dict[str, str]:
+    checksum = zlib.crc32(repr(shapes).encode())
+    return {"model.parameters": f"{len(shapes)} tensors, checksum of shapes {checksum:08x}"}
+
+
+def hidden_matrices(model: nn.Module, output_matrix: str | None = None) -> list[str]:
     """Those that Muon takes."""
     tables = {
         id(module.weight)
-        for module in task.model.modules()
+        for module in model.modules()
         if isinstance(module, nn.Embedding | nn.EmbeddingBag)
     }
     return [
         name
-        for name, parameter in task.model.named_parameters()
-        if parameter.dim() == 2 and id(parameter) not in tables and name != survey.output_matrix
+        for name, parameter in model.named_parameters()
+        if parameter.dim() == 2 and id(parameter) not in tables and name != output_matrix
     ]
 
 

@@ -128,7 +128,7 @@ def measure(recipe: Recipe, device: str = "cpu") -> Profile:
     mark_layers(task.model, survey.modules())
     for _ in range(REPEATS):
         _time_layers(task, split, Handover.begin(batch, place), place, layers)
-    return Profile(layers, dict.fromkeys(hidden_matrices(task, survey), True))
+    return Profile(layers, dict.fromkeys(hidden_matrices(task.model, survey.output_matrix), True))
 
 
 def _answer(words: list[str], threads: int, on_gpu: bool) -> dict[str, Any]:

@@ -1,0 +1,162 @@
+"""A PyTorch module's passes for `weighpoint worker --serve`, as serving.h describes them."""
+
+import ctypes
+import math
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from ..._errors import Invalid
+from .._schema import TYPES, Schema, count_rows, with_gradients
+from ._buffers import Buffers, BufferState
+from ._parcels import align, tensor_at
+from ._seeds import Purpose, get_states, seed_all, seed_of
+from ._split import Component
+from ._task import Modes
+from ._weights import Weights
+
+Claim = Callable[[int], int]
+_HEADER_BYTES = 64  # of a bundle
+_COUNTER_BYTES = 8
+
+
+@dataclass
+class Served:
+    """The first dimension of all that the module takes and gives is the batch's."""
+
+    module: nn.Module
+    example: Tensor | tuple[Tensor, ...]  # of its arguments, with any number of rows
+
+    def schemas(self) -> tuple[list[Schema], list[Schema]]:
+        """Of the inputs and the outputs."""
+        inputs = _describe("input", _as_tuple(self.example))
+        examples = [each.to("cpu", copy=True) for each in _as_tuple(self.example)]
+        rows = count_rows(inputs, examples)
+        modes, buffers = Modes(self.module), Buffers(self.module)
+        modes.set(training=False)
+        with torch.no_grad(), buffers.replaced_by(buffers.copy()):
+            results = _as_tuple(self.module(*examples))
+        modes.set(training=True)
+        outputs = _describe("output", results)
+        count_rows(outputs, results, rows)
+        return inputs, outputs
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, tuple | list) else (value,)
+
+
+def _describe(kind: str, tensors: Sequence[Any]) -> list[Schema]:
+    for each in tensors:
+        if not isinstance(each, Tensor) or each.dtype not in TYPES.values():
+            found = each.dtype if isinstance(each, Tensor) else type(each).__name__
+            known = ", ".join(map(str, TYPES.values()))
+            raise Invalid(f"a served module's {kind}s must be tensors of {known}, not {found}")
+    return [Schema(f"{kind}{i}", each.dtype, (*each.shape[1:],)) for i, each in enumerate(tensors)]
+
+
+def _bundle_sizes(schemas: Sequence[Schema], rows: int) -> list[int]:
+    return [align(rows * math.prod(each.shape) * each.dtype.itemsize) for each in schemas]
+
+
+def _bundle_at(address: int, schemas: Sequence[Schema]) -> list[Tensor]:
+    rows = ctypes.c_int64.from_address(address).value
+    tensors = []
+    address += _HEADER_BYTES
+    for (_, dtype, shape), size in zip(schemas, _bundle_sizes(schemas, rows), strict=True):
+        tensors.append(tensor_at(address, rows * math.prod(shape), dtype).view(rows, *shape))
+        address += size
+    return tensors
+
+
+def _read(bundle: Any, schemas: Sequence[Schema]) -> list[Tensor]:
+    return _bundle_at(ctypes.addressof(bundle.data.contents), schemas)
+
+
+def _claim(claim: Claim, schemas: Sequence[Schema], rows: int) -> list[Tensor]:
+    return _bundle_at(claim(_HEADER_BYTES + sum(_bundle_sizes(schemas, rows))), schemas)
+
+
+class ServedStage:
+    """A `step` is a wp_pass. The module is of no other use afterwards."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        schemas: tuple[list[Schema], list[Schema]],
+        component: Component,
+        seed: int,
+        dtype: torch.dtype,
+        device: torch.device,
+    ) -> None:
+        self._module, self._seed, self._dtype, self._device = module, seed, dtype, device
+        self._inputs, self._outputs = schemas
+        names = {name for name, _ in module.named_parameters()}
+        self._weights = Weights(module, [component], names, dtype, device)
+        buffers = Buffers(module)
+        buffers.put({name: each.to(device) for name, each in buffers.get().items()})
+        self._buffers = BufferState(buffers, 0, device)
+        self._modes = Modes(module)
+        self._norms = [each for each in module.modules() if isinstance(each, _BatchNorm)]
+        # Forwards that drew random numbers or normalized over their batch. It seeds the next.
+        self._joint_passes = 0
+
+    def save(self) -> bytes:
+        return self._joint_passes.to_bytes(_COUNTER_BYTES, "little") + self._buffers.save()
+
+    def restore(self, saved: bytes) -> None:
+        self._joint_passes = int.from_bytes(saved[:_COUNTER_BYTES], "little")
+        self._buffers.restore([saved[_COUNTER_BYTES:]])
+
+    def forward(self, step: Any, claim: Claim) -> None:
+        inputs = self._begin(step)
+        before = self._random_state()
+        with torch.no_grad():
+            outputs = self._call(inputs)
+        mixes_rows = any(each.training or each.running_mean is None for each in self._norms)
+        self._joint_passes += mixes_rows or self._random_state() != before
+        for room, each in zip(_claim(claim, self._outputs, len(inputs[0])), outputs, strict=True):
+            room.copy_(each)
+
+    def backward(self, step: Any, claim: Claim) -> None:
+        inputs = self._begin(step)
+        leaves = [each.requires_grad_() for each in inputs if each.is_floating_point()]
+        with torch.enable_grad():
+            outputs = self._call([each.clone() for each in inputs])  # it may work in place
+        given = _read(step.d_output, with_gradients(self._outputs))
+        pairs = zip((each for each in outputs if each.is_floating_point()), given, strict=True)
+        roots = [(root, each.to(self._device)) for root, each in pairs if root.requires_grad]
+        teaches = bool(step.gradients[0])
+        if teaches:
+            self._weights.bind_gradients(step.gradients, step.has_gradient)
+        if roots and (teaches or leaves):
+            tensors, gradients = zip(*roots, strict=True)
+            torch.autograd.backward(tensors, gradients, inputs=None if teaches else leaves)
+        rooms = _claim(claim, with_gradients(self._inputs), len(inputs[0]))
+        for room, leaf in zip(rooms, leaves, strict=True):
+            room.zero_() if leaf.grad is None else room.copy_(leaf.grad)
+
+    def _begin(self, step: Any) -> list[Tensor]:
+        self._modes.set(training=not step.evaluates)
+        self._weights.bind(step.weights, step.weights_id)
+        seed_all(seed_of(self._seed, Purpose.TRAIN, self._joint_passes))
+        # Copies: the runtime keeps the inputs, and the module may change them or hold on to them.
+        return [each.to(self._device, copy=True) for each in _read(step.input, self._inputs)]
+
+    def _call(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        is_mixed = self._dtype is not torch.float32
+        with torch.autocast(self._device.type, torch.bfloat16, is_mixed, cache_enabled=False):
+            outputs = _as_tuple(self._module(*inputs))
+        count_rows(self._outputs, outputs, len(inputs[0]))
+        return outputs
+
+    def _random_state(self) -> tuple[Any, ...]:
+        _, keys, *rest = np.random.get_state()
+        states = [each.numpy().tobytes() for each in get_states(self._device)]
+        return states, random.getstate(), np.asarray(keys).tobytes(), rest

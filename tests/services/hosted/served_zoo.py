@@ -1,0 +1,43 @@
+"""Modules to serve. Each is the same wherever it is built."""
+
+import torch
+from torch import nn
+
+from weighpoint.torch.pipeline import Served
+
+WIDTH = 6
+
+
+def plain():
+    torch.manual_seed(1)
+    layers = nn.ReLU(inplace=True), nn.Linear(WIDTH, 9), nn.Tanh(), nn.Linear(9, WIDTH)
+    return Served(nn.Sequential(*layers), torch.zeros(1, WIDTH))
+
+
+def normalized():
+    torch.manual_seed(2)
+    layers = nn.Linear(WIDTH, 9, bias=False), nn.BatchNorm1d(9), nn.Tanh(), nn.Linear(9, WIDTH)
+    return Served(nn.Sequential(*layers), torch.zeros(1, WIDTH))
+
+
+def dropping():
+    return Served(nn.Dropout(0.5), torch.zeros(1, 64))
+
+
+class Lookup(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(5, WIDTH)
+        self.unused = nn.Parameter(torch.ones(3))
+        self.scale = nn.Parameter(torch.ones(WIDTH))
+        self.register_buffer("rows", torch.tensor(0))
+
+    def forward(self, numbers, values):
+        self.rows += len(numbers) * self.training
+        found = self.table(numbers) * values.sqrt() * self.scale
+        return found, self.rows.expand(len(numbers))
+
+
+def lookup():
+    torch.manual_seed(3)
+    return Served(Lookup(), (torch.zeros(2, dtype=torch.int64), torch.ones(2, WIDTH)))
