@@ -17,7 +17,7 @@
 #define DEFAULT_SHARD_SIZE "5G"
 
 typedef struct export_settings {
-  const char *service, *shard_size, *base;
+  const char *service, *shard_size, *base, *task;
   bool merge, best;
   int64_t step;  // or -1
   rpc_credential_files files;
@@ -38,6 +38,8 @@ static const key export_options[] = {
      .help = "The step of one of the commits that a job keeps. By default the newest."},
     {"best", KEY_FLAG, offsetof(export_settings, best),
      .help = "The commit with the lowest val_loss, of a job with `keep_best`."},
+    {"task", KEY_TEXT, offsetof(export_settings, task),
+     .help = "Whose model is written, for a job with `tasks`."},
     {"merge", KEY_FLAG, offsetof(export_settings, merge),
      .help = "Adds a job's adapters to its model, and writes that whole."},
     {"base", KEY_TEXT, offsetof(export_settings, base),
@@ -93,11 +95,11 @@ static dtype written_type(const export_settings *settings) {
 
 static bool export_components(const export_settings *settings, const connection_list *sources,
                               char *const *names, size_t count, status *error) {
-  if (settings->merge || settings->base || settings->best || settings->step >= 0 ||
-      sources->count > 1) {
+  if (settings->merge || settings->base || settings->task || settings->best ||
+      settings->step >= 0 || sources->count > 1) {
     return status_fail(
         error, STATUS_INVALID,
-        "--merge and --base are for a job's model, as are --step, --best and several "
+        "--merge and --base are for a job's model, as are --step, --best, --task and several "
         "services, and '%s' is no job",
         names[0]);
   }
@@ -129,6 +131,7 @@ static bool export_model(const export_settings *settings, const connection_list 
                                 .format = {.converts = settings->type >= 0,
                                            .type = written_type(settings),
                                            .shard_bytes = settings->shard_bytes},
+                                .task = settings->task,
                                 .step = chosen >= 0 ? &step : NULL};
   return export_job_write(source, &options, error);
 }

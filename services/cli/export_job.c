@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "services/base/log.h"
+#include "services/base/memory.h"
+#include "services/cli/export_task.h"
 #include "services/worker/commits.h"
 #include "services/worker/job_model.h"
 #include "services/worker/job_sources.h"
@@ -12,6 +14,10 @@
 typedef struct job_source {
   reading commit;
   model_partition partition;
+  size_t *parts;  // for a task: where each of its components is in the commit
+  // A tied task's first component has both ends of its model, but a part comes only once.
+  bool reads_first_twice;
+  buffer *first;
   char *fetched;
 } job_source;
 
@@ -39,7 +45,17 @@ static bool check_tensors(const job_source *self, status *error) {
 static bool pull(void *context, size_t component, float *values, status *error) {
   job_source *self = context;
   size_t size = (size_t)self->partition.components[component].tensors.elements * sizeof(float);
-  return reading_receive(&self->commit, component, (struct iovec){values, size}, error);
+  size_t place = self->parts ? self->parts[component] : component;
+  if (!self->reads_first_twice || component > 0)
+    return reading_receive(&self->commit, place, (struct iovec){values, size}, error);
+  if (!self->first) {
+    self->first = buffer_create(size, error);
+    if (!self->first ||
+        !reading_receive(&self->commit, place, (struct iovec){self->first->data, size}, error))
+      return false;
+  }
+  memcpy(values, self->first->data, size);
+  return true;
 }
 
 // The folder that the job started from, or NULL if it had none. *fetched is for free().
@@ -73,19 +89,33 @@ static bool recall_model(job_source *self, const json_t *identity,
          status_fail(error, STATUS_INVALID, "--merge is for a job with adapters");
 }
 
+static bool find_components(job_source *self, const json_t *identity, const char *task,
+                            model_config *config, status *error) {
+  if (task) {
+    self->parts = memory_new(size_t, MODULE_MAX_COMPONENTS);
+    export_task found = {&self->partition, self->parts};
+    return export_task_find(&self->commit, identity, task, config, &found, error);
+  }
+  int stages = (int)json_integer_value(json_object_get(identity, "pipeline.stages"));
+  model_partition_create(config, stages, &self->partition);
+  return check_tensors(self, error);
+}
+
 static bool write_model(job_source *self, const json_t *identity, const export_job_options *options,
                         status *error) {
   model_config config;
-  if (!recall_model(self, identity, options, &config, error)) return false;
-  int stages = (int)json_integer_value(json_object_get(identity, "pipeline.stages"));
-  model_partition_create(&config, stages, &self->partition);
+  if (!recall_model(self, identity, options, &config, error) ||
+      !export_task_check(identity, options->task, error) ||
+      !find_components(self, identity, options->task, &config, error)) {
+    return false;
+  }
+  self->reads_first_twice = options->task && config.tied;
   folder_content content = options->format;
   content.config = &config;
   content.partition = &self->partition;
   content.source = pull;
   content.context = self;
-  return check_tensors(self, error) &&
-         (options->is_file ? folder_export_file : folder_export)(options->out, &content, error);
+  return (options->is_file ? folder_export_file : folder_export)(options->out, &content, error);
 }
 
 bool export_job_write(const reading_source *source, const export_job_options *options,
@@ -98,6 +128,8 @@ bool export_job_write(const reading_source *source, const export_job_options *op
     log_line("wrote the model of step %" PRIu64 " to '%s'", self.commit.step, options->out);
   }
   json_decref(origin);
+  buffer_release(self.first);
+  free(self.parts);
   free(self.fetched);
   model_partition_clear(&self.partition);
   reading_close(&self.commit);

@@ -11,6 +11,7 @@ typedef struct export_job_options {
   const char *base;  // in place of the job's model.path
   bool merge;
   folder_content format;  // its type and its shards
+  const char *task;       // or NULL
   const uint64_t *step;   // NULL for the newest
 } export_job_options;
 

@@ -34,6 +34,15 @@ static bool read_job(planning *self, status *error) {
   buffer *built_in_text = NULL;
   bool ok = (self->path || demo_complete(&self->settings, &built_in_text, error)) &&
             job_read(self->path, self->settings.words, self->settings.count, &self->plan, error);
+  if (ok && self->plan.tasks.count) {
+    ok = status_fail(error, STATUS_INVALID,
+                     "a job with `tasks` has no pipeline to plan: each task names its rank");
+  }
+  if (ok && self->plan.torch.task && self->plan.bucketing.tokens) {
+    ok = status_fail(error, STATUS_INVALID,
+                     "a task's layers are timed on one micro-batch: plan with bucketing=null and "
+                     "a typical micro_batch");
+  }
   if (ok && !self->plan.torch.task) {
     workload *native = native_open(&self->plan, built_in_text, error);
     ok = native != NULL;

@@ -34,7 +34,13 @@ static bool complete(const char *path, overrides *settings, bool *has_data, stat
   if (!given) return false;
   bool has_model = keys_lookup(given, "model.path");
   *has_data = keys_lookup(given, "data.text");
+  bool has_tasks = keys_lookup(given, "tasks");
   json_decref(given);
+  if (has_tasks) {
+    return status_fail(
+        error, STATUS_INVALID,
+        "prepare takes one file at a time: give it model.path and a task's data keys");
+  }
   if (!has_model) {
     return status_fail(error, STATUS_INVALID,
                        "prepare needs model.path=NAME or model.path=DIR, whose tokenizer it uses");

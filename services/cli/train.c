@@ -12,7 +12,7 @@
 #include "services/cli/supervisor.h"
 #include "services/parameter/service.h"
 #include "services/worker/job_keys.h"
-#include "services/worker/native.h"
+#include "services/worker/native_tasks.h"
 
 typedef struct training {
   const char *path;    // of the job's file; NULL for the built-in job
@@ -53,12 +53,11 @@ static bool check_job(training *self, status *error) {
                        "mirror is for train's own service: give each of the `services` --mirror");
   }
   if (self->plan.torch.task) return python_check(error);  // its workers check the rest
-  workload *native = native_open(&self->plan, self->new_text, error);
+  workload *native = native_tasks_open(&self->plan, self->new_text, true, error);
   if (!native) return false;
-  dataset_describe(native_data(native));
   self->facts = json_incref(native->identity);
   native->table->destroy(native);
-  return forecast_check(&self->plan, &self->service_bytes, error);
+  return self->plan.tasks.count || forecast_check(&self->plan, &self->service_bytes, error);
 }
 
 static void keep_name(training *self, const run_folder *folder) {
@@ -89,9 +88,11 @@ static outcome train_in(training *self, const run_folder *folder, status *error)
   job_words words = {self->path, self->settings.words, self->settings.count};
   outcome result = supervisor_run(&self->plan, &words, folder->state, self->service_bytes, error);
   if (result != OUTCOME_DONE) return result;
-  printf("The model is in %s\n", folder->model);
+  bool has_tasks = self->plan.tasks.count > 0;
+  printf("%s model is in %s%s\n", has_tasks ? "Each task's" : "The", folder->model,
+         has_tasks ? "/TASK" : "");
   fflush(stdout);
-  if (self->plan.torch.task) return OUTCOME_DONE;
+  if (self->plan.torch.task || has_tasks) return OUTCOME_DONE;
   if (!preview_print(&self->plan, folder->model, error)) log_line("no sample: %s", error->message);
   return OUTCOME_DONE;
 }

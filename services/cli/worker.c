@@ -4,7 +4,7 @@
 #include "services/parameter/service.h"
 #include "services/worker/job_keys.h"
 #include "services/worker/job_sources.h"
-#include "services/worker/native.h"
+#include "services/worker/native_tasks.h"
 #include "services/worker/serving/native_stage.h"
 
 static outcome become_python(const arguments *given, status *error) {
@@ -31,10 +31,10 @@ static outcome serve_native(rank *self, status *error) {
 
 static outcome run_native(rank *self, status *error) {
   if (self->settings.serves) return serve_native(self, error);
-  workload *native = native_open(&self->plan, NULL, error);
+  // `train`, whose workers are private, has described the data already.
+  bool describes = self->options.rank == 0 && !self->settings.is_private;
+  workload *native = native_tasks_open(&self->plan, NULL, describes, error);
   if (!native) return OUTCOME_WRONG_USAGE;
-  // `train`, whose workers are private, has said it already.
-  if (self->options.rank == 0 && !self->settings.is_private) dataset_describe(native_data(native));
   job_keep_revision(&self->plan);
   outcome result = rank_run(self, native, error);
   native->table->destroy(native);

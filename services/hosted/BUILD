@@ -15,6 +15,7 @@ cc_library(
         "//services/client:header",
         "//services/worker:job",
         "//services/worker:module",
+        "//services/worker/data",
         "//services/worker/serving",
     ],
     alwayslink = True,

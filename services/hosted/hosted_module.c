@@ -24,6 +24,7 @@ static hosted_pass translate(const module_pass *pass) {
                                   .is_repeat = pass->is_repeat,
                                   .epoch = pass->batch.epoch,
                                   .index = pass->batch.index,
+                                  .task = pass->batch.task,
                                   .weights = pass->weights,
                                   .weights_id = pass->weights_id,
                                   .gradients = pass->gradients,
@@ -50,6 +51,7 @@ static bool forward(module *self, module_pass *pass, status *error) {
   bool ok = host->forward(host->context, &given.public, &call);
   pass->loss = given.public.loss;
   pass->count = given.public.count;
+  pass->processed = given.public.examples;
   return call_heed(ok, &call, error);
 }
 

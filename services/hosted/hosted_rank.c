@@ -1,3 +1,4 @@
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "services/base/memory.h"
@@ -29,6 +30,8 @@ static char *describe(const rank *self) {
                           devices[plan->device], "threads", (json_int_t)plan->threads);
   if (plan->is_served)
     json_object_update_new(all, json_pack("{sb ss?}", "serves", true, "store", self->store));
+  json_object_update_new(all, json_pack("{sO? sb}", "tasks", plan->task_tree, "bucketing",
+                                        plan->bucketing.tokens > 0));
   char *text = json_dumps(all, JSON_COMPACT);
   json_decref(all);
   return text;
@@ -55,6 +58,32 @@ wp_rank *wp_rank_open(char **words, wp_call *call) {
 }
 
 const char *wp_rank_job(const wp_rank *self) { return self->job_text; }
+
+static bool check_lengths(const bucket_rule *rule, const int64_t *lengths, int64_t examples,
+                          status *error) {
+  if (!rule->tokens || examples < 1)
+    return status_fail(error, STATUS_INVALID, "this takes a job with bucketing, and examples");
+  for (int64_t i = 0; i < examples; i++) {
+    if (lengths[i] >= 0 && lengths[i] <= rule->tokens) continue;
+    return status_fail(error, STATUS_INVALID,
+                       "an example has the length %" PRId64 ", but bucketing.tokens is %" PRId64
+                       ": raise that, or cut the examples short",
+                       lengths[i], rule->tokens);
+  }
+  return true;
+}
+
+int64_t wp_rank_cut_buckets(const wp_rank *self, const int64_t *lengths, int64_t examples,
+                            bool in_order, int64_t *order, int64_t *firsts, wp_call *call) {
+  bucket_rule rule = self->rank.plan.bucketing;
+  if (in_order) rule.batches = 1;
+  status error = {0};
+  if (!call_tell(check_lengths(&rule, lengths, examples, &error), &error, call)) return 0;
+  buckets cut = {order, firsts};
+  buckets_cut(&cut, &rule, lengths, examples);
+  for (int64_t i = 0; in_order && i < examples; i++) order[i] = i;
+  return cut.count;
+}
 
 const char *wp_rank_claim_folder(wp_rank *self, wp_call *call) {
   status error = {STATUS_INVALID, "mirror needs `weighpoint train`, or `services` with --mirror"};

@@ -91,6 +91,7 @@ static void destroy(workload *public) {
   model_partition_clear(&public->partition);
   json_decref(public->identity);
   json_decref(public->description);
+  free(public->tasks);
   json_decref(((hosted *)public)->hidden_matrices);
   free(public);
 }
@@ -113,8 +114,7 @@ workload *hosted_workload_open(const wp_workload *host, job *settings, status *e
   hosted *self = memory_new(hosted, 1);
   *self = (hosted){{&table}, host, json_object()};
   if (check_callbacks(host, error) &&
-      description_read(host->description, (int)settings->stages, &self->public,
-                       self->hidden_matrices, error) &&
+      description_read(host->description, settings, &self->public, self->hidden_matrices, error) &&
       job_fit_epochs(settings, self->public.epoch_batches, error)) {
     return &self->public;
   }

@@ -22,8 +22,10 @@ typedef struct wp_pass {
   // must draw the same random numbers and leave the stage's state alone, and sends nothing.
   bool will_repeat, is_repeat;
   int64_t epoch, index;  // which micro-batch; in an evaluation, `index` counts the held-out ones
+  size_t task;           // in a job with `tasks`: whose, in the order of their names
 
-  // For each component that the stage uses, in the workload's order: its tensors end to end.
+  // For each component that the stage uses, in the workload's order, or for each of the task's in
+  // the job's order: its tensors end to end.
   const void *const *weights;
   const int64_t *weights_id;  // equal ids have equal values, until the next open_stage
   float *const *gradients;    // backward adds to them,
@@ -35,6 +37,7 @@ typedef struct wp_pass {
   float loss_scale;  // the gradients are to be those of loss_scale * loss
   // The last stage's forward sets the loss, summed over tokens or examples, and their number.
   double loss, count;
+  double examples;  // likewise, for the speed that is shown
 } wp_pass;
 
 // Room, aligned to 64 bytes, for what a pass sends to the neighbouring stage. Once in a pass.
@@ -66,6 +69,8 @@ typedef struct wp_workload {
   //    "hidden_matrices": ["w"], "identity": {"data": "..."},
   //    "model": {"config": {"model_type": "bert"}, "has_frozen": false},
   //    "epoch_batches": 100, "held_out_batches": 10}
+  // With `tasks`, the components are the job's, in the order of their names and with the users [0],
+  // and "tasks" lists the last two keys for each task.
   const char *description;
   int gpus;  // that this process can use
   bool cpu_has_bf16;
@@ -95,8 +100,16 @@ typedef struct wp_rank wp_rank;
 wp_rank *wp_rank_open(char **words, wp_call *call);
 
 // JSON: "rank", "ranks", "local_ranks", "has_services", and the job's "out", "task", "args",
-// "cuts", "stages", "micro_batch", "seed", "device" and "threads". It lasts as long as the rank.
+// "cuts", "stages", "micro_batch", "seed", "tasks", "bucketing", "device" and "threads". It lasts
+// as long as the rank.
 const char *wp_rank_job(const wp_rank *self);
+
+// Buckets examples by the job's rule. They arrive in the order of `lengths`. Micro-batch b gets
+// order[firsts[b]] to order[firsts[b + 1] - 1]; `order` has room for `examples` numbers, and
+// `firsts` for one more. With `in_order`, a micro-batch is a run of them. Returns the number of
+// micro-batches, or 0 on failure.
+int64_t wp_rank_cut_buckets(const wp_rank *self, const int64_t *lengths, int64_t examples,
+                            bool in_order, int64_t *order, int64_t *firsts, wp_call *call);
 
 // For a job that names no services, whose ranks are on one machine. One rank claims `out` as
 // `weighpoint train` does, learns the run's name, and starts a service on OUT/state, as wp_connect

@@ -27,6 +27,16 @@ cc_library(
 )
 
 cc_library(
+    name = "sampler",
+    srcs = ["sampler.c"],
+    hdrs = ["sampler.h"],
+    deps = [
+        ":module",
+        "//services/base",
+    ],
+)
+
+cc_library(
     name = "job",
     srcs = glob([
         "job*.c",
@@ -38,6 +48,7 @@ cc_library(
     ]),
     deps = [
         ":metrics",
+        ":sampler",
         ":schedule",
         "//kernels/update",
         "//services/base",
@@ -78,6 +89,8 @@ cc_library(
         "creation.c",
         "creation.h",
         "crew.c",
+        "duty.c",
+        "duty.h",
         "fallback.c",
         "fallback.h",
         "fetcher.c",
@@ -94,6 +107,8 @@ cc_library(
         "lookout.h",
         "mirror.c",
         "mirror.h",
+        "mix.c",
+        "mix.h",
         "passage.c",
         "recut.c",
         "recut.h",
@@ -111,6 +126,8 @@ cc_library(
         "stepper.c",
         "stepper.h",
         "stored_job.c",
+        "tally.c",
+        "tally.h",
         "team.c",
         "worker.c",
     ],
@@ -141,8 +158,8 @@ cc_library(
 
 cc_library(
     name = "native",
-    srcs = ["native.c"],
-    hdrs = ["native.h"],
+    srcs = glob(["native*.c"]),
+    hdrs = glob(["native*.h"]),
     deps = [
         ":devices",
         ":job",

@@ -132,7 +132,7 @@ static bool is_disk_full(const team *self, part *target, const status *refusal) 
 }
 
 // The steps since the last commit exist only in the service's memory, so a full disk is waited out.
-static bool commit_part(const team *self, part *target, PbCommitOptions *options, status *error) {
+bool commits_make(const team *self, part *target, PbCommitOptions *options, status *error) {
   PbCommitRequest message = PB_COMMIT_REQUEST__INIT;
   message.component = target->name;
   message.options = options;
@@ -148,9 +148,9 @@ static bool commit_part(const team *self, part *target, PbCommitOptions *options
 
 bool commits_conclude(const team *self, int64_t step, char *metadata, status *error) {
   PbCommitOptions options = commits_options(step, metadata);
-  for (size_t i = 0; i < self->used_count; i++) {
-    if (!self->used[i]->is_owned) continue;
-    if (!commit_part(self, self->used[i], &options, error)) return false;
+  for (size_t i = 0; i < self->partition.count; i++) {
+    if (!self->parts[i].is_owned) continue;
+    if (!commits_make(self, &self->parts[i], &options, error)) return false;
     fault_point("ending.committing");
   }
   return team_barrier(self, "committed", error) && commits_prune(self, false, error);

@@ -36,6 +36,9 @@ PbCommitOptions commits_options(int64_t step, char *metadata);
 // it, one does so for all components.
 bool commits_prune(const team *self, bool also_newer, status *error);
 
+// Commits a component that is at rest.
+bool commits_make(const team *self, part *target, PbCommitOptions *options, status *error);
+
 // Commits this rank's components, which must be at rest, and returns when all ranks have.
 bool commits_conclude(const team *self, int64_t step, char *metadata, status *error);
 

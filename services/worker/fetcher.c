@@ -9,6 +9,7 @@
 
 // For a forward, for a backward that is on older weights, and for the set that is on its way.
 enum { PLACES = 3 };
+enum { MOST_IDLE_ACTIONS = 1024 };  // that it walks ahead of the stage while no weights are needed
 
 typedef struct place {
   weights_key key;
@@ -26,6 +27,7 @@ struct fetcher {
 
   schedule plan;
   schedule_position start;
+  sampler draws;
   pthread_t thread;
   bool has_thread;
   atomic_bool is_halted;
@@ -73,6 +75,7 @@ void fetcher_destroy(fetcher *self) {
   if (!self) return;
   halt(self);
   for (size_t i = 0; i < PLACES; i++) free_place(self, &self->places[i]);
+  sampler_clear(&self->draws);
   free(self);
 }
 
@@ -117,8 +120,18 @@ static place *fill(fetcher *self, weights_key wanted, status *error) {
   return ok ? target : NULL;
 }
 
-static weights_key key_for(const fetcher *self, schedule_action next) {
-  return schedule_weights(&self->plan, self->team->stage, self->source->delay, next);
+// Called with the crew's lock. False if the thread is to end.
+static bool supply(fetcher *self, weights_key wanted, status *error) {
+  if (wanted.version == DUTY_NO_VERSION) {
+    while (self->supplied > self->finished + MOST_IDLE_ACTIONS) {
+      if (self->is_halted || !crew_wait(self->team->crew, error)) return false;
+    }
+    return true;
+  }
+  place *holder = find(self, wanted);
+  if (!holder) holder = fill(self, wanted, error);
+  if (holder) holder->last_use = self->supplied;
+  return holder != NULL;
 }
 
 static void *run(void *context) {
@@ -130,10 +143,9 @@ static void *run(void *context) {
   for (;;) {
     schedule_action next = schedule_advance(&self->plan, self->team->stage, &position);
     if (next.kind == ACTION_END) break;
-    place *holder = find(self, key_for(self, next));
-    if (!holder) holder = fill(self, key_for(self, next), &error);
-    if (!holder) break;
-    holder->last_use = self->supplied++;
+    weights_key wanted = duty_weights(self->team, &self->draws, &self->plan, self->source, next);
+    if (!supply(self, wanted, &error)) break;
+    self->supplied++;
     pthread_cond_broadcast(&threads->changed);
   }
   pthread_mutex_unlock(&threads->lock);
@@ -141,7 +153,7 @@ static void *run(void *context) {
 }
 
 bool fetcher_follow(fetcher *self, const schedule *plan, schedule_position position,
-                    status *error) {
+                    const sampler *draws, status *error) {
   halt(self);
   for (place *each = self->places; each < self->places + PLACES; each++) {
     each->last_use = -1;
@@ -150,21 +162,24 @@ bool fetcher_follow(fetcher *self, const schedule *plan, schedule_position posit
   }
   self->plan = *plan;
   self->start = position;
+  sampler_clear(&self->draws);
+  self->draws = sampler_copy(draws);
   self->supplied = self->finished = self->begun = 0;
   self->has_thread = thread_start(&self->thread, run, self, error);
   return self->has_thread;
 }
 
-const void *fetcher_next(fetcher *self, schedule_action next, status *error) {
+bool fetcher_next(fetcher *self, weights_key wanted, const void **weights, status *error) {
   crew *threads = self->team->crew;
   pthread_mutex_lock(&threads->lock);
   self->finished = self->begun++;
   pthread_cond_broadcast(&threads->changed);
+  bool is_needed = wanted.version != DUTY_NO_VERSION;
   bool ok = true;
-  while (ok && self->supplied < self->begun) ok = crew_wait(threads, error);
-  place *holder = find(self, key_for(self, next));
+  while (ok && is_needed && self->supplied < self->begun) ok = crew_wait(threads, error);
+  place *holder = find(self, wanted);
   pthread_mutex_unlock(&threads->lock);
-  if (!ok) return NULL;
-  assert(holder);
-  return holder->weights.array;
+  assert(holder || !ok || !is_needed);
+  *weights = holder ? holder->weights.array : NULL;
+  return ok;
 }

@@ -4,17 +4,19 @@
 #define SERVICES_WORKER_FETCHER_H
 
 #include "kernels/device.h"
-#include "services/worker/team.h"
+#include "services/worker/duty.h"
 
 typedef struct fetcher fetcher;
 
 fetcher *fetcher_create(const team *owner, const part *source, device *target);
 void fetcher_destroy(fetcher *self);  // accepts NULL
 
-// Follows this schedule from this position on, in place of any other.
-bool fetcher_follow(fetcher *self, const schedule *plan, schedule_position position, status *error);
+// Follows this schedule from this position on, in place of any other. The sampler is not past it.
+bool fetcher_follow(fetcher *self, const schedule *plan, schedule_position position,
+                    const sampler *draws, status *error);
 
-// The weights, on the device, for the schedule's next action. They last until the next call.
-const void *fetcher_next(fetcher *self, schedule_action next, status *error);
+// For each action, with what duty_weights says of it. Sets *weights to those, on the device, or to
+// NULL if there are none. They last until the next call.
+bool fetcher_next(fetcher *self, weights_key wanted, const void **weights, status *error);
 
 #endif

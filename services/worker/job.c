@@ -15,6 +15,7 @@
 #include "services/worker/job_model.h"
 #include "services/worker/job_pipeline.h"
 #include "services/worker/job_sources.h"
+#include "services/worker/job_tasks.h"
 #include "services/worker/job_torch.h"
 #include "services/worker/job_tuning.h"
 
@@ -29,9 +30,9 @@ static bool is_given(const job *self, const char *name) {
   return keys_lookup(self->document, name) != NULL;
 }
 
-static bool require(const char *value, const char *name, const char *purpose, status *error) {
-  if (value && *value) return true;
-  return status_fail(error, STATUS_INVALID, "the job needs '%s', %s", name, purpose);
+static bool require_out(const job *self, status *error) {
+  return (self->out && *self->out) ||
+         status_fail(error, STATUS_INVALID, "the job needs 'out', the folder for its results");
 }
 
 static bool settle_name(job *self, status *error) {
@@ -194,6 +195,10 @@ static bool settle_services(job *self, const json_t *services, status *error) {
 }
 
 static bool settle_served(job *self, status *error) {
+  if (self->task_tree) {
+    return status_fail(error, STATUS_INVALID,
+                       "a job with `tasks` cannot be served: serve one task's model alone");
+  }
   if (!is_given(self, "step_every")) self->step_every = 1;
   if (self->replicas > 1 || self->gap_aware) {
     return status_fail(error, STATUS_INVALID, "a served module has no pipeline.%s",
@@ -211,11 +216,14 @@ static bool settle_served(job *self, status *error) {
 
 static bool settle_workload(job *self, status *error) {
   if (self->is_served) return settle_served(self, error);
+  if (is_given(self, "bucketing") && !is_given(self, "bucketing.tokens"))
+    return status_fail(error, STATUS_INVALID, "bucketing needs its `tokens`");
+  if (!job_tasks_settle(self, error)) return false;
   if (self->torch.task) return job_torch_settle(self, error);
-  return job_torch_refuse_keys(self, error) &&
-         require(self->text, "data.text", "the file to learn from", error) &&
+  bool has_tasks = self->tasks.count > 0;  // each has data of its own
+  return job_torch_refuse_keys(self, error) && (has_tasks || job_require_text(self, error)) &&
          job_find_model(self, error) && job_settle_model(self, error) &&
-         job_choose_tokens(self, error);
+         (has_tasks || job_choose_tokens(self, error));
 }
 
 static bool settle(job_settings *settings, status *error) {
@@ -223,11 +231,11 @@ static bool settle(job_settings *settings, status *error) {
   if (!job_refuse_foreign_keys(self->document, error)) return false;
   job_default_fine_tuning(self->document);
   if (!keys_read(job_keys, self->document, "", settings, error)) return false;
-  return require(self->out, "out", "the folder for its results", error) &&
-         settle_name(self, error) && settle_workload(self, error) && settle_size(self, error) &&
-         check_retention(self, error) && settle_lag(self, settings->lag, error) &&
-         settle_optimizer(self, error) && job_settle_pipeline(self, error) &&
-         check_patience(self, error) && settle_services(self, settings->services, error);
+  return require_out(self, error) && settle_name(self, error) && settle_workload(self, error) &&
+         settle_size(self, error) && check_retention(self, error) &&
+         settle_lag(self, settings->lag, error) && settle_optimizer(self, error) &&
+         job_settle_pipeline(self, error) && check_patience(self, error) &&
+         settle_services(self, settings->services, error) && job_tasks_derive(self, error);
 }
 
 static bool read_document(json_t *document, bool is_served, job *result, status *error) {
@@ -252,6 +260,10 @@ bool job_read_served(const char *path, char *const *overrides, size_t override_c
 
 rank_name job_rank_name(const job *self, int rank) {
   rank_name name;
+  if (self->tasks.count) {
+    snprintf(name.text, sizeof name.text, "rank %d", rank);
+    return name;
+  }
   int length = snprintf(name.text, sizeof name.text, "stage %d", rank % (int)self->stages);
   if (self->replicas > 1) {
     snprintf(name.text + length, sizeof name.text - (size_t)length, " of replica %d",
@@ -261,6 +273,7 @@ rank_name job_rank_name(const job *self, int rank) {
 }
 
 void job_clear(job *self) {
+  job_tasks_clear(self);
   free((void *)self->services);
   free(self->fetched);
   json_decref(self->document);

@@ -8,6 +8,7 @@
 #include "services/worker/data/dataset.h"
 #include "services/worker/models/model.h"
 #include "services/worker/patience.h"
+#include "services/worker/sampler.h"
 #include "services/worker/schedule.h"
 
 #define JOB_IDENTITY_FILE "job.json"  // in `out`
@@ -53,6 +54,12 @@ typedef struct job {
   char *fetched;               // and its folder
   dataset_options data;        // the other data keys; see native_open_data
   job_torch torch;
+  bucket_rule bucketing;
+
+  // With tasks there is one stage, whose replicas are the tasks' ranks.
+  task_table tasks;
+  json_t *task_tree, *component_tree;  // as they are given
+  struct job *task_jobs;  // by native task: this job with its model and data; they borrow from it
 
   int64_t steps, micro_batch, step_every, seed;
   int64_t epochs;           // or 0
@@ -105,7 +112,12 @@ void job_clear(job *self);
 
 static inline int64_t job_ranks(const job *self) { return self->stages * self->replicas; }
 
-// For messages: "stage 1", or "stage 1 of replica 2".
+// Whether steps differ in their number of tokens or examples.
+static inline bool job_batches_vary(const job *self) {
+  return self->bucketing.tokens || self->tasks.count;
+}
+
+// For messages: "stage 1", "stage 1 of replica 2", or with tasks "rank 1".
 typedef struct rank_name {
   char text[48];
 } rank_name;

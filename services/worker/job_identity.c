@@ -86,6 +86,8 @@ json_t *job_identity(const job *self, json_t *facts) {
   } else {
     job_identify_model(self, identity);
   }
+  if (self->tasks.count)
+    json_object_set_new(identity, "tasks", json_integer((json_int_t)self->tasks.count));
   json_object_update(identity, facts);
   return identity;
 }
@@ -163,6 +165,9 @@ static json_t *without_pipeline(const json_t *identity) {
 
 bool job_check_resumable(const json_t *identity, const json_t *earlier, const char *whose,
                          status *error) {
+  // The components of tasks are never cut anew.
+  if (json_object_get(identity, "tasks"))
+    return job_check_identity(identity, earlier, whose, error);
   json_t *now = without_pipeline(identity);
   json_t *before = without_pipeline(earlier);
   bool is_same_job = job_check_identity(now, before, whose, error);

@@ -73,6 +73,22 @@ const key job_keys[] = {
     {"data.control_tokens", KEY_FLAG, PREPARE(control_tokens), "false",
      .help = "Whether a message that spells a special token means that token."},
     {"data.pack", KEY_FLAG, JOB(data.pack), "true", .help = "Whether examples share sequences."},
+    {"bucketing.tokens", KEY_INTEGER, JOB(bucketing.tokens), "0", "[0, 16777216]",
+     .help = "Makes micro-batches of examples of like length, with at most this many tokens with "
+             "the padding, in place of `micro_batch` and of packing. 0 does not."},
+    {"bucketing.batches", KEY_INTEGER, JOB(bucketing.batches), "16", "[1, 65536]",
+     .help = "Micro-batches whose examples are sorted together. More of them need less padding."},
+    {"bucketing.look_ahead", KEY_INTEGER, JOB(bucketing.look_ahead), "65536", "[1, 1e9]",
+     .help = "The most examples that are sorted together."},
+    {"tasks", KEY_TREE, JOB(task_tree),
+     .help = "For models that share components: a mapping of names to each task's `components`, "
+             "`data` or `args`, `weight`, `first_step` and `rank`."},
+    {"task_sampling", KEY_CHOICE, JOB(tasks.sampling), "weighted",
+     .choices = CHOICES("weighted", "round_robin"),
+     .help = "How a rank picks one of its tasks for each step."},
+    {"components", KEY_TREE, JOB(component_tree),
+     .help = "With native `tasks`: a mapping such as `{shared: {layers: 4}}`. By default a "
+             "component between embedding and head has `model.layers`."},
 
     {"steps", KEY_INTEGER, JOB(steps), "1000", "[1, 1e9]", .help = "Optimizer steps."},
     {"epochs", KEY_INTEGER, JOB(epochs), "0", "[0, 1e9]",

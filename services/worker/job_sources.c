@@ -84,7 +84,12 @@ void job_keep_revision(const job *self) {
   safetensors_save_json(self->out, REVISION_FILE, record, &ignored);
 }
 
-bool job_choose_tokens(job *self, status *error) {
+bool job_require_text(const job *self, status *error) {
+  return (self->text && *self->text) ||
+         status_fail(error, STATUS_INVALID, "the job needs 'data.text', the file to learn from");
+}
+
+static bool choose_tokenizer(job *self, status *error) {
   prepare_options *prepare = &self->data.prepare;
   const char *folder = self->model_path;
   if (prepare->format == PREPARE_BYTES) return true;
@@ -108,4 +113,22 @@ bool job_choose_tokens(job *self, status *error) {
                      " tokens but no tokenizer.json: copy its tokenizer's files there, or pass "
                      "data.format=bytes to train it on the file's bytes",
                      folder, self->model.vocabulary);
+}
+
+static bool check_bucketing(const job *self, status *error) {
+  if (!self->data.prepare.model_folder) {
+    return status_fail(error, STATUS_INVALID,
+                       "bucketing needs a model.path with a tokenizer: windows of a file's bytes "
+                       "all have one length");
+  }
+  if (json_is_true(keys_lookup(self->document, "data.pack")))
+    return status_fail(error, STATUS_INVALID, "give data.pack or bucketing, not both");
+  return self->length <= self->bucketing.tokens || !keys_lookup(self->document, "model.context") ||
+         status_fail(error, STATUS_INVALID,
+                     "bucketing.tokens must be at least model.context, which is %" PRId64,
+                     self->length);
+}
+
+bool job_choose_tokens(job *self, status *error) {
+  return choose_tokenizer(self, error) && (!self->bucketing.tokens || check_bucketing(self, error));
 }

@@ -17,4 +17,6 @@ void job_keep_revision(const job *self);
 // Once the model's config is read: gives `data` the model's tokenizer, unless tokens are bytes.
 bool job_choose_tokens(job *self, status *error);
 
+bool job_require_text(const job *self, status *error);
+
 #endif

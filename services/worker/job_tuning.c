@@ -23,9 +23,12 @@ bool job_is_fine_tuning(const json_t *document) {
 // for each other at every step.
 void job_default_fine_tuning(json_t *document) {
   if (!job_is_fine_tuning(document)) return;
-  if (!keys_lookup(document, "steps")) job_document_default(document, "epochs", json_integer(3));
+  bool has_tasks = keys_lookup(document, "tasks");  // and so neither epochs nor a pipeline
+  if (!has_tasks && !keys_lookup(document, "steps"))
+    job_document_default(document, "epochs", json_integer(3));
   job_document_default(document, "micro_batch", json_integer(1));
-  if (!keys_lookup(document, "pipeline.layers") && !keys_lookup(document, "pipeline.placement"))
+  if (!has_tasks && !keys_lookup(document, "pipeline.layers") &&
+      !keys_lookup(document, "pipeline.placement"))
     job_document_default(document, "pipeline.stages", json_integer(1));
   job_document_default(document, "clip_norm", json_integer(1));
   if (strstr(text_of(document, "optimizer.type", "adamw"), "adam")) {

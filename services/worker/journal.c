@@ -51,6 +51,7 @@ bool journal_open(journal *self, const job *settings, const json_t *progress, co
 void journal_close(journal *self) {
   metrics_close(self->metrics);
   json_decref(self->best);
+  mix_clear(&self->mix);
   *self = (journal){0};
 }
 
@@ -60,7 +61,10 @@ bool journal_end_step(journal *self, const schedule *plan, int64_t step, status 
   metrics_step line = {.step = step,
                        .loss = self->loss,
                        .seconds = now - self->step_began,
-                       .awaits_validation = schedule_evaluates(plan, step)};
+                       .awaits_validation = schedule_evaluates(plan, step),
+                       .processed = self->processed,
+                       .figures = self->mix.figures,
+                       .summary = self->mix.summary};
   self->step_began = now;
   return metrics_record(self->metrics, &line, error);
 }

@@ -3,6 +3,7 @@
 #define SERVICES_WORKER_JOURNAL_H
 
 #include "services/worker/metrics.h"
+#include "services/worker/mix.h"
 #include "services/worker/team.h"
 
 // Starts as {0}, and in that state, which is that of the other stages, records nothing.
@@ -10,6 +11,8 @@ typedef struct journal {
   metrics *metrics;
   int64_t evaluated;  // the last step that was
   double loss;        // of the step that is ending
+  double processed;   // likewise, as metrics_step has it
+  mix mix;
   double step_began;
   json_t *best;  // see retention.h
   int64_t keep_best;

@@ -64,14 +64,17 @@ static bool write_ready_lines(metrics *self, status *error) {
 }
 
 bool metrics_record(metrics *self, const metrics_step *step, status *error) {
+  if (step->processed) self->progress.tokens_per_step = (int64_t)step->processed;
   double speed = (double)self->progress.tokens_per_step / step->seconds;
   json_t *line =
       json_pack("{sI so so so}", "step", (json_int_t)step->step, "loss", metrics_number(step->loss),
                 "seconds", metrics_number(step->seconds),
                 self->progress.counts_examples ? "examples_per_second" : "tokens_per_second",
                 metrics_number(speed));
+  json_object_update(line, step->figures);
   if (step->awaits_validation) json_object_set_new(line, AWAITS, json_true());
   json_array_append_new(self->waiting, line);
+  if (step->summary) progress_summary(&self->progress, step->step, step->summary);
   progress_step(&self->progress, step->step, step->loss, step->seconds);
   return write_ready_lines(self, error);
 }

@@ -35,6 +35,9 @@ typedef struct metrics_step {
   double loss, seconds;
   // Its val_loss is still to come: this line and those after it wait for metrics_validate.
   bool awaits_validation;
+  double processed;     // its tokens or examples, or 0 for the options' number
+  json_t *figures;      // more for its line, or NULL
+  const char *summary;  // a line to show now and then, or NULL
 } metrics_step;
 
 bool metrics_record(metrics *self, const metrics_step *step, status *error);

@@ -19,6 +19,7 @@ typedef enum module_mode {
 typedef struct module_batch {
   int64_t epoch;  // 0 for held-out data, and for data that has no end
   int64_t index;  // of the micro-batch, in the epoch or in the held-out data
+  size_t task;    // whose data and model it is; 0 in a job without `tasks`
 } module_batch;
 
 // Where a module puts a result whose size it learns only while it runs.
@@ -40,7 +41,8 @@ typedef struct module_pass {
   // draws the same random numbers, and leaves the module's state alone; its output is dropped.
   bool will_repeat, is_repeat;
 
-  // For each component that the stage uses, in the partition's order: all its tensors end to end.
+  // For each component that the stage uses, in the partition's order, or for each of the task's in
+  // the task's order: all its tensors end to end.
   const void *weights[MODULE_MAX_COMPONENTS];
   int64_t weights_id[MODULE_MAX_COMPONENTS];  // equal ids, in one module's life, have equal values
   float *gradients[MODULE_MAX_COMPONENTS];    // backward adds to them
@@ -48,8 +50,9 @@ typedef struct module_pass {
   // those that it has added to. The others sit the step out.
   bool *has_gradient[MODULE_MAX_COMPONENTS];
 
-  const int32_t *tokens;   // native models, first stage: [sequences, length], in host memory
-  const int32_t *targets;  // native models, last stage: likewise; negative for no loss
+  int64_t sequences, length;  // native models: at most the stage's tokens in all; 0 for its shape
+  const int32_t *tokens;      // native models, first stage: [sequences, length], in host memory
+  const int32_t *targets;     // native models, last stage: likewise; negative for no loss
   // Native models, every stage: likewise, and 0 where a packed example begins. NULL for 0, 1, 2,
   // ...
   const int32_t *positions;
@@ -62,6 +65,7 @@ typedef struct module_pass {
   // Set by the last stage's forward: the loss summed over the real tokens or examples, and their
   // number. A step's gradient is the sum of the one over the sum of the other.
   double loss, count;
+  double processed;  // likewise: the tokens or examples that speeds count, where batches vary
 
   const void *d_output;  // backward, all but the last: what the stage after it sent
   size_t d_output_size;

@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/worker/devices.h"
 #include "services/worker/models/folder.h"
+#include "services/worker/native_module.h"
 
 typedef struct native {
   workload public;
@@ -14,80 +14,10 @@ typedef struct native {
   dataset *data;
 } native;
 
-// The model's own module, with each pass's tokens filled in.
-typedef struct fed_module {
-  module public;
-  const native *source;
-  device *device;
-  module *model;
-  buffer *batches;  // for each slot, tokens, targets and positions
-} fed_module;
-
-static size_t batch_tokens(const job *settings) {
-  return (size_t)(settings->micro_batch * settings->length);
-}
-
-static bool forward(module *public, module_pass *pass, status *error) {
-  fed_module *self = (fed_module *)public;
-  const dataset *data = self->source->data;
-  size_t count = batch_tokens(self->source->job);
-  int32_t *start = (int32_t *)self->batches->data + 3 * count * (size_t)pass->slot;
-  dataset_arrays arrays = {start, start + count, start + 2 * count};
-  dataset_fill(data, pass->mode, pass->batch, &arrays);
-  pass->tokens = arrays.tokens;
-  pass->targets = arrays.targets;
-  pass->positions = data->has_positions ? arrays.positions : NULL;
-  return self->model->table->forward(self->model, pass, error);
-}
-
-static bool backward(module *public, const module_pass *pass, status *error) {
-  module *model = ((fed_module *)public)->model;
-  return model->table->backward(model, pass, error);
-}
-
-static void destroy_module(module *public) {
-  fed_module *self = (fed_module *)public;
-  if (self->model) self->model->table->destroy(self->model);
-  if (self->device) self->device->table->destroy(self->device);
-  buffer_release(self->batches);
-  free(self);
-}
-
-static bool fill_module(fed_module *self, const workload_stage *stage, status *error) {
-  const job *settings = self->source->job;
-  self->device = devices_open((device_choice){stage->gpu, stage->precision}, stage->threads, error);
-  if (!self->device) return false;
-  if (settings->model.dropout > 0 && stage->stage == 0) {
-    log_line("the model's config.json names dropout of %g, and it trains without",
-             settings->model.dropout);
-  }
-  model_stage shape = {.device = self->device,
-                       .stage = stage->stage,
-                       .stages = (int)settings->stages,
-                       .slots = stage->slots,
-                       .sequences = settings->micro_batch,
-                       .length = settings->length,
-                       .streams = settings->streams};
-  self->model = model_create_module(&settings->model, &shape, error);
-  if (!self->model) return false;
-  self->batches =
-      buffer_create(3 * batch_tokens(settings) * (size_t)stage->slots * sizeof(int32_t), error);
-  return self->batches != NULL;
-}
-
 static module *open_module(workload *public, const workload_stage *stage, device **memory,
                            status *error) {
-  static const module_table table = {forward, backward, destroy_module};
-  fed_module *made = memory_new(fed_module, 1);
-  made->source = (native *)public;
-  if (!fill_module(made, stage, error)) {
-    destroy_module(&made->public);
-    return NULL;
-  }
-  made->public = *made->model;
-  made->public.table = &table;
-  *memory = made->source->job->streams ? NULL : made->device;
-  return &made->public;
+  const native *self = (native *)public;
+  return native_module_open(&(native_source){self->job, self->data}, 1, stage, memory, error);
 }
 
 static workload_hardware find_hardware(const workload *public, bool with_gpus) {
@@ -132,8 +62,14 @@ dataset *native_open_data(job *settings, buffer *content, status *error) {
   options.length = settings->length;
   options.may_shorten = !keys_lookup(settings->document, "model.context");
   options.seed = (uint64_t)settings->seed;
+  options.bucketing = settings->bucketing;
+  if (options.bucketing.tokens) {
+    options.pack = false;
+    options.length = MINIMUM(options.length, options.bucketing.tokens);
+  }
   dataset *data = dataset_open(&options, error);
   if (!data) return NULL;
+  settings->micro_batch = data->sequences;
   settings->model.length = settings->length = data->length;
   return data;
 }

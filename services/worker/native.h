@@ -10,9 +10,10 @@
 // `content`, if it is not NULL, stands for the file that data.text names.
 workload *native_open(job *settings, buffer *content, status *error);
 
-// Its data alone, which settles the job's model.context.
+// Its data alone, which settles the job's model.context, and with bucketing its micro_batch.
 dataset *native_open_data(job *settings, buffer *content, status *error);
 
+// Of what native_open gave.
 const dataset *native_data(const workload *public);
 
 #endif

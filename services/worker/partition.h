@@ -4,7 +4,10 @@
 
 #include "services/base/layout.h"
 
-enum { PARTITION_MAX_STAGES = 64 };
+enum {
+  PARTITION_MAX_STAGES = 64,
+  PARTITION_MAX_USED = 256,  // components of one rank, whose passes may each take other ones
+};
 
 // Tensors that are stepped together, under the names and shapes that they are saved with.
 typedef struct model_component {
@@ -16,7 +19,7 @@ typedef struct model_component {
 
 // Every trainable tensor is in exactly one component, and a frozen one in none. Component s is
 // "stage<s>", which only stage s uses and which may have no tensors. Those that several stages
-// share, such as "embedding", follow.
+// share, such as "embedding", follow. A job with tasks has one stage, and its table's components.
 typedef struct model_partition {
   model_component *components;
   size_t count;

@@ -15,6 +15,7 @@
 enum { MIN_BAR_CELLS = 5, MAX_BAR_CELLS = 30, DEFAULT_COLUMNS = 80 };
 static const double bar_interval_seconds = 0.1;
 static const double line_interval_seconds = 5;
+static const double summary_interval_seconds = 10;
 static const double fading = 0.95;  // a step's weight in the speed, against the next one's
 
 progress progress_start(FILE *stream, int64_t steps, int64_t tokens_per_step) {
@@ -23,7 +24,8 @@ progress progress_start(FILE *stream, int64_t steps, int64_t tokens_per_step) {
                     .has_bar = isatty(fileno(stream)) && !(terminal && !strcmp(terminal, "dumb")),
                     .steps = steps,
                     .tokens_per_step = tokens_per_step,
-                    .shown_at = -INFINITY};
+                    .shown_at = -INFINITY,
+                    .summarized_at = clock_seconds()};
 }
 
 static char *describe(const progress *self) {
@@ -33,7 +35,7 @@ static char *describe(const progress *self) {
   if (left >= 3600) snprintf(hours, sizeof hours, "%" PRId64 ":", left / 3600);
   return memory_format("step %" PRId64 "/%" PRId64 "  loss %.4f  %.0f %s/s  %s%02d:%02d left",
                        self->step, self->steps, self->loss,
-                       (double)self->tokens_per_step / step_seconds,
+                       self->recent_tokens / self->recent_steps / step_seconds,
                        self->counts_examples ? "examples" : "tokens", hours, (int)(left / 60 % 60),
                        (int)(left % 60));
 }
@@ -74,6 +76,7 @@ void progress_step(progress *self, int64_t step, double loss, double seconds) {
   self->step = step;
   self->loss = loss;
   self->recent_steps = fading * self->recent_steps + 1;
+  self->recent_tokens = fading * self->recent_tokens + (double)self->tokens_per_step;
   self->recent_seconds = fading * self->recent_seconds + (isfinite(seconds) ? seconds : 0);
   double interval = self->has_bar ? bar_interval_seconds : line_interval_seconds;
   bool last = !is_under_way(self);
@@ -84,6 +87,14 @@ void progress_validation(progress *self, int64_t step, const char *name, double 
   fprintf(self->stream, "%sstep %" PRId64 "/%" PRId64 "  %s %.4f\n",
           self->has_bar ? CLEAR_LINE : "", step, self->steps, name, value);
   if (self->has_bar && is_under_way(self)) show(self, false);
+}
+
+void progress_summary(progress *self, int64_t step, const char *line) {
+  if (step < self->steps && clock_seconds() - self->summarized_at < summary_interval_seconds)
+    return;
+  fprintf(self->stream, "%s%s\n", self->has_bar ? CLEAR_LINE : "", line);
+  self->summarized_at = clock_seconds();
+  self->shown_at = -INFINITY;
 }
 
 void progress_end(progress *self) {

@@ -148,8 +148,8 @@ static bool rewind_part(const team *self, const part *target, const PbComponent 
 static bool prepare_parts(const team *self, const json_t *identity, int64_t step, status *error) {
   survey all;
   bool ok = survey_take(self, false, &all, error) && team_barrier(self, "surveyed", error);
-  for (size_t i = 0; ok && i < self->used_count; i++) {
-    const part *each = self->used[i];
+  for (size_t i = 0; ok && i < self->partition.count; i++) {
+    const part *each = &self->parts[i];
     if (!each->is_owned) continue;
     fault_point("resume.rewinding");
     ok = step == NEW_RUN ? create_part(self, each, all.found[each->index], identity, error)
@@ -199,7 +199,7 @@ bool resume_is_finished(team *self, const json_t *identity) {
     end.step = MINIMUM(survey_newest_complete(&all), end.step);
   is_finished = is_finished && end.step > 0 && survey_is_complete(&all, end.step);
   for (size_t i = 0; is_finished && i < all.count; i++) {
-    is_finished = all.found[i]->version == (uint64_t)end.step;
+    is_finished = all.found[i]->version == survey_find_commit(all.found[i], end.step)->version;
   }
   is_finished = is_finished && check_origins(self, &all, identity, &error) &&
                 resume_read(self, &end, &error) && journal_evaluated(end.progress) == end.step &&

@@ -10,6 +10,7 @@
 #include "services/worker/passage.h"
 #include "services/worker/states.h"
 #include "services/worker/stepper.h"
+#include "services/worker/tally.h"
 
 typedef struct stage {
   stage_options with;
@@ -20,10 +21,16 @@ typedef struct stage {
   schedule_position position;
   double committed_at, step_began;
 
-  fetcher *fetchers[MODULE_MAX_COMPONENTS];
+  sampler draws;
+
+  // For each component that the rank uses; the weights are those of the present action.
+  fetcher *fetchers[PARTITION_MAX_USED];
+  const void *weights[PARTITION_MAX_USED];
+  weights_key keys[PARTITION_MAX_USED];
+
   stepper *stepper;
   step_gradients gradients;
-  double loss, count;  // the last stage's sums over the step so far
+  tally sums;  // the last stage's, over the step so far
 
   flight *flights;  // by slot
   json_t **states;  // by slot: the module's as it was after a forward that announced a commit
@@ -32,20 +39,30 @@ typedef struct stage {
 
 static bool follow_plan(stage *self, status *error) {
   for (size_t i = 0; i < self->team->used_count; i++) {
-    if (!fetcher_follow(self->fetchers[i], &self->plan, self->position, error)) return false;
+    if (!fetcher_follow(self->fetchers[i], &self->plan, self->position, &self->draws, error))
+      return false;
   }
   return true;
 }
 
-static bool fetch_weights(stage *self, schedule_action next, module_pass *pass, status *error) {
+static bool fetch_weights(stage *self, schedule_action next, status *error) {
   for (size_t i = 0; i < self->team->used_count; i++) {
-    weights_key used =
-        schedule_weights(&self->plan, self->team->stage, self->team->used[i]->delay, next);
-    pass->weights_id[i] = used.version * (UPDATE_MAX_AHEAD + 1) + used.ahead;
-    pass->weights[i] = fetcher_next(self->fetchers[i], next, error);
-    if (!pass->weights[i]) return false;
+    self->keys[i] = duty_weights(self->team, &self->draws, &self->plan, self->team->used[i], next);
+    if (!fetcher_next(self->fetchers[i], self->keys[i], &self->weights[i], error)) return false;
   }
   return true;
+}
+
+// Gives a pass the components of its task.
+static void equip(const stage *self, module_pass *pass) {
+  size_t uses[MODULE_MAX_COMPONENTS];
+  for (size_t i = 0, count = duty_uses(self->team, pass->batch.task, uses); i < count; i++) {
+    weights_key used = self->keys[uses[i]];
+    pass->weights[i] = self->weights[uses[i]];
+    pass->weights_id[i] = used.version * (UPDATE_MAX_AHEAD + 1) + used.ahead;
+    pass->gradients[i] = self->gradients.arrays[uses[i]];
+    pass->has_gradient[i] = self->gradients.flags[uses[i]];
+  }
 }
 
 static int64_t step_of(const stage *self, int64_t number) {
@@ -92,22 +109,12 @@ static flight *begin_flight(stage *self, int64_t number, module_mode mode) {
   return current;
 }
 
-// The replicas take the data's micro-batches in turn, and each epoch begins a step.
-static void choose_batch(const stage *self, int64_t number, flight *current) {
-  int64_t place = number * self->job->replicas + self->team->replica;
-  int64_t period = self->job->steps_per_epoch * self->job->step_every * self->job->replicas;
-  current->pass.batch =
-      period ? (module_batch){place / period, place % period} : (module_batch){0, place};
-  current->is_empty = period && place % period >= self->team->work->epoch_batches;
-}
-
 static bool forward(stage *self, schedule_action next, status *error) {
   flight *current = begin_flight(self, next.number, MODULE_TRAIN);
-  choose_batch(self, next.number, current);
-  if (!fetch_weights(self, next, &current->pass, error) ||
-      !take_and_forward(self, current, next.number, error)) {
-    return false;
-  }
+  current->is_empty = !duty_batch(self->team, &self->draws, next.number, &current->pass.batch);
+  if (!fetch_weights(self, next, error)) return false;
+  equip(self, &current->pass);
+  if (!take_and_forward(self, current, next.number, error)) return false;
   const parcel_label *label = &current->label;
   if (label->stop) {
     self->plan.end_step = label->commit_step;
@@ -117,8 +124,10 @@ static bool forward(stage *self, schedule_action next, status *error) {
                                                &self->states[next.number % self->slots], error);
 }
 
-static bool score_held_out(stage *self, flight *current, json_t *figures, status *error) {
-  int64_t batches = MINIMUM(self->team->work->held_out_batches, self->job->eval_batches);
+static bool score_held_out(stage *self, flight *current, int64_t held_out, json_t *figures,
+                           status *error) {
+  int64_t batches = MINIMUM(held_out, self->job->eval_batches);
+  equip(self, &current->pass);
   double loss = 0;
   double count = 0;
   for (int64_t i = 0; i < batches; i++) {
@@ -133,6 +142,26 @@ static bool score_held_out(stage *self, flight *current, json_t *figures, status
   module *computer = self->with.module;
   return !computer->table->end_evaluation ||
          computer->table->end_evaluation(computer, figures, error);
+}
+
+// The first replica evaluates for all, but each task is evaluated on its rank.
+static bool score(stage *self, flight *current, int64_t step, json_t *figures, status *error) {
+  const workload *work = self->team->work;
+  const task_table *tasks = &self->job->tasks;
+  if (!tasks->count) {
+    return self->team->replica > 0 ||
+           score_held_out(self, current, work->held_out_batches, figures, error);
+  }
+  bool ok = true;
+  for (size_t task = 0; ok && task < tasks->count; task++) {
+    if (tasks->tasks[task].rank != self->team->rank) continue;
+    json_t *own = json_object();
+    current->pass.batch.task = task;
+    ok = score_held_out(self, current, work->tasks[task].held_out_batches, own, error);
+    tally_add_task(figures, tasks->tasks[task].name, own);
+    json_decref(own);
+  }
+  return ok && tally_tasks(self->team, step, figures, error);
 }
 
 static bool end_early(stage *self, int64_t steps, status *error) {
@@ -151,15 +180,14 @@ static bool judge(stage *self, int64_t step, const json_t *figures, status *erro
          end_early(self, (int64_t)early_end, error);
 }
 
-// The first replica evaluates for all.
 static bool evaluate(stage *self, schedule_action next, status *error) {
   double began = clock_seconds();
   // The slot of the forward that comes next is free.
   flight *current = begin_flight(self, self->position.forwards, MODULE_EVALUATE);
   json_t *figures = json_object();
-  bool ok = fetch_weights(self, next, &current->pass, error) &&
+  bool ok = fetch_weights(self, next, error) &&
             states_average(self->team, self->with.module, next.number, error) &&
-            (self->team->replica > 0 || score_held_out(self, current, figures, error)) &&
+            score(self, current, next.number, figures, error) &&
             journal_end_evaluation(self->with.journal, next.number, figures, began, error) &&
             judge(self, next.number, figures, error);
   json_decref(figures);
@@ -171,25 +199,21 @@ static bool make_reply(stage *self, const flight *current, parcel_label *reply, 
   int64_t number = current->label.number;
   *reply = (parcel_label){.number = number};
   if (self->plan.steps < self->job->steps) reply->early_end = self->plan.steps;
-  self->loss += current->pass.loss;
-  self->count += current->pass.count;
+  self->sums.loss += current->pass.loss;
+  self->sums.count += current->pass.count;
+  self->sums.processed += current->pass.processed;
   if (!ends_step(self, number)) return true;
-  int64_t step = step_of(self, number);
-  if (!team_sum_replicas(self->team, "loss", step, &self->loss, error) ||
-      !team_sum_replicas(self->team, "count", step, &self->count, error)) {
-    return false;
-  }
-  reply->count = self->count;
-  self->with.journal->loss = self->loss / self->count;
-  self->loss = self->count = 0;
-  return true;
+  tally own = self->sums;
+  self->sums = (tally){0};
+  return tally_step(self->team, &self->draws, step_of(self, number), own, self->with.journal,
+                    &reply->count, error);
 }
 
 static bool end_step(stage *self, const parcel_label *label, double count, status *error) {
   double now = clock_seconds();
   // The commit at a stop is made once everything is at rest.
   step_order order = {.step = step_of(self, label->number),
-                      .divisor = count,
+                      .count = count,
                       .loss = self->with.journal->loss,
                       .busy_seconds = self->way.busy_seconds,
                       .idle_seconds = now - self->step_began - self->way.busy_seconds,
@@ -210,15 +234,12 @@ static bool end_step(stage *self, const parcel_label *label, double count, statu
 static bool backward(stage *self, schedule_action next, status *error) {
   flight *current = &self->flights[next.number % self->slots];
   module_pass *pass = &current->pass;
-  if (next.number % self->plan.step_every == 0 &&
-      !stepper_begin(self->stepper, &self->gradients, error)) {
-    return false;
+  if (next.number % self->plan.step_every == 0) {
+    duty *duties = duty_list(self->team, &self->draws, step_of(self, next.number));
+    if (!stepper_begin(self->stepper, duties, &self->gradients, error)) return false;
   }
-  for (size_t i = 0; i < self->team->used_count; i++) {
-    pass->gradients[i] = self->gradients.arrays[i];
-    pass->has_gradient[i] = self->gradients.flags[i];
-  }
-  if (!fetch_weights(self, next, pass, error)) return false;
+  if (!fetch_weights(self, next, error)) return false;
+  equip(self, pass);
   pass->is_repeat = pass->will_repeat;
   pass->will_repeat = false;
   parcel_label reply;
@@ -233,6 +254,8 @@ static bool backward(stage *self, schedule_action next, status *error) {
 
 static bool open_stage(stage *self, status *error) {
   const stage_options *with = &self->with;
+  self->draws = sampler_start(&self->job->tasks);
+  sampler_seek(&self->draws, with->start.forwards / self->plan.step_every);
   self->flights = memory_new(flight, (size_t)self->slots);
   self->states = memory_new(json_t *, (size_t)self->slots);
   size_t sizes[LINK_SIDES] = {with->module->input_bytes, with->module->output_bytes};
@@ -249,11 +272,12 @@ static bool open_stage(stage *self, status *error) {
 }
 
 static void close_stage(stage *self) {
-  for (size_t i = 0; i < MODULE_MAX_COMPONENTS; i++) fetcher_destroy(self->fetchers[i]);
+  for (size_t i = 0; i < self->team->used_count; i++) fetcher_destroy(self->fetchers[i]);
   stepper_destroy(self->stepper);
   for (int i = 0; i < self->slots; i++) json_decref(self->states[i]);
   free((void *)self->states);
   free(self->flights);
+  sampler_clear(&self->draws);
 }
 
 static bool run_actions(stage *self, status *error) {

@@ -13,13 +13,13 @@ void state_list_clear(state_list *self) {
   *self = (state_list){0};
 }
 
-static state_list create_list(size_t count) {
+state_list state_list_create(size_t count) {
   return (state_list){memory_new(module_bytes, count), count};
 }
 
 static bool gather(const team *owner, module *source, const char *purpose, int64_t step,
                    state_list *all, status *error) {
-  *all = create_list((size_t)owner->job->replicas);
+  *all = state_list_create((size_t)owner->job->replicas);
   module_bytes *own = &all->items[owner->replica];
   if (!source->table->save_state(source, own, error)) return false;
   if (own->size > MODULE_MAX_STATE_BYTES) {
@@ -72,7 +72,7 @@ bool states_average(const team *owner, module *target, int64_t step, status *err
 }
 
 bool states_decode(const json_t *by_stage, int replica, state_list *result, status *error) {
-  *result = create_list(json_array_size(by_stage));
+  *result = state_list_create(json_array_size(by_stage));
   for (size_t i = 0; i < result->count; i++) {
     const json_t *by_replica = json_array_get(by_stage, i);
     size_t chosen = (size_t)replica < json_array_size(by_replica) ? (size_t)replica : 0;

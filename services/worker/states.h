@@ -19,6 +19,8 @@ typedef struct state_list {
   size_t count;
 } state_list;
 
+state_list state_list_create(size_t count);
+
 // One replica's state of each stage, from a list by stage of those lists or nulls. A replica that
 // the run did not have gets the first one's. The caller clears `result`, also on failure.
 bool states_decode(const json_t *by_stage, int replica, state_list *result, status *error);

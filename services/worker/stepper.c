@@ -17,8 +17,8 @@ enum { SETS = 2, MOST_SKIPS_IN_A_ROW = 10 };
 
 typedef struct gradient_set {
   step_order order;
-  mirror arrays[MODULE_MAX_COMPONENTS];
-  bool *flags[MODULE_MAX_COMPONENTS];
+  mirror arrays[PARTITION_MAX_USED];
+  bool *flags[PARTITION_MAX_USED];
 } gradient_set;
 
 struct stepper {
@@ -28,8 +28,8 @@ struct stepper {
   gradient_set sets[SETS];
   gradient_set *open;  // the one that the stage is adding to
   queue empty, full;
-  queue downloaded;  // the sets share one array on a GPU, which is free while this has an item
-  int skips_in_a_row[MODULE_MAX_COMPONENTS];
+  queue downloaded;     // the sets share one array on a GPU, which is free while this has an item
+  int *skips_in_a_row;  // by component
   // Under global clipping a step waits for every stage. If its gradients waited with it, a late
   // stage could run no further ahead than it has sets. So they are pushed, and a second thread
   // takes the steps from this queue of orders.
@@ -38,17 +38,27 @@ struct stepper {
   size_t thread_count;
 };
 
-static PbWriter writer_of(const team *owner, const part *target, int64_t step) {
+static void clear_order(step_order *self) {
+  free(self->metadata);
+  free(self->duties);
+  *self = (step_order){0};
+}
+
+static PbWriter writer_of(const team *owner, const part *target, const step_order *order) {
   PbWriter writer = PB_WRITER__INIT;
   writer.generation = target->generation;
-  writer.step = (uint64_t)step;
+  writer.step = (uint64_t)order->duties[target->index].version;
   writer.contributor = (uint64_t)owner->rank;
   writer.sequence = 1;
   return writer;
 }
 
-static uint64_t pushes_of(const team *owner, const part *target) {
-  return (uint64_t)(target->model->user_count * owner->job->replicas);
+static bool is_trained(const stepper *self, const gradient_set *set, size_t index) {
+  return set->order.duties[self->team->used[index]->index].is_own;
+}
+
+static bool is_to_step(const step_order *order, const part *target) {
+  return target->is_owned && order->duties[target->index].pushes > 0;
 }
 
 // One component's gradient as a call takes it. The caller frees its list of names.
@@ -80,7 +90,7 @@ static payload pack(const stepper *self, const gradient_set *set, size_t index) 
 static bool push(const stepper *self, const gradient_set *set, size_t index, status *error) {
   const team *owner = self->team;
   const part *target = owner->used[index];
-  PbWriter writer = writer_of(owner, target, set->order.step);
+  PbWriter writer = writer_of(owner, target, &set->order);
   payload gradient = pack(self, set, index);
   PbPushRequest message = PB_PUSH_REQUEST__INIT;
   message.component = target->name;
@@ -92,38 +102,51 @@ static bool push(const stepper *self, const gradient_set *set, size_t index, sta
   return ok;
 }
 
-static bool measure(const team *owner, const part *target, int64_t step, team_share *share,
-                    status *error) {
-  PbWriter writer = writer_of(owner, target, step);
+// The service takes a squared norm for that of a sum, which it is yet to divide. With tasks each
+// component has a divisor of its own, so the total is one of means, and this converts.
+static double squared_divisor(const team *owner, const duty *due) {
+  return owner->job->tasks.count ? (double)(due->pushes * due->pushes) : 1;
+}
+
+static bool measure(const team *owner, const part *target, const step_order *order,
+                    team_share *share, status *error) {
+  PbWriter writer = writer_of(owner, target, order);
   PbMeasureRequest message = PB_MEASURE_REQUEST__INIT;
   message.component = target->name;
   message.writer = &writer;
-  message.expected_pushes = pushes_of(owner, target);
+  message.expected_pushes = (uint64_t)order->duties[target->index].pushes;
   PbMeasureResponse *response;
   if (!team_call(owner, target->service, (client_request){&message}, (void *)&response, error))
     return false;
-  *share = (team_share){target->index, response->squared_norm};
+  share->value = response->squared_norm / squared_divisor(owner, &order->duties[target->index]);
   rpc_free(response);
   return true;
 }
 
-static bool sum_squared_norms(const team *owner, int64_t step, double *total, status *error) {
-  team_share shares[MODULE_MAX_COMPONENTS];
+static bool sum_squared_norms(const team *owner, const step_order *order, double *total,
+                              status *error) {
+  team_share *shares = NULL;
   size_t count = 0;
-  for (size_t i = 0; i < owner->used_count; i++) {
-    const part *each = owner->used[i];
-    if (each->is_owned && !measure(owner, each, step, &shares[count++], error)) return false;
+  bool ok = true;
+  for (const part *each = owner->parts; ok && each < owner->parts + owner->partition.count;
+       each++) {
+    if (!each->is_owned) continue;
+    memory_append(shares, count) = (team_share){each->index, 0};
+    ok = !is_to_step(order, each) || measure(owner, each, order, &shares[count - 1], error);
   }
   char round[32];
-  snprintf(round, sizeof round, "norm %" PRId64, step);
-  return team_sum(owner, round, (uint32_t)owner->partition.count, shares, count, total, error);
+  snprintf(round, sizeof round, "norm %" PRId64, order->step);
+  ok = ok && team_sum(owner, round, (uint32_t)owner->partition.count, shares, count, total, error);
+  free(shares);
+  return ok;
 }
 
-static bool check_skip(stepper *self, size_t index, const PbStepResponse *response, status *error) {
-  int *in_a_row = &self->skips_in_a_row[index];
+static bool check_skip(stepper *self, const part *target, const PbStepResponse *response,
+                       status *error) {
+  int *in_a_row = &self->skips_in_a_row[target->index];
   *in_a_row = response->skipped ? *in_a_row + 1 : 0;
   if (!response->skipped) return true;
-  const char *name = self->team->used[index]->name;
+  const char *name = target->name;
   log_line("'%s' skipped step %" PRIu64 ", whose gradient is not finite (%" PRIu64 " so far)", name,
            response->version, response->skipped_steps);
   if (*in_a_row < MINIMUM(MOST_SKIPS_IN_A_ROW, self->team->job->steps)) return true;
@@ -147,39 +170,40 @@ static PbStageReport begin_report(const team *owner, const step_order *order) {
   report.stage = (uint32_t)owner->stage;
   report.step = order->step;
   report.loss = order->loss;
-  report.count = order->divisor;
+  report.count = order->count;
   report.busy_seconds = order->busy_seconds;
   report.idle_seconds = order->idle_seconds;
   return report;
 }
 
-// The call carries the gradient, or else it has been pushed and is clipped by the total.
-static bool step(stepper *self, const step_order *order, size_t index, const gradient_set *carried,
-                 double total_squared_norm, PbStageReport *report, status *error) {
+// The call carries this rank's gradient, or else that has been pushed and is clipped by the total.
+static bool step(stepper *self, const step_order *order, const part *target,
+                 const gradient_set *carried, double total_squared_norm, PbStageReport *report,
+                 status *error) {
   const team *owner = self->team;
-  const part *target = owner->used[index];
-  PbWriter writer = writer_of(owner, target, order->step);
+  const duty *due = &order->duties[target->index];
+  PbWriter writer = writer_of(owner, target, order);
   team_stashes stashes;
-  team_declare(owner, target, order->step, &stashes);
+  team_declare(owner, target, due->version, &stashes);
   PbCommitOptions commit = commits_options(order->step, order->metadata);
   PbStepRequest message = PB_STEP_REQUEST__INIT;
   message.component = target->name;
   message.writer = &writer;
-  message.expected_pushes = pushes_of(owner, target);
-  message.divisor = order->divisor;
+  message.expected_pushes = (uint64_t)due->pushes;
+  message.divisor = owner->job->tasks.count ? (double)due->pushes : order->count;
   message.stashes = stashes.list;
   message.n_stashes = stashes.count;
   if (order->commits) message.commit = &commit;
 
   client_request request = {&message};
   payload gradient = {0};
-  if (carried) {
-    gradient = pack(self, carried, index);
+  if (carried && due->is_own) {
+    gradient = pack(self, carried, target->use);
     message.gradient = &gradient.description;
     request.send = (rpc_data){&gradient.data, 1};
-  } else {
+  } else if (!carried) {
     message.clipping_case = PB_STEP_REQUEST__CLIPPING_TOTAL_SQUARED_NORM;
-    message.total_squared_norm = total_squared_norm;
+    message.total_squared_norm = total_squared_norm * squared_divisor(owner, due);
   }
 
   gap_choice gap;
@@ -187,7 +211,7 @@ static bool step(stepper *self, const step_order *order, size_t index, const gra
 
   PbStepResponse *response;
   bool ok = team_call(owner, target->service, request, (void *)&response, error) &&
-            check_skip(self, index, response, error);
+            check_skip(self, target, response, error);
   if (ok)
     add_to_report(report, response, gap_found(&gap, response),
                   schedule_staleness(&owner->schedule, target->delay, order->step));
@@ -196,39 +220,58 @@ static bool step(stepper *self, const step_order *order, size_t index, const gra
   return ok;
 }
 
+static bool commit_resting(const team *owner, const step_order *order, status *error) {
+  PbCommitOptions options = commits_options(order->step, order->metadata);
+  for (part *each = owner->parts; each < owner->parts + owner->partition.count; each++) {
+    if (each->is_owned && !is_to_step(order, each) && !commits_make(owner, each, &options, error))
+      return false;
+  }
+  return true;
+}
+
 static bool take_steps(stepper *self, const step_order *order, const gradient_set *carried,
                        status *error) {
   const team *owner = self->team;
   if (owner->replica > 0) return true;  // the first one owns the components
   double total = 0;
-  if (!carried && !sum_squared_norms(owner, order->step, &total, error)) return false;
+  if (!carried && !sum_squared_norms(owner, order, &total, error)) return false;
   if (order->commits && !commits_prune(owner, false, error)) return false;
   PbStageReport report = begin_report(owner, order);
-  for (size_t i = 0; i < owner->used_count; i++) {
-    if (!owner->used[i]->is_owned) continue;
-    if (!step(self, order, i, carried, total, &report, error)) return false;
+  for (const part *each = owner->parts; each < owner->parts + owner->partition.count; each++) {
+    if (!is_to_step(order, each)) continue;
+    if (!step(self, order, each, carried, total, &report, error)) return false;
     if (order->commits) fault_point("worker.committing");
   }
-  return reporter_send(self->reports, &report, error);
+  return (!order->commits || commit_resting(owner, order, error)) &&
+         reporter_send(self->reports, &report, error);
+}
+
+// With tasks, the service takes the mean of the ranks' own means.
+static void take_mean(const mirror *gradient, double count) {
+  float scale = count > 0 ? (float)(1 / count) : 0;
+  float *values = gradient->host;
+  for (size_t i = 0; i < gradient->size / sizeof *values; i++) values[i] *= scale;
 }
 
 static bool deliver(stepper *self, gradient_set *set, status *error) {
   const team *owner = self->team;
   for (size_t i = 0; i < owner->used_count; i++) {
-    if (!mirror_download(&set->arrays[i], error)) return false;
+    if (is_trained(self, set, i) && !mirror_download(&set->arrays[i], error)) return false;
   }
   queue_put(&self->downloaded, set);
   bool is_global = job_clips_globally(owner->job);
   for (size_t i = 0; i < owner->used_count; i++) {
+    if (!is_trained(self, set, i)) continue;
+    if (owner->job->tasks.count) take_mean(&set->arrays[i], set->order.count);
     if ((is_global || !owner->used[i]->is_owned) && !push(self, set, i, error)) return false;
   }
   if (is_global) {
     queue_put(&self->pushed, memory_copy(&set->order, sizeof set->order));
+    set->order = (step_order){0};
   } else {
     if (!take_steps(self, &set->order, set, error)) return false;
-    free(set->order.metadata);
+    clear_order(&set->order);
   }
-  set->order.metadata = NULL;
   queue_put(&self->empty, set);
   return true;
 }
@@ -248,7 +291,7 @@ static void *step_pushed(void *context) {
   status error;
   for (step_order *order; queue_take(&self->pushed, (void *)&order, &error) && order;) {
     if (!take_steps(self, order, NULL, &error)) crew_fail(self->team->crew, &error);
-    free(order->metadata);
+    clear_order(order);
     free(order);
   }
   return NULL;
@@ -281,6 +324,7 @@ stepper *stepper_create(const team *owner, reporter *reports, device *source, bo
   self->team = owner;
   self->reports = reports;
   self->flags_count = flags_count;
+  self->skips_in_a_row = memory_new(int, owner->partition.count);
   self->empty.crew = self->full.crew = self->downloaded.crew = self->pushed.crew = owner->crew;
   queue_put(&self->downloaded, self->sets);
   for (size_t i = 0; i < SETS; i++) queue_put(&self->empty, &self->sets[i]);
@@ -309,26 +353,30 @@ void stepper_destroy(stepper *self) {
       free(set->flags[i]);
       client_free(self->team->used[i]->service, host);
     }
-    free(set->order.metadata);
+    clear_order(&set->order);
   }
   for (size_t i = 0; i < self->pushed.count; i++) {
-    free(((step_order *)self->pushed.items[i])->metadata);
+    clear_order(self->pushed.items[i]);
     free(self->pushed.items[i]);
   }
   queue_clear(&self->pushed);
   queue_clear(&self->downloaded);
   queue_clear(&self->empty);
   queue_clear(&self->full);
+  free(self->skips_in_a_row);
   free(self);
 }
 
-bool stepper_begin(stepper *self, step_gradients *gradients, status *error) {
+bool stepper_begin(stepper *self, duty *duties, step_gradients *gradients, status *error) {
   gradient_set *previous;
   if (!queue_take(&self->empty, (void *)&self->open, error) ||
       !queue_take(&self->downloaded, (void *)&previous, error)) {
+    free(duties);
     return false;
   }
+  self->open->order.duties = duties;
   for (size_t i = 0; i < self->team->used_count; i++) {
+    if (!is_trained(self, self->open, i)) continue;
     const mirror *each = &self->open->arrays[i];
     gradients->arrays[i] = each->array;
     gradients->flags[i] = self->open->flags[i];
@@ -339,6 +387,7 @@ bool stepper_begin(stepper *self, step_gradients *gradients, status *error) {
 }
 
 void stepper_submit(stepper *self, step_order order) {
+  order.duties = self->open->order.duties;
   self->open->order = order;
   queue_put(&self->full, self->open);
 }

@@ -3,8 +3,8 @@
 #define SERVICES_WORKER_STEPPER_H
 
 #include "kernels/device.h"
+#include "services/worker/duty.h"
 #include "services/worker/reporter.h"
-#include "services/worker/team.h"
 
 typedef struct stepper stepper;
 
@@ -17,19 +17,21 @@ void stepper_destroy(stepper *self);
 
 // For each component that the stage uses.
 typedef struct step_gradients {
-  float *arrays[MODULE_MAX_COMPONENTS];  // on the device
-  bool *flags[MODULE_MAX_COMPONENTS];    // by tensor
+  float *arrays[PARTITION_MAX_USED];  // on the device
+  bool *flags[PARTITION_MAX_USED];    // by tensor
 } step_gradients;
 
-// Gives zeroed gradients and lowered flags.
-bool stepper_begin(stepper *self, step_gradients *gradients, status *error);
+// Takes the step's duties, which it frees. For this rank's own, it gives zeroed gradients and
+// lowered flags.
+bool stepper_begin(stepper *self, duty *duties, step_gradients *gradients, status *error);
 
 typedef struct step_order {
   int64_t step;
-  double divisor;
+  double count;                             // see tally_step
   double loss, busy_seconds, idle_seconds;  // for its report
   bool commits;
   char *metadata;  // for the commit, or NULL; the stepper frees it
+  duty *duties;    // the stepper's to set
 } step_order;
 
 // Hands over the gradients that stepper_begin gave.

@@ -36,8 +36,11 @@ void team_init(team *self, const job *settings, workload *work, int rank,
         .delay = job_delay(settings, model),
         .is_owned = model->users[0] == rank,
     };
-    if (!model_component_is_used_by(model, self->stage)) continue;
-    assert(self->used_count < MODULE_MAX_COMPONENTS);
+    bool is_used = settings->tasks.count ? task_table_has_on_rank(&settings->tasks, i, rank)
+                                         : model_component_is_used_by(model, self->stage);
+    if (!is_used) continue;
+    assert(self->used_count < PARTITION_MAX_USED);
+    self->parts[i].use = self->used_count;
     self->used[self->used_count++] = &self->parts[i];
   }
 }

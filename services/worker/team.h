@@ -15,7 +15,9 @@ typedef struct part {
   client *service;
   uint64_t generation;
   int64_t delay;  // see schedule_delay
-  bool is_owned;  // this rank is its first user, which creates, steps and commits it
+  // This rank creates, steps and commits it: its first user, or with tasks rank 0, used or not.
+  bool is_owned;
+  size_t use;  // its place in the team's `used`, if it is there
 } part;
 
 typedef struct team {
@@ -31,9 +33,9 @@ typedef struct team {
 
   const rpc_credentials *credentials;
   client **services;
-  model_partition partition;          // the workload's
-  part *parts;                        // one for each component of the partition
-  part *used[MODULE_MAX_COMPONENTS];  // by this rank's stage
+  model_partition partition;       // the workload's
+  part *parts;                     // one for each component of the partition
+  part *used[PARTITION_MAX_USED];  // by this rank's stage, or by its tasks
   size_t used_count;
 } team;
 

@@ -10,6 +10,7 @@
 #include "services/base/units.h"
 #include "services/worker/commits.h"
 #include "services/worker/device_choice.h"
+#include "services/worker/duty.h"
 #include "services/worker/joining.h"
 #include "services/worker/lookout.h"
 #include "services/worker/resume.h"
@@ -35,6 +36,7 @@ typedef struct worker {
   device *device;
   module *module;
   journal journal;
+  duty *last_duties;  // while it exports
 } worker;
 
 static bool choose_device(worker *self, status *error) {
@@ -81,6 +83,7 @@ static bool open_module(worker *self, status *error) {
   int share = (int)MAXIMUM(pool_processors() / sharers, 1);
   workload *work = self->team.work;
   workload_stage shape = {.stage = self->team.stage,
+                          .replica = self->team.replica,
                           .slots = job_module_slots(settings, self->team.stage),
                           .precision = self->team.precision,
                           .gpu = self->gpu,
@@ -93,10 +96,12 @@ static void announce(const worker *self) {
   const status *cause = &self->member->last_break;
   if (cause->code) log_line("the job goes on after: %s", cause->message);
   const char *place = self->gpu < 0 ? "CPU" : "GPU";
-  log_line("%s trainable parameters in %" PRId64 " stage%s, %s on %s",
-           units_count((double)model_partition_elements(&self->team.partition)).text,
-           self->job->stages, self->job->stages > 1 ? "s" : "", dtype_name(self->team.precision),
-           self->device ? self->device->name : place);
+  bool has_tasks = self->job->tasks.count > 0;
+  size_t parts = has_tasks ? self->team.partition.count : (size_t)self->job->stages;
+  log_line("%s trainable parameters in %zu %s%s, %s on %s",
+           units_count((double)model_partition_elements(&self->team.partition)).text, parts,
+           has_tasks ? "component" : "stage", parts > 1 ? "s" : "",
+           dtype_name(self->team.precision), self->device ? self->device->name : place);
   if (self->start.step) log_line("resuming from step %" PRId64, self->start.step);
 }
 
@@ -164,8 +169,8 @@ static bool train(worker *self, int64_t *steps_done, status *error) {
 
 static bool final_weights(void *context, size_t component, float *values, status *error) {
   worker *self = context;
-  return team_pull(&self->team.parts[component], self->team.schedule.steps, (PbView)PB_VIEW__INIT,
-                   values, crew_limits(&self->crew), error);
+  return team_pull(&self->team.parts[component], self->last_duties[component].version,
+                   (PbView)PB_VIEW__INIT, values, crew_limits(&self->crew), error);
 }
 
 static bool export_model(worker *self, status *error) {
@@ -173,6 +178,9 @@ static bool export_model(worker *self, status *error) {
   bool ok = drafts_open(&fence, self->job->out, check_membership, &self->team, error);
   char *folder = memory_format("%s/model", fence.folder);
   resume_point end = {.step = self->team.schedule.steps};
+  sampler draws = sampler_start(&self->job->tasks);
+  self->last_duties = duty_list(&self->team, &draws, end.step);
+  sampler_clear(&draws);
   state_list states = {0};
   ok = ok && resume_read(&self->team, &end, error) && states_decode(end.states, 0, &states, error);
   workload_result result = {final_weights, self, states.items, states.count};
@@ -182,6 +190,7 @@ static bool export_model(worker *self, status *error) {
   drafts_close(&fence);
   state_list_clear(&states);
   resume_point_clear(&end);
+  free(self->last_duties);
   free(folder);
   return ok;
 }

@@ -13,6 +13,7 @@ typedef struct workload workload;
 
 typedef struct workload_stage {
   int stage;
+  int replica;      // with tasks: the rank, whose tasks the module is for
   int slots;        // passes that may be under way at once
   dtype precision;  // of the weights that passes get
   int gpu;          // -1 for the CPU
@@ -56,6 +57,11 @@ typedef struct workload_table {
   void (*destroy)(workload *self);
 } workload_table;
 
+// As the workload's fields of these names.
+typedef struct workload_task {
+  int64_t epoch_batches, held_out_batches;
+} workload_task;
+
 // Every rank of a job must have the same.
 struct workload {
   const workload_table *table;
@@ -68,6 +74,7 @@ struct workload {
   json_t *description;
   int64_t epoch_batches;     // micro-batches in an epoch; 0 if the data has no end
   int64_t held_out_batches;  // may be 0
+  workload_task *tasks;      // for each of the job's tasks, in place of those two
 };
 
 static inline bool workload_is_hidden_matrix(const void *context, const layout_tensor *tensor) {

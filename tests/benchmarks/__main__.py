@@ -19,6 +19,7 @@ BENCHMARKS = [
     "training",
     "stages",
     "convergence",
+    "bucketing",
     "generation",
     "prepare",
     "fine_tuning",

@@ -74,12 +74,12 @@ def loss_of_answers(folder, chats):
     return float(total / count)
 
 
-@pytest.mark.parametrize("pack", ["true", "false"])
-def test_losses_are_those_of_the_answers_with_each_example_alone(tuning, pack):
+@pytest.mark.parametrize("rows", ["data.pack=true", "data.pack=false", "bucketing.tokens=500"])
+def test_losses_are_those_of_the_answers_with_each_example_alone(tuning, rows):
     held_out = conversations(7, seed=1)
     write_records(tuning.folder / "test.jsonl", [{"messages": each} for each in held_out])
-    data = ("data.text=chat.jsonl", "data.validation=test.jsonl", f"data.pack={pack}")
-    whole_epoch = ("epochs=2", "micro_batch=3", "step_every=16", "optimizer.lr=1e-2")
+    data = ("data.text=chat.jsonl", "data.validation=test.jsonl", rows)
+    whole_epoch = ("epochs=2", "micro_batch=3", "step_every=40", "optimizer.lr=1e-2")
     tuning.run(
         "train", "model.path=base", "out=run", *data, *whole_epoch, *QUICK, "pipeline.stages=2"
     )
@@ -89,6 +89,19 @@ def test_losses_are_those_of_the_answers_with_each_example_alone(tuning, pack):
     after = loss_of_answers(tuning.folder / "run/model", held_out)
     assert last["val_loss"] == pytest.approx(after, rel=1e-5)
     assert after < loss_of_answers(tuning.folder / "base", held_out)
+
+
+def test_tasks_with_buckets_start_from_one_model(tuning):
+    held_out = conversations(7, seed=1)
+    write_records(tuning.folder / "test.jsonl", [{"messages": each} for each in held_out])
+    tasks = {name: {"components": [name, "body", name]} for name in ("one", "two")}
+    data = ("data.text=chat.jsonl", "data.validation=test.jsonl", "bucketing.tokens=500")
+    keys = (f"tasks={json.dumps(tasks)}", "steps=30", "optimizer.lr=1e-2")
+    tuning.run("train", "model.path=base", "out=run", *data, *keys, *QUICK)
+    for name in tasks:
+        after = loss_of_answers(tuning.folder / "run/model" / name, held_out)
+        assert tuning.metrics()[-1][f"val_loss/{name}"] == pytest.approx(after, rel=1e-5)
+        assert after < loss_of_answers(tuning.folder / "base", held_out)
 
 
 def test_a_name_and_a_file_are_enough_and_a_resume_keeps_its_commit(tuning, hub):

@@ -1,5 +1,6 @@
 package(default_visibility = [
     "//services/cli:__pkg__",
+    "//services/hosted:__pkg__",
     "//services/worker:__subpackages__",
     "//tests:__subpackages__",
 ])

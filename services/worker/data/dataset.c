@@ -17,16 +17,20 @@ void dataset_describe(const dataset *self) {
   if (self->table->describe) self->table->describe(self);
 }
 
-void dataset_fill(const dataset *self, module_mode mode, module_batch batch,
-                  const dataset_arrays *arrays) {
-  size_t size = (size_t)(self->sequences * self->length) * sizeof(int32_t);
+dataset_batch dataset_fill(const dataset *self, module_mode mode, module_batch batch,
+                           const dataset_arrays *arrays) {
+  dataset_batch found = {batch.index * self->sequences, self->sequences, self->length,
+                         self->sequences * self->length};
+  if (self->table->find_batch) found = self->table->find_batch(self, mode, batch);
+  size_t size = (size_t)(found.sequences * found.length) * sizeof(int32_t);
   memset(arrays->tokens, 0, size);
   memset(arrays->targets, -1, size);
   if (self->has_positions) memset(arrays->positions, 0, size);
-  for (int64_t row = 0; row < self->sequences; row++) {
-    int64_t offset = row * self->length;
+  for (int64_t row = 0; row < found.sequences; row++) {
+    int64_t offset = row * found.length;
     dataset_arrays part = {arrays->tokens + offset, arrays->targets + offset,
                            self->has_positions ? arrays->positions + offset : NULL};
-    self->table->fill_row(self, mode, batch.epoch, batch.index * self->sequences + row, part);
+    self->table->fill_row(self, mode, batch.epoch, found.first_row + row, part);
   }
+  return found;
 }

@@ -4,6 +4,7 @@
 #ifndef SERVICES_WORKER_DATA_DATASET_H
 #define SERVICES_WORKER_DATA_DATASET_H
 
+#include "services/worker/data/buckets.h"
 #include "services/worker/data/prepare.h"
 #include "services/worker/module.h"
 
@@ -17,8 +18,16 @@ typedef struct dataset_options {
 
   int64_t sequences, length;  // of a micro-batch
   bool may_shorten;           // examples get a length that suits them, up to `length`
+  bucket_rule bucketing;      // for examples that are not packed, in place of `sequences`
   uint64_t seed;
 } dataset_options;
+
+// The rows of one micro-batch.
+typedef struct dataset_batch {
+  int64_t first_row;
+  int64_t sequences, length;  // with at most the dataset's product
+  int64_t tokens;             // all of those, or with bucketing all but the padding
+} dataset_batch;
 
 // Each is [sequences, length].
 typedef struct dataset_arrays {
@@ -34,6 +43,8 @@ typedef struct dataset_table {
   // [length] that hold padding.
   void (*fill_row)(const dataset *self, module_mode mode, int64_t epoch, int64_t number,
                    dataset_arrays row);
+  // NULL where all micro-batches have the dataset's shape.
+  dataset_batch (*find_batch)(const dataset *self, module_mode mode, module_batch batch);
   void (*describe)(const dataset *self);  // may be NULL
   void (*destroy)(dataset *self);
 } dataset_table;
@@ -55,7 +66,7 @@ void dataset_close(dataset *self);  // accepts NULL
 // Logs how many examples there are, and what was cut short or left out.
 void dataset_describe(const dataset *self);
 
-void dataset_fill(const dataset *self, module_mode mode, module_batch batch,
-                  const dataset_arrays *arrays);
+dataset_batch dataset_fill(const dataset *self, module_mode mode, module_batch batch,
+                           const dataset_arrays *arrays);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "services/base/log.h"
 #include "services/base/memory.h"
-#include "services/worker/data/rows.h"
+#include "services/worker/data/row_buckets.h"
 #include "services/worker/data/shuffle.h"
 
 enum {
@@ -24,6 +24,7 @@ typedef struct part {
   const char *name;  // for messages
   const token_file *tokens;
   rows rows;
+  row_buckets buckets;  // if it is bucketed
 } part;
 
 typedef struct examples {
@@ -33,13 +34,23 @@ typedef struct examples {
   uint64_t seed;
 } examples;
 
-// Held-out rows have a fixed order, in which the first few are a fair sample.
+// Held-out data has a fixed order, in which the first few micro-batches are a fair sample.
+static uint64_t order_key(const examples *self, const part *from, int64_t epoch) {
+  return from == &self->training ? random_bits(self->seed, (uint64_t)epoch) : 0;
+}
+
+static const part *part_for(const examples *self, module_mode mode) {
+  return mode == MODULE_TRAIN ? &self->training : &self->held_out;
+}
+
 static const piece *find_row(const examples *self, const part *from, int64_t epoch, int64_t number,
                              int64_t *count) {
   *count = 0;
   if (number >= from->rows.count) return NULL;
-  uint64_t key = from == &self->training ? random_bits(self->seed, (uint64_t)epoch) : 0;
-  const int64_t *first = from->rows.firsts + shuffle_at(key, from->rows.count, number);
+  const int64_t *bucketed = from->buckets.cut.order;
+  int64_t row = bucketed ? bucketed[number]
+                         : shuffle_at(order_key(self, from, epoch), from->rows.count, number);
+  const int64_t *first = from->rows.firsts + row;
   *count = first[1] - first[0];
   return from->rows.pieces + first[0];
 }
@@ -57,10 +68,10 @@ static void read_ahead(const examples *self, const part *from, int64_t epoch, in
 static void fill_row(const dataset *public, module_mode mode, int64_t epoch, int64_t number,
                      dataset_arrays row) {
   const examples *self = (const examples *)public;
-  const part *from = mode == MODULE_TRAIN ? &self->training : &self->held_out;
+  const part *from = part_for(self, mode);
   int64_t count;
   const piece *pieces = find_row(self, from, epoch, number, &count);
-  if (count) read_ahead(self, from, epoch, number);
+  if (count && !from->buckets.cut.count) read_ahead(self, from, epoch, number);
   for (int64_t i = 0, place = 0; i < count; i++) {
     const uint32_t *words = from->tokens->words + pieces[i].start;
     for (int32_t position = 0; position < pieces[i].places; position++, place++) {
@@ -72,6 +83,13 @@ static void fill_row(const dataset *public, module_mode mode, int64_t epoch, int
   }
 }
 
+static dataset_batch find_bucket(const dataset *public, module_mode mode, module_batch batch) {
+  const examples *self = (const examples *)public;
+  const part *from = part_for(self, mode);
+  uint64_t key = order_key(self, from, batch.epoch);
+  return row_buckets_at(&from->buckets, shuffle_at(key, from->buckets.cut.count, batch.index));
+}
+
 static void describe_part(const examples *self, const part *which) {
   const rows *laid = &which->rows;
   int64_t length = self->public.length;
@@ -81,6 +99,11 @@ static void describe_part(const examples *self, const part *which) {
            which->name, laid->examples, laid->examples > 1 ? "s" : "", laid->places, laid->targets,
            laid->count, laid->count > 1 ? "s" : "", length,
            100 * (double)laid->places / (double)(laid->count * length));
+  if (which->buckets.cut.count) {
+    log_line("%s: bucketed into %" PRId64 " micro-batches (%.0f%% full)", which->name,
+             which->buckets.cut.count,
+             100 * (double)laid->places / (double)which->buckets.padded_tokens);
+  }
   if (!laid->cut_short && !laid->left_out) return;
   log_line("%s: %" PRId64 " cut short, and %" PRId64
            " left out because no answer begins within %" PRId64
@@ -104,6 +127,8 @@ static void describe(const dataset *public) {
 
 static void destroy(dataset *public) {
   examples *self = (examples *)public;
+  row_buckets_clear(&self->training.buckets);
+  row_buckets_clear(&self->held_out.buckets);
   rows_clear(&self->training.rows);
   rows_clear(&self->held_out.rows);
   token_file_close(&self->file);
@@ -173,21 +198,41 @@ static bool arrange(examples *self, const dataset_options *options, status *erro
   return span.from == span.to || lay_out(&self->held_out, &span, path, error);
 }
 
+static bool cut_part(examples *self, part *which, const bucket_rule *rule, int64_t *batches,
+                     status *error) {
+  which->buckets = (row_buckets){&which->rows, self->public.length};
+  bool ok = !which->rows.count ||
+            row_buckets_cut(&which->buckets, rule, order_key(self, which, -1), error);
+  *batches = which->buckets.cut.count;
+  return ok;
+}
+
+static bool make_batches(examples *self, const bucket_rule *rule, status *error) {
+  static const dataset_table bucketed = {fill_row, find_bucket, describe, destroy};
+  dataset *made = &self->public;
+  if (rule->tokens) {
+    made->table = &bucketed;
+    made->sequences = (rule->tokens + made->length - 1) / made->length;
+    return cut_part(self, &self->training, rule, &made->epoch_batches, error) &&
+           cut_part(self, &self->held_out, rule, &made->held_out_batches, error);
+  }
+  made->epoch_batches = (self->training.rows.count + made->sequences - 1) / made->sequences;
+  made->held_out_batches = (self->held_out.rows.count + made->sequences - 1) / made->sequences;
+  return true;
+}
+
 dataset *examples_open(const dataset_options *options, status *error) {
-  static const dataset_table table = {fill_row, describe, destroy};
+  static const dataset_table table = {fill_row, NULL, describe, destroy};
   examples *self = memory_new(examples, 1);
-  int64_t sequences = options->sequences;
-  self->public = (dataset){&table, sequences, .has_positions = options->pack};
+  self->public = (dataset){&table, options->sequences, .has_positions = options->pack};
   self->seed = options->seed;
   if (!open_file("data.text", options->path, options, &self->file, error) ||
       (options->validation &&
        !open_file("data.validation", options->validation, options, &self->validation, error)) ||
-      !arrange(self, options, error)) {
+      !arrange(self, options, error) || !make_batches(self, &options->bucketing, error)) {
     destroy(&self->public);
     return NULL;
   }
-  self->public.epoch_batches = (self->training.rows.count + sequences - 1) / sequences;
-  self->public.held_out_batches = (self->held_out.rows.count + sequences - 1) / sequences;
   self->public.chat_template = self->file.chat_template;
   self->public.checksum = self->file.checksum;
   self->public.validation_checksum = self->validation.checksum;

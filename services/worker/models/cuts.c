@@ -105,7 +105,25 @@ static void add_blocks(const model_config *config, block_range range, layout *ow
   }
 }
 
+static model_partition partition_pieces(const model_config *config) {
+  size_t count = (size_t)config->piece_count + (config->tied ? 1 : 2);
+  model_component *components = memory_new(model_component, count);
+  block_range range = {0, 1};
+  for (int i = 0; i < config->piece_count + 2; i++) {
+    model_component *owner = &components[(size_t)i % count];
+    owner->user_count = 1;
+    add_blocks(config, range, &owner->tensors, NULL);
+    range = (block_range){range.end,
+                          range.end + (i < config->piece_count ? config->piece_layers[i] : 1)};
+  }
+  return (model_partition){components, count};
+}
+
 void model_partition_create(const model_config *config, int stages, model_partition *partition) {
+  if (config->piece_count) {
+    *partition = partition_pieces(config);
+    return;
+  }
   int64_t first_layers[PARTITION_MAX_STAGES + 1];
   model_cut(config, stages, first_layers);
   model_component *components = memory_new(model_component, (size_t)stages + 1);

@@ -57,6 +57,10 @@ typedef struct model_config {
   model_lora lora;
   json_t *cuts;    // a list of each stage's number of layers, or NULL to cut by cost
   int64_t length;  // of the sequences by which costs are reckoned; 0 for the context
+
+  // For a task's model, in one stage: the layers of each component between embedding and head.
+  int piece_count;
+  int64_t piece_layers[MODULE_MAX_COMPONENTS];
 } model_config;
 
 // Refuses sizes that do not fit each other, more stages than layers, and patterns that name
@@ -65,7 +69,9 @@ bool model_check(const model_config *config, int64_t stages, status *error);
 
 // All that follow take a config that has passed model_check.
 
-// A token table that is trained and tied across stages is the component "embedding".
+// A token table that is trained and tied across stages is the component "embedding". A model in
+// pieces has unnamed components: the embedding, each piece, and the head, unless that is tied and
+// so goes with the embedding.
 void model_partition_create(const model_config *config, int stages, model_partition *partition);
 
 // Fills `first_layers` [stages + 1]: a stage has the layers from its first to the next stage's.
@@ -89,8 +95,9 @@ bool model_is_hidden_matrix(const layout_tensor *tensor);
 typedef struct model_stage {
   device *device;  // must outlive the module
   int stage, stages;
-  int slots;                  // passes that may be under way at once
-  int64_t sequences, length;  // of every micro-batch; length is at most the context
+  int slots;  // passes that may be under way at once
+  int64_t sequences,
+      length;  // of a micro-batch whose pass gives none; length is at most the context
   // Backward computes each layer again from its input. The passes' arrays are in the host's memory,
   // and weights and gradients visit the device a layer at a time.
   bool streams;

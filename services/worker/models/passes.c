@@ -8,14 +8,16 @@
 
 static run start_run(transformer *stage, const module_pass *pass) {
   assert(pass->slot >= 0 && pass->slot < stage->options.slots);
-  return (run){
-      .stage = stage,
-      .device = stage->options.device,
-      .slot = &stage->slots[pass->slot],
-      .sequences = stage->options.sequences,
-      .length = stage->options.length,
-      .rows = stage->rows,
-      .weights = {pass->weights[SOURCE_OWN], pass->weights[SOURCE_TIED], stage->frozen.values}};
+  run made = {.stage = stage,
+              .device = stage->options.device,
+              .slot = &stage->slots[pass->slot],
+              .sequences = pass->sequences ? pass->sequences : stage->options.sequences,
+              .length = pass->sequences ? pass->length : stage->options.length,
+              .weights[SOURCE_FROZEN] = stage->frozen.values};
+  made.rows = made.sequences * made.length;
+  assert(made.rows <= stage->rows && made.length <= stage->options.length);
+  memcpy((void *)made.weights, (const void *)pass->weights, sizeof pass->weights);
+  return made;
 }
 
 // A GPU would read outside its tables, so the host checks.
@@ -175,8 +177,7 @@ static bool backward(module *public, const module_pass *pass, status *error) {
   transformer *stage = (transformer *)public;
   run self = start_run(stage, pass);
   self.positions = self.slot->packed ? self.slot->positions : NULL;
-  self.gradients[SOURCE_OWN] = pass->gradients[SOURCE_OWN];
-  self.gradients[SOURCE_TIED] = pass->gradients[SOURCE_TIED];
+  memcpy((void *)self.gradients, (const void *)pass->gradients, sizeof pass->gradients);
   int top = stage->block_count - 1;
   int bottom = 0;
   while (bottom <= top && !transformer_has_backward(stage, &stage->blocks[bottom])) bottom++;

@@ -43,21 +43,29 @@ static tensor_place join_span(stage_block *self, weight_source source,
                         .offset = tensor->offset - span->offset};
 }
 
+// Finds a trainable tensor among the components that the stage uses.
+static const layout_tensor *find_trained(const transformer *self, const model_partition *partition,
+                                         const char *name, weight_source *source) {
+  *source = 0;
+  for (const model_component *each = partition->components;; each++) {
+    assert(each < partition->components + partition->count);
+    if (!model_component_is_used_by(each, self->options.stage)) continue;
+    const layout_tensor *found = layout_find(&each->tensors, name);
+    if (found) return found;
+    ++*source;
+  }
+}
+
 static void place_block(transformer *self, const model_partition *partition, stage_block *placed) {
-  const layout *sources[SOURCE_COUNT] = {&partition->components[self->options.stage].tensors,
-                                         &partition->components[partition->count - 1].tensors,
-                                         &self->frozen_tensors};
   block_tensors found;
   block_describe(&self->config, placed->index, &found);
   for (const block_tensor *each = found.tensors; each < found.tensors + found.count; each++) {
     const char *name = each->name.text;
-    weight_source source = layout_find(sources[SOURCE_OWN], name) ? SOURCE_OWN : SOURCE_TIED;
-    if (!each->trainable) {
-      source = SOURCE_FROZEN;
-      block_add_tensor(&self->frozen_tensors, each);
-    }
-    placed->places[each->part][each->role] =
-        join_span(placed, source, layout_find(sources[source], name));
+    weight_source source = SOURCE_FROZEN;
+    if (!each->trainable) block_add_tensor(&self->frozen_tensors, each);
+    const layout_tensor *tensor = each->trainable ? find_trained(self, partition, name, &source)
+                                                  : layout_find(&self->frozen_tensors, name);
+    placed->places[each->part][each->role] = join_span(placed, source, tensor);
   }
 }
 

@@ -5,8 +5,9 @@
 #include "services/worker/models/block.h"
 #include "services/worker/models/weights.h"
 
-// The arrays that hold weights. The first two are a pass's components.
-typedef enum weight_source { SOURCE_OWN, SOURCE_TIED, SOURCE_FROZEN, SOURCE_COUNT } weight_source;
+// The arrays that hold weights: a pass's components, and then the frozen tensors.
+typedef int weight_source;
+enum { SOURCE_FROZEN = MODULE_MAX_COMPONENTS, SOURCE_COUNT };
 
 // Tensors of one block that lie end to end in one source.
 typedef struct weight_span {

@@ -43,8 +43,11 @@ class Job:
     def start(self, *words, stages=2, replicas=1):
         shape = [f"pipeline.stages={stages}", f"pipeline.replicas={replicas}"]
         file = [word for word in words if word.endswith(".yaml")]
-        self.words = [*file, *SETTINGS, *shape, f"services={self.address}", *words[len(file) :]]
-        self.ranks = [self._fork(rank) for rank in range(stages * replicas)]
+        self.start_ranks(stages * replicas, *file, *SETTINGS, *shape, *words[len(file) :])
+
+    def start_ranks(self, count, *words):
+        self.words = [*words, f"services={self.address}"]
+        self.ranks = [self._fork(rank) for rank in range(count)]
 
     def _fork(self, rank):
         words = [*self.words, f"--rank={rank}"]

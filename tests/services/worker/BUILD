@@ -5,6 +5,7 @@ load("//tools:test.bzl", "c_test")
     deps = [
         "//services/worker:job",
         "//services/worker:metrics",
+        "//services/worker:sampler",
         "//services/worker:schedule",
     ],
 ) for source in glob(

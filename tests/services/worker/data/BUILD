@@ -9,3 +9,8 @@ c_test(
     name = "examples_test",
     deps = ["//services/worker/data"],
 )
+
+c_test(
+    name = "buckets_test",
+    deps = ["//services/worker/data"],
+)

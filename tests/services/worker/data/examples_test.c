@@ -107,6 +107,42 @@ static void every_target_comes_once_an_epoch_or_is_held_out(void **state) {
   assert_true(orders[0][1] != orders[1][0]);
 }
 
+// Counts each target, and returns a hash of their order.
+static uint64_t visit_buckets(const dataset *data, int64_t budget, int64_t epoch, int *seen) {
+  uint64_t order = 0;
+  for (int64_t index = 0; index < data->epoch_batches; index++) {
+    int32_t tokens[PLACES], targets[PLACES];
+    dataset_batch batch = dataset_fill(data, MODULE_TRAIN, (module_batch){epoch, index},
+                                       &(dataset_arrays){tokens, targets});
+    assert_true(batch.sequences * batch.length <= budget && batch.length <= LENGTH);
+    for (int64_t i = 0; i < batch.sequences * batch.length; i++) {
+      if (targets[i] < 0) continue;
+      assert_int_equal(targets[i], tokens[i] + 1);
+      seen[targets[i]]++;
+      order = random_bits(order, (uint64_t)targets[i]);
+    }
+  }
+  return order;
+}
+
+static void buckets_have_every_target_once_an_epoch_within_their_budget(void **state) {
+  (void)state;
+  sample source = {0};
+  for (uint64_t i = 0; i < 200; i++) add_example(&source, i % 2, 2 + random_bits(1, i) % 14);
+  dataset_options options = save(&source, 0);
+  options.pack = false;
+  options.held_out = 0;
+  options.bucketing = (bucket_rule){PLACES - 3, 4, 1000};
+  dataset *data;
+  assert_ok(data = dataset_open(&options, &error));
+  int seen[MOST_WORDS] = {0};
+  uint64_t first_order = visit_buckets(data, options.bucketing.tokens, 0, seen);
+  assert_true(visit_buckets(data, options.bucketing.tokens, 1, seen) != first_order);
+  for (size_t i = 0; i < source.count; i++)
+    assert_int_equal(seen[i], source.words[i] & (TOKEN_FIRST | TOKEN_NO_LOSS) ? 0 : 2);
+  dataset_close(data);
+}
+
 static void a_long_conversation_is_cut_short_or_left_out(void **state) {
   (void)state;
   sample source = {0};
@@ -204,6 +240,7 @@ static void shuffles_are_uniform_permutations(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_target_comes_once_an_epoch_or_is_held_out),
+      cmocka_unit_test(buckets_have_every_target_once_an_epoch_within_their_budget),
       cmocka_unit_test(a_long_conversation_is_cut_short_or_left_out),
       cmocka_unit_test(one_document_is_divided_by_its_tokens),
       cmocka_unit_test(the_length_suits_the_longest_conversation),

@@ -29,6 +29,7 @@ class Pass(ctypes.Structure):
         is_repeat=c_bool,
         epoch=c_int64,
         index=c_int64,
+        task=c_size_t,
         weights=POINTER(c_void_p),
         weights_id=POINTER(c_int64),
         gradients=POINTER(c_void_p),
@@ -38,6 +39,7 @@ class Pass(ctypes.Structure):
         loss_scale=c_float,
         loss=c_double,
         count=c_double,
+        examples=c_double,
     )
 
 
@@ -78,6 +80,9 @@ pass_claim = _function("pass_claim", c_void_p, Pass, c_size_t, Call)
 result_read = _function("result_read", c_bool, Result, c_size_t, c_void_p, Call)
 rank_open = _function("rank_open", c_void_p, POINTER(c_char_p), Call)
 rank_job = _function("rank_job", c_char_p, c_void_p)
+rank_cut_buckets = _function(
+    "rank_cut_buckets", c_int64, c_void_p, c_void_p, c_int64, c_bool, c_void_p, c_void_p, Call
+)
 rank_claim_folder = _function("rank_claim_folder", c_char_p, c_void_p, Call)
 rank_use_service = _function("rank_use_service", None, c_void_p, c_char_p, c_char_p)
 rank_run = _function("rank_run", c_bool, c_void_p, Workload, Call)

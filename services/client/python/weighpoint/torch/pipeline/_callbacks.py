@@ -16,6 +16,7 @@ from ..._errors import BY_CODE, Error, Unavailable
 from . import _c
 from ._parcels import tensor_at
 from ._stage import Stage
+from ._tasks import Tasks, TaskStages
 from ._workload import Workload
 
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -83,9 +84,9 @@ class CallbackTable:
 
 
 class Callbacks(CallbackTable):
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload | Tasks) -> None:
         self._workload = workload
-        self._stage: Stage
+        self._stage: Stage | TaskStages
         self._failure: BaseException | None = None
         super().__init__(workload.description)
 
@@ -144,7 +145,7 @@ class Callbacks(CallbackTable):
         self._workload.write_model(Path(os.fsdecode(folder)), read, states)
 
     def _size(self, component: int) -> int:
-        return sum(self._workload.split.components[component].sizes())
+        return sum(self._workload.components[component].sizes())
 
 
 def read_states(states: Any, count: int) -> list[bytes]:

@@ -6,6 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 
 class Purpose(IntEnum):
@@ -13,11 +14,17 @@ class Purpose(IntEnum):
     ORDER = 1
     TRAIN = 2
     EVALUATE = 3
+    BUCKETS = 4
 
 
 def seed_of(*numbers: int) -> int:
     text = " ".join(str(int(number)) for number in numbers)
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7], "little")
+
+
+def shuffled(count: int, *numbers: int) -> NDArray[np.int64]:
+    """NumPy promises never to change RandomState's numbers."""
+    return np.random.RandomState(seed_of(*numbers) % 2**32).permutation(count)
 
 
 def seed_python(seed: int) -> None:

@@ -139,7 +139,7 @@ class Stage:
         if weight and not step.evaluates and not outcome.loss.requires_grad:
             raise Invalid("the task's loss has no gradient: it is detached from every parameter")
         mean = outcome.loss.float() if weight else torch.zeros(())
-        step.loss, step.count = mean.item() * weight, weight
+        step.loss, step.count, step.examples = mean.item() * weight, weight, examples
         if step.evaluates and self._task.metrics:
             outputs = map_tensors(outcome.outputs, _for_metrics)
             self._outcomes.append(Outcome(mean.cpu(), weight, outputs))

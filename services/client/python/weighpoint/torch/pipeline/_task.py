@@ -45,6 +45,8 @@ class Task:
     # Whatever has a `save_pretrained` and belongs in the model's folder, such as a tokenizer.
     save_with: tuple[Any, ...] = ()
     shuffle: bool = True
+    # For bucketing: an example's length, or those of its sides, of which the longer counts.
+    length: Callable[[Any], int | tuple[int, ...]] | None = None
 
     def run(self, batch: Any) -> Outcome:
         result = self.loss(self.model, batch)

@@ -12,7 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from ..._errors import Invalid
+from ._buckets import Cutter, bucket_task
 from ._buffers import Buffers, read_state
+from ._components import named_components
 from ._data import Batches
 from ._split import Split, find_starts
 from ._stage import Stage
@@ -33,6 +35,8 @@ class Recipe:
     cuts: Sequence[str] = ()
     micro_batch: int = 1
     seed: int = 0
+    cut_buckets: Cutter | None = None
+    components: Mapping[str, Any] | None = None  # for one of a job's `tasks`
 
     def build(self) -> Task:
         return build(self.function, self.args, self.seed)
@@ -45,6 +49,11 @@ class Workload:
         survey = survey_of(task, recipe.stages, recipe.cuts, recipe.seed)
         self.split = Split(task.model, survey, find_starts(survey, recipe.stages, recipe.cuts))
         self.split.check_buffers()
+        if recipe.components:
+            self.split.components = named_components(task.model, recipe.components)
+        self.components = self.split.components
+        cut = recipe.cut_buckets
+        self._buckets = bucket_task(task, cut, recipe.seed) if cut else None
         self.description = self._describe(task)
         self._whole: Task | None = task
 
@@ -78,13 +87,17 @@ class Workload:
         for companion in task.save_with:
             companion.save_pretrained(str(folder))
 
+    def release(self) -> None:
+        """Lets go of the whole model, which is built again if it is needed."""
+        self._whole = None
+
     def _take(self) -> Task:
         """A whole model with its first weights. None is kept while a stage trains."""
         task, self._whole = self._whole or self._recipe.build(), None
         return task
 
     def _batches(self, task: Task) -> Batches:
-        return Batches(task, self._recipe.micro_batch, self._recipe.seed)
+        return Batches(task, self._recipe.micro_batch, self._recipe.seed, self._buckets)
 
     def _describe(self, task: Task) -> dict[str, Any]:
         shapes = {
