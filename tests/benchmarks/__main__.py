@@ -21,6 +21,7 @@ BENCHMARKS = [
     "convergence",
     "bucketing",
     "generation",
+    "serving",
     "prepare",
     "fine_tuning",
 ]
