@@ -15,10 +15,15 @@ static bool gather(const team *owner, const char *purpose, int64_t step, module_
   return team_gather_replicas(owner, purpose, step, all->items, error);
 }
 
+// Rows of examples end in padding, which speeds do not count.
+static bool steps_vary(const job *settings) {
+  return job_batches_vary(settings) || settings->data.prepare.model_folder;
+}
+
 static bool sum_replicas(const team *owner, int64_t step, tally *sums, status *error) {
   return team_sum_replicas(owner, "loss", step, &sums->loss, error) &&
          team_sum_replicas(owner, "count", step, &sums->count, error) &&
-         (!job_batches_vary(owner->job) ||
+         (!steps_vary(owner->job) ||
           team_sum_replicas(owner, "processed", step, &sums->processed, error));
 }
 
@@ -52,7 +57,7 @@ bool tally_step(const team *owner, const sampler *place, int64_t step, tally own
   bool ok = has_tasks ? sum_tasks(owner, place, &sums, record, error)
                       : sum_replicas(owner, step, &sums, error);
   record->loss = sums.loss / sums.count;
-  record->processed = job_batches_vary(owner->job) ? sums.processed : 0;
+  record->processed = steps_vary(owner->job) ? sums.processed : 0;
   *count = has_tasks ? own.count : sums.count;
   return ok;
 }

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 
 import pytest
@@ -241,6 +242,14 @@ def test_a_file_of_keys_fine_tunes_as_the_same_words_do(tuning):
     assert filed == typed
     assert filed[0][0] == 5e-5
     assert len(tuning.metrics("run", "epochs.jsonl")) == 3
+
+
+@pytest.mark.parametrize("key", ["pipeline.replicas=2", "bucketing.tokens=256"])
+def test_the_speed_counts_no_padding(tuning, key):
+    job = ("model.path=base", "data.text=chat.jsonl", "out=run", "epochs=1", key, *QUICK)
+    tokens = re.search(r"training: .* (\d+) tokens of which", tuning.run("train", *job).stderr)[1]
+    counted = sum(line["tokens_per_second"] * line["seconds"] for line in tuning.metrics())
+    assert counted == pytest.approx(int(tokens))
 
 
 def test_records_that_are_left_out_are_reported_at_every_start(tuning):

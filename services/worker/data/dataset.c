@@ -19,8 +19,7 @@ void dataset_describe(const dataset *self) {
 
 dataset_batch dataset_fill(const dataset *self, module_mode mode, module_batch batch,
                            const dataset_arrays *arrays) {
-  dataset_batch found = {batch.index * self->sequences, self->sequences, self->length,
-                         self->sequences * self->length};
+  dataset_batch found = {batch.index * self->sequences, self->sequences, self->length};
   if (self->table->find_batch) found = self->table->find_batch(self, mode, batch);
   size_t size = (size_t)(found.sequences * found.length) * sizeof(int32_t);
   memset(arrays->tokens, 0, size);
@@ -30,7 +29,7 @@ dataset_batch dataset_fill(const dataset *self, module_mode mode, module_batch b
     int64_t offset = row * found.length;
     dataset_arrays part = {arrays->tokens + offset, arrays->targets + offset,
                            self->has_positions ? arrays->positions + offset : NULL};
-    self->table->fill_row(self, mode, batch.epoch, found.first_row + row, part);
+    found.tokens += self->table->fill_row(self, mode, batch.epoch, found.first_row + row, part);
   }
   return found;
 }

@@ -26,7 +26,7 @@ typedef struct dataset_options {
 typedef struct dataset_batch {
   int64_t first_row;
   int64_t sequences, length;  // with at most the dataset's product
-  int64_t tokens;             // all of those, or with bucketing all but the padding
+  int64_t tokens;             // without the padding, once it is filled
 } dataset_batch;
 
 // Each is [sequences, length].
@@ -40,9 +40,9 @@ typedef struct dataset dataset;
 
 typedef struct dataset_table {
   // Row `number` of an epoch or of the held-out data, which may be past their end, into arrays
-  // [length] that hold padding.
-  void (*fill_row)(const dataset *self, module_mode mode, int64_t epoch, int64_t number,
-                   dataset_arrays row);
+  // [length] that hold padding. Returns its tokens.
+  int64_t (*fill_row)(const dataset *self, module_mode mode, int64_t epoch, int64_t number,
+                      dataset_arrays row);
   // NULL where all micro-batches have the dataset's shape.
   dataset_batch (*find_batch)(const dataset *self, module_mode mode, module_batch batch);
   void (*describe)(const dataset *self);  // may be NULL

@@ -65,14 +65,15 @@ static void read_ahead(const examples *self, const part *from, int64_t epoch, in
   }
 }
 
-static void fill_row(const dataset *public, module_mode mode, int64_t epoch, int64_t number,
-                     dataset_arrays row) {
+static int64_t fill_row(const dataset *public, module_mode mode, int64_t epoch, int64_t number,
+                        dataset_arrays row) {
   const examples *self = (const examples *)public;
   const part *from = part_for(self, mode);
   int64_t count;
   const piece *pieces = find_row(self, from, epoch, number, &count);
   if (count && !from->buckets.cut.count) read_ahead(self, from, epoch, number);
-  for (int64_t i = 0, place = 0; i < count; i++) {
+  int64_t place = 0;
+  for (int64_t i = 0; i < count; i++) {
     const uint32_t *words = from->tokens->words + pieces[i].start;
     for (int32_t position = 0; position < pieces[i].places; position++, place++) {
       uint32_t next = words[position + 1];
@@ -81,6 +82,7 @@ static void fill_row(const dataset *public, module_mode mode, int64_t epoch, int
       if (row.positions) row.positions[place] = position;
     }
   }
+  return place;
 }
 
 static dataset_batch find_bucket(const dataset *public, module_mode mode, module_batch batch) {

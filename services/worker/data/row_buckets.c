@@ -39,8 +39,5 @@ void row_buckets_clear(row_buckets *self) {
 dataset_batch row_buckets_at(const row_buckets *self, int64_t index) {
   int64_t first = self->cut.firsts[index];
   int64_t end = self->cut.firsts[index + 1];
-  dataset_batch found = {first, end - first, padded_length(self, self->cut.order[end - 1])};
-  for (int64_t i = first; i < end; i++)
-    found.tokens += self->rows->pieces[self->cut.order[i]].places;
-  return found;
+  return (dataset_batch){first, end - first, padded_length(self, self->cut.order[end - 1])};
 }

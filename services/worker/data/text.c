@@ -18,8 +18,8 @@ typedef struct text {
 } text;
 
 // Every held-out byte but the first is a target once.
-static void fill_row(const dataset *public, module_mode mode, int64_t epoch, int64_t number,
-                     dataset_arrays row) {
+static int64_t fill_row(const dataset *public, module_mode mode, int64_t epoch, int64_t number,
+                        dataset_arrays row) {
   (void)epoch;
   const text *self = (const text *)public;
   const uint8_t *bytes = self->held_out;
@@ -35,6 +35,7 @@ static void fill_row(const dataset *public, module_mode mode, int64_t epoch, int
     row.tokens[i] = bytes[start + i];
     row.targets[i] = bytes[start + i + 1];
   }
+  return MAXIMUM(count, 0);
 }
 
 static void destroy(dataset *public) {
