@@ -24,11 +24,10 @@ typedef struct feeder {
   buffer *input, *output, *d_output, *d_input;  // a micro-batch's
 } feeder;
 
-// Some of a bundle's first tensor, filled up with zeros.
+// Some of a bundle's first tensor, aligned as the kernels' arrays are.
 static void *load(buffer *room, const bundle_form *form, const void *bundle, bundle_span span) {
-  size_t size = form->tensors->row_bytes * (size_t)span.rows;
-  memcpy(room->data, bundle_at(form, bundle, 0, span.first), size);
-  memset((char *)room->data + size, 0, room->size - size);
+  memcpy(room->data, bundle_at(form, bundle, 0, span.first),
+         form->tensors->row_bytes * (size_t)span.rows);
   return room->data;
 }
 
@@ -48,6 +47,8 @@ static bool run_piece(feeder *self, module_pass pass, bundle_span span, void *re
     pass.loss_scale = *(const float *)bundle_at(outputs, d_outputs, 0, span.first);
   pass.tokens = pass.input = load(self->input, inputs, pass.input, span);
   pass.output = self->output->data;
+  pass.sequences = span.rows;
+  pass.length = inputs->tensors->shape.sizes[0];
   pass.mode = d_outputs ? MODULE_TRAIN : MODULE_EVALUATE;
   if (!self->model->table->forward(self->model, &pass, error)) return false;
   if (!d_outputs) {
