@@ -111,10 +111,18 @@ static bool answer_input(generation *self, status *error) {
 static char *find_result(const char *word, status *error) {
   if (!run_folder_exists(word)) return memory_string(word);
   char *folder = memory_format("%s/model", word);
-  if (files_exist(folder)) return folder;
-  status_set(error, STATUS_NOT_FOUND,
-             "the run in '%s' has not finished: `weighpoint export` writes its model as it is",
-             word);
+  json_t *identity = run_folder_read_identity(word, &(status){0});
+  bool has_tasks = json_object_get(identity, "tasks");
+  json_decref(identity);
+  if (!files_exist(folder)) {
+    status_set(error, STATUS_NOT_FOUND,
+               "the run in '%s' has not finished: `weighpoint export` writes its model as it is",
+               word);
+  } else if (has_tasks) {
+    status_set(error, STATUS_INVALID, "the run has a model for each task: name %s/TASK", folder);
+  } else {
+    return folder;
+  }
   free(folder);
   return NULL;
 }

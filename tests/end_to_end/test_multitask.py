@@ -182,4 +182,5 @@ def test_the_example_learns_every_task(weighpoint):
     lines = weighpoint.metrics("runs/multitask")
     for task in "prose", "c", "python":
         assert lines[-1][f"val_loss/{task}"] < lines[9][f"val_loss/{task}"]
+    assert "model/TASK" in weighpoint.run("generate", "runs/multitask", "x", status=1).stderr
     weighpoint.run("generate", "runs/multitask/model/c", "static", "--max-tokens", 4)
