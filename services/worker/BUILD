@@ -123,6 +123,8 @@ cc_library(
         "stage.h",
         "states.c",
         "states.h",
+        "step_calls.c",
+        "step_calls.h",
         "stepper.c",
         "stepper.h",
         "stored_job.c",

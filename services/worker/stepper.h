@@ -3,8 +3,7 @@
 #define SERVICES_WORKER_STEPPER_H
 
 #include "kernels/device.h"
-#include "services/worker/duty.h"
-#include "services/worker/reporter.h"
+#include "services/worker/step_calls.h"
 
 typedef struct stepper stepper;
 
@@ -24,15 +23,6 @@ typedef struct step_gradients {
 // Takes the step's duties, which it frees. For this rank's own, it gives zeroed gradients and
 // lowered flags.
 bool stepper_begin(stepper *self, duty *duties, step_gradients *gradients, status *error);
-
-typedef struct step_order {
-  int64_t step;
-  double count;                             // see tally_step
-  double loss, busy_seconds, idle_seconds;  // for its report
-  bool commits;
-  char *metadata;  // for the commit, or NULL; the stepper frees it
-  duty *duties;    // the stepper's to set
-} step_order;
 
 // Hands over the gradients that stepper_begin gave.
 void stepper_submit(stepper *self, step_order order);
