@@ -47,7 +47,7 @@ static bool is_running(const child *member) { return !member->ended; }
 
 static bool has_own_error(const child *member) {
   status_code code = member->latest.detail.code;
-  return has_failed(member) && code != STATUS_CANCELLED;
+  return has_failed(member) && code != STATUS_CANCELLED && code != STATUS_UNAVAILABLE;
 }
 
 // Of those that pass the test the first to report, or NULL.

@@ -65,6 +65,11 @@ def reentrant(model, x, _):
     return x
 
 
+def offloading(model, x, _):
+    with torch.autograd.graph.save_on_cpu():
+        return in_turn(model, x)
+
+
 def with_a_teacher(model, x, _):
     with torch.no_grad():
         target = in_turn(model, x + 1)
@@ -130,6 +135,7 @@ MODELS = {
     "layers under no_grad": task_of(with_a_teacher),
     "parts that are frozen for a while": task_of(partly_frozen, dropping),
     "seeds and generators": task_of(noisy),
+    "its own hooks for saved tensors": task_of(offloading),
     "reentrant checkpoints": task_of(reentrant),
     "an argument that layers change": task_of(tallied, Tallying, add("plain", nn.Tanh)),
     "a count of calls": task_of(counted, prepare=add("calls", int)),

@@ -129,6 +129,7 @@ class Stage:
         keeps = step.is_repeat or not step.will_repeat
         pack = self._weights.pack if keeps else lambda _: None
         stack.enter_context(saved_tensors_hooks(pack, self._weights.unpack))
+        stack.enter_context(self._weights.kept_from_other_hooks())
         return stack
 
     def _account(self, step: Any, outcome: Outcome, examples: int) -> Tensor | None:

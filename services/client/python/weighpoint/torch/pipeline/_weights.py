@@ -1,11 +1,14 @@
 """A stage's parameters, whose values lie wherever the runtime has them for the present pass."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
+from torch.utils import checkpoint
 
 from ._parcels import tensor_at
 from ._split import Component
@@ -132,13 +135,39 @@ class Weights:
         for index, part in enumerate(self._parts):
             part.bind_gradients(addresses[index], has_gradient[index])
 
+    @contextmanager
+    def kept_from_other_hooks(self) -> Iterator[None]:
+        """A model's own `saved_tensors_hooks` would hold the weights where they lie now."""
+        enter = saved_tensors_hooks.__enter__
+
+        def enter_behind_references(own: saved_tensors_hooks) -> None:
+            if type(own).__module__ == checkpoint.__name__:  # it keeps none, and counts them all
+                return enter(own)
+
+            def pack(tensor: Tensor) -> Any:
+                return self._refer(tensor) or own.pack_hook(tensor)
+
+            def unpack(packed: Any) -> Tensor:
+                return (self.unpack if type(packed) is _Reference else own.unpack_hook)(packed)
+
+            return enter(saved_tensors_hooks(pack, unpack))
+
+        saved_tensors_hooks.__enter__ = enter_behind_references  # type: ignore[method-assign, assignment]
+        try:
+            yield
+        finally:
+            saved_tensors_hooks.__enter__ = enter  # type: ignore[method-assign]
+
     def pack(self, tensor: Tensor) -> Any:
         """For `saved_tensors_hooks`."""
+        return self._refer(tensor) or (tensor.detach(), tensor._version)
+
+    def _refer(self, tensor: Tensor) -> _Reference | None:
         if type(tensor) in (Tensor, nn.Parameter) and tensor.layout is torch.strided:
             part = self._by_address.get(tensor.untyped_storage().data_ptr())
             if part and tensor.dtype is part.flat.dtype:
                 return _Reference(part, tensor.shape, tensor.stride(), int(tensor.storage_offset()))
-        return tensor.detach(), tensor._version
+        return None
 
     @staticmethod
     def unpack(packed: Any) -> Tensor:
