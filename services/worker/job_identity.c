@@ -70,6 +70,25 @@ static void add_flattened(json_t *identity, const char *name, json_t *value) {
   }
 }
 
+// A default is the same as its value written out, and a task that is null as none.
+static void identify_tasks(const job *self, json_t *identity) {
+  json_object_set_new(identity, "tasks", json_integer((json_int_t)self->tasks.count));
+  const char *name;
+  json_t *tree;
+  json_object_foreach(self->task_tree, name, tree) {
+    char *dotted = memory_format("tasks.%s", name);
+    if (json_is_null(tree)) json_object_del(identity, dotted);
+    free(dotted);
+  }
+  for (size_t i = 0; i < self->tasks.count; i++) {
+    const task_entry *task = &self->tasks.tasks[i];
+    json_t *turns = json_pack("{s:{s:f,s:I,s:I}}", task->name, "weight", task->weight, "rank",
+                              (json_int_t)task->rank, "first_step", (json_int_t)task->first_step);
+    add_flattened(identity, "tasks", turns);
+    json_decref(turns);
+  }
+}
+
 json_t *job_identity(const job *self, json_t *facts) {
   job_settings settings = {.job = *self};
   settings.lag = self->lag == JOB_LAG_STEP ? json_string("step") : json_integer(self->lag);
@@ -86,8 +105,7 @@ json_t *job_identity(const job *self, json_t *facts) {
   } else {
     job_identify_model(self, identity);
   }
-  if (self->tasks.count)
-    json_object_set_new(identity, "tasks", json_integer((json_int_t)self->tasks.count));
+  if (self->tasks.count) identify_tasks(self, identity);
   json_object_update(identity, facts);
   return identity;
 }

@@ -174,6 +174,17 @@ def test_mistakes_are_refused_before_anything_starts(weighpoint, text):
     assert not (weighpoint.folder / "run").exists()
 
 
+def test_a_resume_goes_by_the_tasks_and_not_by_their_spelling(weighpoint, text):
+    write_job(weighpoint, text, make_tasks())
+    short = "steps=2", "tasks.c.first_step=1"
+    weighpoint.train(*short, "tasks.gone=null", "tasks.c.weight=1")
+    weighpoint.train(*short, "tasks.c.weight=null")
+    assert (
+        "weight is 3.0, but was 1.0"
+        in weighpoint.train(*short, "tasks.c.weight=3", status=1).stderr
+    )
+
+
 def test_the_example_learns_every_task(weighpoint):
     for folder in "docs", "examples", "services":
         (weighpoint.folder / folder).symlink_to(ROOT / folder)
