@@ -118,8 +118,8 @@ static bool choose_tokenizer(job *self, status *error) {
 static bool check_bucketing(const job *self, status *error) {
   if (!self->data.prepare.model_folder) {
     return status_fail(error, STATUS_INVALID,
-                       "bucketing needs a model.path with a tokenizer: windows of a file's bytes "
-                       "all have one length");
+                       "bucketing needs a model.path with a tokenizer: this job's tokens are a "
+                       "file's bytes, in windows that all have one length");
   }
   if (json_is_true(keys_lookup(self->document, "data.pack")))
     return status_fail(error, STATUS_INVALID, "give data.pack or bucketing, not both");

@@ -132,7 +132,8 @@ static bool describe_component(native_tasks *self, size_t index, status *error) 
     if (have_same_names(tensors, tensors_of(find_use(self, index, user)))) continue;
     return status_fail(error, STATUS_INVALID,
                        "the component '%s' must be the same part of the model in every task, but "
-                       "is not in '%s' and '%s'",
+                       "is not in '%s' and '%s': the embedding, the head, both, or layers with "
+                       "equally many before them",
                        shared->name, table->tasks[shared->tasks[0]].name,
                        table->tasks[shared->tasks[user]].name);
   }
