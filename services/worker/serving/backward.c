@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/worker/serving/runner.h"
 
@@ -19,6 +20,7 @@ typedef struct attempt {
   size_t count;
   buffer *inputs, *d_outputs;  // bundles
   runner_result result;
+  bool drops_gradient;  // that of the weights
 } attempt;
 
 static void answer_repeat(errand *asked, const ticket *spent) {
@@ -72,7 +74,7 @@ static bool gather(attempt *self, status *error) {
 }
 
 static bool teaches(const attempt *self) {
-  return self->owner->weights.learns && self->members->shown->facts.trains;
+  return self->owner->weights.learns && self->members->shown->facts.trains && !self->drops_gradient;
 }
 
 // What the repeated forward does to the state is undone, so buffers are updated once.
@@ -99,6 +101,15 @@ static bool answer(const attempt *self, status *error) {
     if (!runner_answer(each->asked, &self->result, first_row(each), error)) return false;
   }
   return true;
+}
+
+// A call that is replayed with others' rows may be blameless: their zeros times an infinity are
+// NaN.
+static bool screen_gradient(attempt *self, status *error) {
+  if (!teaches(self) || learner_check_gradient(&self->owner->weights, error)) return true;
+  self->drops_gradient = self->count == 1 && self->members->asked->item.rows < self->result.rows;
+  if (self->drops_gradient) log_line("a Backward teaches nothing: %s", error->message);
+  return self->drops_gradient;
 }
 
 // Tickets are spent first, so that a step stashes no weights for them.
@@ -132,8 +143,8 @@ bool runner_backward(runner *self, errand **batch, size_t count, status *error) 
     ticket *shown = tickets_find(&self->kept, batch[i]->ticket, &batch[i]->outcome);
     if (shown && shown->forward) admit(&now, batch[i], shown);
   }
-  bool ok = !now.count ||
-            (gather(&now, error) && compute(&now, error) && answer(&now, error) && conclude(&now));
+  bool ok = !now.count || (gather(&now, error) && compute(&now, error) && answer(&now, error) &&
+                           screen_gradient(&now, error) && conclude(&now));
   for (size_t i = 0; ok && i < count; i++) {
     const ticket *shown = tickets_find(&self->kept, batch[i]->ticket, &batch[i]->outcome);
     if (shown && !is_member(&now, batch[i])) answer_repeat(batch[i], shown);

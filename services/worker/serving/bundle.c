@@ -64,7 +64,7 @@ bool bundle_form_read(bundle_form *self, const json_t *list, status *error) {
 }
 
 bundle_form bundle_form_gradients(const bundle_form *self) {
-  bundle_form result = {0};
+  bundle_form result = {.is_gradient = true};
   for (const bundle_tensor *each = self->tensors; each < self->tensors + self->count; each++) {
     if (types[each->type].infinity) bundle_form_add(&result, each->name, each->type, each->shape);
   }
@@ -101,7 +101,10 @@ bool bundle_form_check(const bundle_form *self, const void *bytes, int64_t rows,
   for (const bundle_tensor *each = self->tensors; each < self->tensors + self->count; each++) {
     size_t size = each->row_bytes * (size_t)rows;
     const char *flaw = find_flaw(each->type, next, size, allows_infinity);
-    if (flaw) return status_fail(error, STATUS_INVALID, "'%s' has %s", each->name, flaw);
+    if (flaw) {
+      return status_fail(error, STATUS_INVALID, "%s'%s' has %s",
+                         self->is_gradient ? "the gradient of " : "", each->name, flaw);
+    }
     next += size;
   }
   return true;

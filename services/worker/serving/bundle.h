@@ -23,6 +23,7 @@ typedef struct bundle_form {
   bundle_tensor tensors[BUNDLE_MAX_TENSORS];
   size_t count;
   size_t row_bytes;
+  bool is_gradient;
 } bundle_form;
 
 void bundle_form_add(bundle_form *self, const char *name, PbSchema__Type type, tensor_shape shape);

@@ -1,12 +1,16 @@
 #include "services/worker/serving/learner.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "services/base/clock.h"
 #include "services/base/log.h"
 #include "services/base/memory.h"
+
+// Far enough below the root of FLT_MAX for the sums of squares that optimizers take.
+static const float MAX_GRADIENT = 1e14F;
 
 static size_t weight_bytes(const learner *self) {
   return (size_t)self->tensors.elements * dtype_size(self->precision);
@@ -132,6 +136,29 @@ void learner_lend_gradient(learner *self, bool reports_gradients, module_pass *p
     values += part_tensors(self, i)->elements;
     flags += part_tensors(self, i)->count;
   }
+}
+
+// Blocks of a fixed length are what the compiler vectorizes.
+static bool is_bounded(const float *values, int64_t count) {
+  enum { BLOCK = 256 };
+  int exceeds = 0;
+  for (; count >= BLOCK; count -= BLOCK, values += BLOCK) {
+    for (int i = 0; i < BLOCK; i++) exceeds |= !(fabsf(values[i]) <= MAX_GRADIENT);
+  }
+  for (int i = 0; i < count; i++) exceeds |= !(fabsf(values[i]) <= MAX_GRADIENT);
+  return !exceeds;
+}
+
+bool learner_check_gradient(const learner *self, status *error) {
+  for (size_t i = 0; i < self->tensors.count; i++) {
+    const layout_tensor *tensor = &self->tensors.tensors[i];
+    if (!self->has_gradient[i] || is_bounded(self->gradient + tensor->offset, tensor->elements))
+      continue;
+    return status_fail(error, STATUS_INVALID,
+                       "the gradient of the weight '%s' has a NaN or a number beyond %g",
+                       tensor->name, (double)MAX_GRADIENT);
+  }
+  return true;
 }
 
 // The tensors that have a gradient. Neighbours share a piece, so a whole gradient is not copied.

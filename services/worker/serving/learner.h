@@ -58,6 +58,9 @@ bool learner_lend(learner *self, uint64_t version, module_pass *pass, status *er
 // Gives a pass a gradient of zeros to add to.
 void learner_lend_gradient(learner *self, bool reports_gradients, module_pass *pass);
 
+// Refuses that gradient if it has a NaN, or numbers whose squares would overflow in the optimizer.
+bool learner_check_gradient(const learner *self, status *error);
+
 // Counts that gradient for so many calls, and steps if that makes enough of them.
 bool learner_add(learner *self, int64_t calls, status *error);
 

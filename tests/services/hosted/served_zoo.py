@@ -20,6 +20,18 @@ def normalized():
     return Served(nn.Sequential(*layers), torch.zeros(1, WIDTH))
 
 
+class Root(nn.Linear):
+    def forward(self, values):
+        return super().forward(values).abs().sqrt()
+
+
+def rooted():
+    """Its weight's gradient is NaN at a row of zeros, and its input has none."""
+    torch.manual_seed(4)
+    module = nn.Sequential(nn.Embedding(3, WIDTH, padding_idx=0), Root(WIDTH, WIDTH, bias=False))
+    return Served(module.append(nn.Dropout(1e-30)), torch.ones(1, dtype=torch.int64))
+
+
 def dropping():
     return Served(nn.Dropout(0.5), torch.zeros(1, 64))
 

@@ -178,9 +178,39 @@ def test_a_bad_request_spoils_no_other_in_its_batch(servers):
         ((torch.tensor([0]), ones[:, :2]), r"shape \[1, 6\], not \[1, 2\]"),
         ((torch.tensor([0.5]), ones), "must be of type torch.int64"),
         ((ones,), "2 tensors"),
+        ((torch.tensor(0), ones[0]), r"shape \[rows\], not \[\]"),
     ]:
         with pytest.raises(Invalid, match=cause):
             remote(*arguments)
+
+
+def test_huge_numbers_reach_neither_the_buffers_nor_the_moments(servers):
+    remote = servers.start("normalized", "optimizer={type: adamw, lr: 0.1, weight_decay: 0}")
+    local = served_zoo.normalized().module
+    with pytest.raises(Invalid, match=r"buffer '1\.running_var'"):
+        remote(1e25 * rows(4))
+    for scale, cause in (1e30, "the gradient of the weight"), (torch.nan, "gradient of 'output0'"):
+        with pytest.raises(Invalid, match=cause):
+            (scale * remote(rows(4))).sum().backward()
+        local(rows(4))
+    for module in remote, local:
+        module(rows(4, 1)).square().sum().backward()
+    torch.optim.Adam(local.parameters(), lr=0.1).step()
+    assert_close(remote.eval()(rows(3)), local.eval()(rows(3)), atol=1e-4, rtol=1e-4)
+
+
+def test_a_gradient_with_a_nan_costs_other_calls_neither_their_step_nor_their_answer(servers):
+    remote = servers.start("rooted", SGD, "step_every=2", "--min-batch=2", STRICT)
+    local = served_zoo.rooted().module
+    good = torch.tensor([1, 2])
+    remote(good).sum().backward()
+    with pytest.raises(Invalid, match="the gradient of the weight"):
+        remote(torch.tensor([0, 1])).sum().backward()
+    together(lambda number: remote(torch.tensor([number])).sum().backward(), 2)
+    remote(good).sum().backward()
+    (2 * local(good)).sum().backward()
+    torch.optim.SGD(local.parameters(), lr=0.1).step()
+    servers.assert_weights(local)
 
 
 def test_an_unused_parameter_sits_the_step_out_and_evaluation_teaches_nothing(servers):

@@ -33,11 +33,11 @@ def count_rows(schemas: Sequence[Schema], tensors: Sequence[Any], rows: int | No
     """Refuses tensors of another number, shape or kind of element than the schemas have."""
     if len(tensors) != len(schemas):
         names = ", ".join(each.name for each in schemas)
-        raise Invalid(f"the module has {len(schemas)} tensors there ({names}), not {len(tensors)}")
+        raise Invalid(f"there must be {len(schemas)} tensors ({names}), not {len(tensors)}")
     for (name, dtype, shape), tensor in zip(schemas, tensors, strict=True):
         if not isinstance(tensor, Tensor):
             raise Invalid(f"'{name}' must be a tensor, not a {type(tensor).__name__}")
-        if rows is None and tensor.dim():
+        if rows is None and tensor.dim() == len(shape) + 1:
             rows = len(tensor)
         if tensor.shape != (rows, *shape):
             wanted = ", ".join(map(str, ("rows" if rows is None else rows, *shape)))

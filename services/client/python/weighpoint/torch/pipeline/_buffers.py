@@ -59,6 +59,13 @@ class BufferState:
         self._buffers, self._stage, self._device = buffers, stage, device
         self._first = buffers.copy()
 
+    def find_overflow(self) -> str | None:
+        """The name of a buffer that was finite at first, and no longer is."""
+        for name, each in self._buffers.differing_from(self._first).items():
+            if not each.isfinite().all() and self._first[name].isfinite().all():
+                return name
+        return None
+
     def save(self) -> bytes:
         found = self._buffers.differing_from(self._first).items()
         changed = {name: each.detach().to("cpu", copy=True).contiguous() for name, each in found}

@@ -119,6 +119,8 @@ class ServedStage:
         before = self._random_state()
         with torch.no_grad():
             outputs = self._call(inputs)
+        if name := self._buffers.find_overflow():
+            raise Invalid(f"these inputs would leave a NaN or an infinity in the buffer '{name}'")
         mixes_rows = any(each.training or each.running_mean is None for each in self._norms)
         self._joint_passes += mixes_rows or self._random_state() != before
         for room, each in zip(_claim(claim, self._outputs, len(inputs[0])), outputs, strict=True):
