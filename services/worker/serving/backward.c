@@ -137,7 +137,16 @@ static bool is_member(const attempt *self, const errand *asked) {
   return false;
 }
 
+static int compare_serials(const void *a, const void *b) {
+  uint64_t first = (*(errand *const *)a)->serial;
+  uint64_t second = (*(errand *const *)b)->serial;
+  return (first > second) - (first < second);
+}
+
+// Rows are in the order of their Forwards, so that a module can know the batch it has just
+// computed.
 bool runner_backward(runner *self, errand **batch, size_t count, status *error) {
+  qsort((void *)batch, count, sizeof(errand *), compare_serials);
   attempt now = {self, .result = {&self->d_inputs}};
   for (size_t i = 0; i < count; i++) {
     ticket *shown = tickets_find(&self->kept, batch[i]->ticket, &batch[i]->outcome);

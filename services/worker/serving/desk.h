@@ -18,6 +18,7 @@ typedef struct errand {
   buffer *given;  // inputs or outputs' gradients, as on the wire
   bool keeps;
   uint64_t ticket;  // that a Forward gets, or that a Backward shows
+  uint64_t serial;  // of a Backward's ticket
   uint64_t request_id;
 
   buffer *answer;

@@ -25,6 +25,7 @@ static bool compute(attempt *self, status *error) {
                       .input = self->inputs->data,
                       .input_size = self->inputs->size,
                       .outlet = runner_outlet(&self->result)};
+  for (size_t i = 0; i < self->count; i++) pass.will_repeat |= !self->batch[i]->keeps;
   return learner_lend(&owner->weights, owner->weights.version, &pass, error) &&
          owner->module->table->forward(owner->module, &pass, error) &&
          runner_save(owner, &self->state, error);

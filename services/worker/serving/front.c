@@ -109,8 +109,10 @@ static bool serve_backward(void *context, rpc_call *call, const void *message, s
       (facts.trains && !rpc_check_writer(call, "a Backward that trains", error))) {
     return false;
   }
-  errand asked = {
-      {facts.group, facts.rows}, .ticket = request->ticket, .request_id = request->request_id};
+  errand asked = {{facts.group, facts.rows},
+                  .ticket = request->ticket,
+                  .serial = facts.serial,
+                  .request_id = request->request_id};
   bool ok = consult(self, call, &self->computer->d_outputs, &asked, error);
   PbBackwardResponse response = PB_BACKWARD_RESPONSE__INIT;
   response.version = asked.version;

@@ -1,9 +1,10 @@
 // A stage as a gRPC service, whose weights a parameter service keeps and steps.
 //
 // The stage's module gets and gives bundles (bundle.h) in the host's memory, the latter through its
-// outlet. It keeps nothing from a forward: backward gets the inputs and the mode again, and with
-// NULL gradients wants only those of the inputs. Its state has its random numbers too, and a
-// forward must change that state if it draws any, or if the rows of its batch affect each other.
+// outlet. It need keep nothing from a forward: backward gets the inputs and the mode again, and
+// with NULL gradients wants only those of the inputs. After a forward without `will_repeat`, the
+// next pass may well be the backward of the same bundle. Its state has its random numbers too, and
+// a forward must change that state if it draws any, or if the rows of its batch affect each other.
 #ifndef SERVICES_WORKER_SERVING_SERVING_H
 #define SERVICES_WORKER_SERVING_SERVING_H
 

@@ -93,6 +93,7 @@ replay *tickets_keep(tickets *self, const replay *model) {
 
 uint64_t tickets_issue(tickets *self, replay *forward, int64_t first_row, ticket_facts facts) {
   ticket *made = memory_new(ticket, 1);
+  facts.serial = self->issued++;
   *made = (ticket){0, facts, clock_seconds() + self->settings->lease, forward, first_row};
   do made->id = random_identifier();
   while (tfind(made, &self->by_id, compare));

@@ -24,6 +24,7 @@ typedef struct ticket_facts {
   uint64_t group;  // those of one group can share a Backward's batch
   int64_t rows;
   bool trains;
+  uint64_t serial;  // how many tickets were issued before it
 } ticket_facts;
 
 typedef struct ticket {
@@ -48,6 +49,7 @@ typedef struct tickets {
   struct ticket_list open, spent;  // oldest first
   _Atomic size_t open_count;
   size_t bytes;
+  uint64_t issued;
 } tickets;
 
 void tickets_init(tickets *self, learner *weights, const serving_settings *settings);

@@ -36,6 +36,25 @@ def dropping():
     return Served(nn.Dropout(0.5), torch.zeros(1, 64))
 
 
+class Counting(nn.Module):
+    """Says how many forwards it has computed, which no buffer could: repeats are undone there."""
+
+    def __init__(self):
+        super().__init__()
+        self.inner, self.forwards = plain().module, 0
+        self.register_buffer("mean", torch.zeros(WIDTH))
+
+    def forward(self, inputs):
+        assert not self.mean.requires_grad
+        self.mean = self.mean + inputs.mean(0) if inputs[0, 0] == 7 else self.mean
+        self.forwards += 1
+        return self.inner(inputs), torch.full([len(inputs)], self.forwards)
+
+
+def counting():
+    return Served(Counting(), torch.zeros(1, WIDTH))
+
+
 class Lookup(nn.Module):
     def __init__(self):
         super().__init__()

@@ -120,6 +120,38 @@ def test_64_clients_at_once_get_their_own_answers(servers):
     servers.assert_weights(local)
 
 
+def test_a_backward_of_the_last_batch_repeats_no_forward(servers, weighpoint):
+    remote = servers.start("counting", "optimizer={type: sgd, lr: 0}", "--min-batch=2", STRICT)
+    local = served_zoo.plain().module
+
+    def in_one_batch(function, items):
+        with ThreadPoolExecutor(1) as threads:
+            first = threads.submit(function, items[0])
+            weighpoint.wait_until(lambda: remote.info().queued == 1)
+            second = function(items[1])
+        return first.result(), second
+
+    def forward(seed):
+        inputs = rows(1, seed), rows(1, seed + 1)
+        return list(zip(inputs, in_one_batch(remote, inputs), strict=True))
+
+    def backward(calls):
+        in_one_batch(lambda call: call[1][0].sum().backward(), calls)
+        for inputs, _ in calls:
+            assert_close(inputs.grad, torch.autograd.grad(local(inputs * 1).sum(), inputs)[0])
+
+    def count_forwards():
+        return remote(torch.full((2, WIDTH), 7.0))[1][0].item()  # which changes the buffer
+
+    start = count_forwards()
+    backward(forward(0)[::-1])
+    assert count_forwards() == start + 2
+    earlier, later = forward(2), forward(4)
+    backward(earlier)
+    backward(later)
+    assert count_forwards() == start + 7
+
+
 @pytest.mark.parametrize("stash", [True, False])
 def test_backward_has_the_weights_of_its_forward_after_other_steps(servers, stash):
     remote = servers.start("plain", SGD, f"pipeline.stash={stash}".lower())

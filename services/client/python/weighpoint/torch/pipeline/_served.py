@@ -5,7 +5,7 @@ import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from ._weights import Weights
 Claim = Callable[[int], int]
 _HEADER_BYTES = 64  # of a bundle
 _COUNTER_BYTES = 8
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size
 
 
 @dataclass
@@ -83,6 +84,22 @@ def _claim(claim: Claim, schemas: Sequence[Schema], rows: int) -> list[Tensor]:
     return _bundle_at(claim(_HEADER_BYTES + sum(_bundle_sizes(schemas, rows))), schemas)
 
 
+class _Graph(NamedTuple):
+    """A forward that autograd has recorded."""
+
+    conditions: tuple[Any, ...]
+    inputs: list[Tensor]
+    outputs: tuple[Tensor, ...]
+
+    def is_of(self, conditions: tuple[Any, ...], inputs: Sequence[Tensor]) -> bool:
+        pairs = zip(map(_bits, self.inputs), map(_bits, inputs), strict=True)
+        return conditions == self.conditions and all(torch.equal(*pair) for pair in pairs)
+
+
+def _bits(tensor: Tensor) -> Tensor:
+    return tensor.detach().view(_INTEGERS[tensor.itemsize])
+
+
 class ServedStage:
     """A `step` is a wp_pass. The module is of no other use afterwards."""
 
@@ -106,6 +123,7 @@ class ServedStage:
         self._norms = [each for each in module.modules() if isinstance(each, _BatchNorm)]
         # Forwards that drew random numbers or normalized over their batch. It seeds the next.
         self._joint_passes = 0
+        self._last: _Graph | None = None  # spares the next pass a forward, if it is the backward
 
     def save(self) -> bytes:
         return self._joint_passes.to_bytes(_COUNTER_BYTES, "little") + self._buffers.save()
@@ -115,22 +133,26 @@ class ServedStage:
         self._buffers.restore([saved[_COUNTER_BYTES:]])
 
     def forward(self, step: Any, claim: Claim) -> None:
+        self._last = None
         inputs = self._begin(step)
         before = self._random_state()
-        with torch.no_grad():
-            outputs = self._call(inputs)
+        if step.will_repeat:
+            with torch.no_grad():
+                outputs = self._call(inputs)
+        else:
+            self._last = self._record(self._conditions(step), inputs)
+            outputs = self._last.outputs
+            self.restore(self.save())  # or buffers would chain each graph to the one before
         if name := self._buffers.find_overflow():
             raise Invalid(f"these inputs would leave a NaN or an infinity in the buffer '{name}'")
         mixes_rows = any(each.training or each.running_mean is None for each in self._norms)
         self._joint_passes += mixes_rows or self._random_state() != before
         for room, each in zip(_claim(claim, self._outputs, len(inputs[0])), outputs, strict=True):
-            room.copy_(each)
+            room.copy_(each.detach())
 
     def backward(self, step: Any, claim: Claim) -> None:
-        inputs = self._begin(step)
-        leaves = [each.requires_grad_() for each in inputs if each.is_floating_point()]
-        with torch.enable_grad():
-            outputs = self._call([each.clone() for each in inputs])  # it may work in place
+        _, inputs, outputs = self._graph_for(step)
+        leaves = [each for each in inputs if each.requires_grad]
         given = _read(step.d_output, with_gradients(self._outputs))
         pairs = zip((each for each in outputs if each.is_floating_point()), given, strict=True)
         roots = [(root, each.to(self._device)) for root, each in pairs if root.requires_grad]
@@ -143,6 +165,24 @@ class ServedStage:
         rooms = _claim(claim, with_gradients(self._inputs), len(inputs[0]))
         for room, leaf in zip(rooms, leaves, strict=True):
             room.zero_() if leaf.grad is None else room.copy_(leaf.grad)
+
+    def _graph_for(self, step: Any) -> _Graph:
+        graph, self._last = self._last, None
+        inputs, conditions = self._begin(step), self._conditions(step)
+        if graph and graph.is_of(conditions, inputs):
+            return graph
+        del graph  # its memory serves for the new one
+        return self._record(conditions, inputs)
+
+    def _conditions(self, step: Any) -> tuple[Any, ...]:
+        """All that a forward depends on, besides its inputs."""
+        return step.evaluates, step.weights[0], step.weights_id[0], self.save()
+
+    def _record(self, conditions: tuple[Any, ...], inputs: list[Tensor]) -> _Graph:
+        with torch.enable_grad():
+            # Clones, since the module may work in place.
+            given = [each.requires_grad_(each.is_floating_point()).clone() for each in inputs]
+            return _Graph(conditions, inputs, self._call(given))
 
     def _begin(self, step: Any) -> list[Tensor]:
         self._modes.set(training=not step.evaluates)
