@@ -46,9 +46,10 @@ class RemoteModule(nn.Module):
     def forward(self, *inputs: Tensor) -> Any:
         """One tensor, or a tuple of several, on the first input's device."""
         rows = count_rows(self.inputs, inputs)
+        is_asked = any(each.requires_grad for each in inputs)
+        keeps = torch.is_grad_enabled() and (is_asked or (self.training and self._learns))
         # So that backward comes here even if nothing before this module needs a gradient.
-        anchor = torch.empty(0, requires_grad=self.training and self._learns)
-        keeps = torch.is_grad_enabled() and any(each.requires_grad for each in (anchor, *inputs))
+        anchor = torch.empty(0, requires_grad=True) if keeps and not is_asked else None
         outputs = _Remote.apply(self, rows, keeps, anchor, *inputs)  # type: ignore[no-untyped-call]
         return outputs[0] if len(outputs) == 1 else outputs
 
@@ -65,10 +66,18 @@ def _read_schemas(found: Sequence[Any]) -> list[Schema]:
 
 
 def _to_wire(schema: Schema, tensor: Tensor) -> Tensor:
+    # An operation gives up the GIL even if it has nothing to do, and other threads then take it.
+    is_plain = type(tensor) is Tensor and tensor.is_cpu and tensor.layout is torch.strided
+    if is_plain and tensor.dtype is schema.dtype and tensor.is_contiguous() and not tensor.is_neg():
+        return tensor
     sent = tensor.detach().to_dense().resolve_neg().to("cpu", schema.dtype).contiguous()
     if sent.dtype != tensor.dtype and not sent.is_floating_point() and sent.ne(tensor.cpu()).any():
         raise Invalid(f"'{schema.name}' has a number that {schema.dtype} cannot hold")
     return sent
+
+
+def _from_wire(tensor: Tensor, device: torch.device) -> Tensor:
+    return tensor if device.type == "cpu" else tensor.to(device)
 
 
 def _room(schemas: Sequence[Schema], rows: int) -> list[Tensor]:
@@ -98,7 +107,7 @@ class _Ticket:
 class _Remote(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, remote: RemoteModule, rows: int, keeps: bool, _anchor: Tensor, *inputs: Tensor
+        ctx: Any, remote: RemoteModule, rows: int, keeps: bool, _anchor: Any, *inputs: Tensor
     ) -> tuple[Tensor, ...]:
         ctx.remote, ctx.rows, ctx.ticket = remote, rows, _Ticket(remote._handle)
         ctx.devices = [each.device for each in inputs]
@@ -108,7 +117,7 @@ class _Remote(torch.autograd.Function):
             options = _c.ForwardOptions(rows, remote.training)
             ticket = ctx.ticket.number if keeps else None
             invoke(_c.forward, remote._handle, options, _describe(given, outputs), ticket)
-        return tuple(each.to(ctx.devices[0]) for each in outputs)
+        return tuple(_from_wire(each, ctx.devices[0]) for each in outputs)
 
     @staticmethod
     @once_differentiable
@@ -125,6 +134,7 @@ class _Remote(torch.autograd.Function):
         found = iter(d_inputs)
         places = zip(remote.inputs, ctx.devices, strict=True)
         moved = [
-            next(found).to(on) if each.dtype.is_floating_point else None for each, on in places
+            _from_wire(next(found), on) if each.dtype.is_floating_point else None
+            for each, on in places
         ]
         return None, None, None, None, *moved
