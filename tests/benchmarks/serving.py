@@ -1,17 +1,22 @@
 """A served feed-forward expert of width 1024, beside hivemind's server and beside no server.
 
 Clients and server share this machine. In training, every batch of Backward calls is an Adam step.
-Both servers compute the forward again for it, and so does the local module, which gets all clients'
-rows as one batch. Every process has the malloc settings of Weighpoint's Python workers.
+Each server runs with a least batch of one row and with one of all clients' rows, and its better
+figure counts. The local module gets all clients' rows as one batch. Every process has the malloc
+settings of Weighpoint's Python workers.
 """
 
 import argparse
 import importlib.util
 import json
 import os
+import select
+import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -19,62 +24,81 @@ from torch import Tensor
 
 from tests.benchmarks import report
 from tests.benchmarks.report import Figure
-from tests.benchmarks.serving_load import MAX_BATCH, WIDTH, Expert, samples_per_second
+from tests.benchmarks.serving_load import MAX_BATCH, WIDTH, Case, Expert, samples_per_second
 from weighpoint.torch import RemoteModule
 from weighpoint.torch.pipeline import Served
 
 MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
-Case = tuple[int, int, bool, float]  # clients, rows of each, whether they train, seconds
 
 
 def served() -> Served:
     return Served(Expert(), torch.zeros(1, WIDTH))
 
 
-def measure_weighpoint(cases: list[Case]) -> list[float]:
+@contextmanager
+def serving(least_batch: int) -> Iterator[RemoteModule]:
     program = Path(os.environ["WEIGHPOINT_BIN"], "services/cli/weighpoint")
     with tempfile.TemporaryDirectory() as folder:
         job = f"out={folder}", f"model.task={__file__}:served", "optimizer.type=adam"
-        options = "--serve", "--listen=127.0.0.1:0", f"--max-batch={MAX_BATCH}"
+        batches = f"--min-batch={least_batch}", f"--max-batch={MAX_BATCH}", "--batch-wait=1"
+        options = "--serve", "--listen=127.0.0.1:0", *batches
         command = program, "worker", *job, "device=cpu", "precision=fp32", *options
         paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
         with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | paths) as server:
             assert server.stdout
             try:
-                address = server.stdout.readline().split()[-1].decode()
-                return [
-                    samples_per_second(
-                        [RemoteModule(address).train(trains)] * n, rows, trains, time
-                    )
-                    for n, rows, trains, time in cases
-                ]
+                yield RemoteModule(server.stdout.readline().split()[-1].decode())
             finally:
                 server.terminate()
 
 
-def measure_hivemind(cases: list[Case]) -> list[float]:
-    command = [sys.executable, "-m", "tests.benchmarks.serving_hivemind"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
-        assert server.stdout
-        address = server.stdout.readline().decode().strip()
-        assert address, "hivemind's server has not started"
-        return list(json.loads(subprocess.check_output([*command, address, json.dumps(cases)])))
+def measure_weighpoint(cases: list[Case]) -> dict[Case, float]:
+    rates = {}
+    for least_batch in {case.least_batch for case in cases}:
+        with serving(least_batch) as remote:
+            for case in cases:
+                if case.least_batch == least_batch:
+                    rates[case] = samples_per_second(remote.train(case.trains), case)
+    return rates
 
 
-def measure_locally(cases: list[Case]) -> list[float]:
+def measure_hivemind(cases: list[Case]) -> dict[Case, float]:
+    command = [sys.executable, "-m", "tests.benchmarks.serving_hivemind", json.dumps(cases)]
+    pipe = subprocess.PIPE
+    for patience_seconds in 15, 30, 120:  # its server sometimes hangs as it starts
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, process_group=0) as server:
+            assert server.stdout
+            if not select.select([server.stdout], [], [], patience_seconds)[0]:
+                os.killpg(server.pid, signal.SIGKILL)
+            elif address := server.stdout.readline().decode().strip():
+                rates = json.loads(subprocess.check_output([*command, address]))
+                return dict(zip(cases, rates, strict=True))
+    raise RuntimeError("hivemind's server has not started")
+
+
+def measure_locally(case: Case) -> float:
     expert = Expert()
     optimizer = torch.optim.Adam(expert.parameters(), fused=True)
 
     def call(inputs: Tensor) -> Tensor:
-        if torch.is_grad_enabled():
+        if case.trains:
             optimizer.step()
             optimizer.zero_grad()
-            with torch.no_grad():
-                expert(inputs)
         outputs: Tensor = expert(inputs)
         return outputs
 
-    return [samples_per_second([call], n * rows, *rest) for n, rows, *rest in cases]  # type: ignore[arg-type]
+    return samples_per_second(call, case._replace(clients=1, rows=case.clients * case.rows))
+
+
+def with_least_batches(case: Case) -> list[Case]:
+    all_calls = case.clients * case.rows
+    return [case, case._replace(least_batch=all_calls)] if 1 < all_calls <= MAX_BATCH else [case]
+
+
+def best_of(name: str, rates: dict[Case, float], case: Case) -> Figure:
+    found = {each.least_batch: rates[each] for each in with_least_batches(case)}
+    report.note(", ".join(f"{name} from {least} rows: {rate:.0f}" for least, rate in found.items()))
+    return Figure(name, max(found.values()), "samples/s")
 
 
 def run(arguments: list[str]) -> None:
@@ -88,19 +112,21 @@ def run(arguments: list[str]) -> None:
     parser.add_argument("--seconds", type=float, default=2, help="for each figure (2)")
     options = parser.parse_args(arguments)
     cases = [
-        (options.clients, rows, trains, options.seconds)
+        Case(options.clients, rows, trains, options.seconds, least_batch=1)
         for trains in (False, True)
         for rows in options.rows
     ]
-    peers = {"the local module": (measure_locally(cases), 0.8)}
+    local = {case: Figure("the local module", measure_locally(case), "samples/s") for case in cases}
     torch.set_num_threads(1)
-    ours = measure_weighpoint(cases)
-    if importlib.util.find_spec("hivemind"):
-        peers["hivemind"] = measure_hivemind(cases), 2
-    else:
+    variants = [each for case in cases for each in with_least_batches(case)]
+    ours = measure_weighpoint(variants)
+    theirs = measure_hivemind(variants) if importlib.util.find_spec("hivemind") else None
+    if not theirs:
         report.note("hivemind is not installed, and is left out")
-    for index, (clients, rows, trains, _) in enumerate(cases):
-        case = f"{'training' if trains else 'forward'}, {clients} clients with {rows} rows each"
-        for name, (rates, target) in peers.items():
-            theirs = Figure(name, rates[index], "samples/s")
-            report.compare(case, Figure("Weighpoint", ours[index], "samples/s"), theirs, target)
+    for case in cases:
+        kind = "training" if case.trains else "forward"
+        title = f"{kind}, {case.clients} clients with {case.rows} rows each"
+        best = best_of("Weighpoint", ours, case)
+        report.compare(title, best, local[case], None if theirs else 0.8)
+        if theirs:
+            report.compare(title, best, best_of("hivemind", theirs, case), 2)

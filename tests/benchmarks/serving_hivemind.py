@@ -1,4 +1,4 @@
-"""hivemind's side: with no arguments a server, which prints its address, and else its clients.
+"""hivemind's side: given cases, a server that prints its address; given that too, its clients.
 
 Both are programs of their own, since hivemind forks, and both stay on loopback.
 """
@@ -14,36 +14,39 @@ from hivemind.utils.tensor_descr import BatchTensorDescriptor
 
 from tests.benchmarks import report
 from tests.benchmarks.peers_hivemind import LOCAL
-from tests.benchmarks.serving_load import MAX_BATCH, WIDTH, Expert, samples_per_second
-
-NAME = "expert.0"
+from tests.benchmarks.serving_load import MAX_BATCH, WIDTH, Case, Expert, samples_per_second
 
 
-def serve():
-    dht, expert = hivemind.DHT(start=True, **LOCAL), Expert()
-    backend = ModuleBackend(
-        NAME,
+def backend_for(least_batch):
+    expert = Expert()
+    return ModuleBackend(
+        f"expert.{least_batch}",
         expert,
         optimizer=torch.optim.Adam(expert.parameters(), fused=True),
         args_schema=(BatchTensorDescriptor(WIDTH),),
         outputs_schema=BatchTensorDescriptor(WIDTH),
+        min_batch_size=least_batch,
         max_batch_size=MAX_BATCH,
     )
-    handlers = report.processors()
-    server = Server(dht, {NAME: backend}, num_connection_handlers=handlers, start=True)
+
+
+def serve(cases):
+    dht = hivemind.DHT(start=True, **LOCAL)
+    backends = {each.name: each for each in map(backend_for, {case.least_batch for case in cases})}
+    server = Server(dht, backends, num_connection_handlers=report.processors(), start=True)
     print(dht.get_visible_maddrs()[0], flush=True)
     sys.stdin.read()
     server.shutdown()
 
 
-def call(address, cases):
+def call(cases, address):
     torch.set_num_threads(1)
     dht = hivemind.DHT([address], start=True, client_mode=True, **LOCAL)
-    (expert,) = get_experts(dht, [NAME])
-    rates = [samples_per_second([expert] * clients, *rest) for clients, *rest in json.loads(cases)]
-    print(json.dumps(rates), flush=True)
+    experts = get_experts(dht, [f"expert.{case.least_batch}" for case in cases])
+    print(json.dumps(list(map(samples_per_second, experts, cases))), flush=True)
     dht.shutdown()
 
 
 if __name__ == "__main__":
-    call(*sys.argv[1:]) if sys.argv[1:] else serve()
+    given = [Case(*each) for each in json.loads(sys.argv[1])]
+    call(given, *sys.argv[2:]) if sys.argv[2:] else serve(given)
