@@ -1,5 +1,6 @@
 #include "services/worker/stage.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "kernels/update/update.h"
@@ -138,6 +139,11 @@ static bool score_held_out(stage *self, flight *current, int64_t held_out, json_
     passage_end(&self->way, current);
   }
   if (!batches || !self->way.is_last) return true;
+  if (!isfinite(loss) && self->position.evaluated == self->plan.steps) {
+    return status_fail(error, STATUS_CONFLICT,
+                       "the last held-out loss is not finite: the model has diverged; try a lower "
+                       "optimizer.lr");
+  }
   json_object_set_new(figures, "loss", metrics_number(loss / count));
   module *computer = self->with.module;
   return !computer->table->end_evaluation ||

@@ -178,6 +178,20 @@ def test_a_job_that_only_skips_stops(weighpoint):
     assert not (weighpoint.folder / "run/model").exists()
 
 
+def test_a_job_that_diverges_at_its_end_gives_no_model(weighpoint):
+    result = weighpoint.train("steps=3", "optimizer={type: sgd, lr: 1e30}", status=1)
+
+    assert "the model has diverged" in result.stderr
+    assert not (weighpoint.folder / "run/model").exists()
+
+
+def test_records_that_are_learned_as_bytes_are_pointed_out(weighpoint):
+    (weighpoint.folder / "chat.jsonl").write_text('{"text": "one step ahead"}\n' * 100)
+
+    assert "set model.path" in weighpoint.train("data.text=chat.jsonl").stderr
+    assert "set model.path" not in weighpoint.train("out=plain").stderr
+
+
 @pytest.mark.parametrize("clip_mode", ["global", "local"])
 def test_replicas_equal_one_pipeline_with_all_their_micro_batches(weighpoint, text, clip_mode):
     model = make_model(weighpoint.folder / "start")

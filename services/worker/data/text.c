@@ -1,11 +1,13 @@
 #include "services/worker/data/text.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
 #include "services/base/files.h"
+#include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/base/random.h"
 
@@ -15,6 +17,7 @@ typedef struct text {
   const uint8_t *held_out;
   int64_t training_bytes, held_out_bytes;
   uint64_t seed;
+  bool has_records;  // by its name
 } text;
 
 // Every held-out byte but the first is a target once.
@@ -36,6 +39,17 @@ static int64_t fill_row(const dataset *public, module_mode mode, int64_t epoch, 
     row.targets[i] = bytes[start + i + 1];
   }
   return MAXIMUM(count, 0);
+}
+
+static void describe(const dataset *public) {
+  if (!((const text *)public)->has_records) return;
+  log_line(
+      "this model's tokens are bytes, so it learns the file as it is, with its quotes and "
+      "field names; to fine-tune on the records, set model.path");
+}
+
+static bool is_named_for_records(const char *path) {
+  return fnmatch("*.@(json|jsonl|csv|tsv)", path, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
 static void destroy(dataset *public) {
@@ -87,10 +101,12 @@ static bool open_validation(text *self, const char *path, status *error) {
 }
 
 dataset *text_open(const dataset_options *options, status *error) {
-  static const dataset_table table = {.fill_row = fill_row, .destroy = destroy};
+  static const dataset_table table = {
+      .fill_row = fill_row, .describe = describe, .destroy = destroy};
   text *self = memory_new(text, 1);
   self->public = (dataset){&table, options->sequences, options->length};
   self->seed = options->seed;
+  self->has_records = is_named_for_records(options->path);
   if (!open_content(self, options, error) ||
       (options->validation && !open_validation(self, options->validation, error))) {
     destroy(&self->public);
