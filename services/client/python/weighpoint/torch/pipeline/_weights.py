@@ -152,7 +152,7 @@ class Weights:
 
             return enter(saved_tensors_hooks(pack, unpack))
 
-        saved_tensors_hooks.__enter__ = enter_behind_references  # type: ignore[method-assign, assignment]
+        saved_tensors_hooks.__enter__ = enter_behind_references  # type: ignore[method-assign]
         try:
             yield
         finally:
