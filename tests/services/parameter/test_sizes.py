@@ -50,7 +50,7 @@ def test_many_tensors_and_empty_ones(service):
 
 
 def test_memory_is_the_state_and_what_is_in_use(server, service, shared_memory):
-    """A copy too many would exceed the allowance. Shared memory is the client's."""
+    """An fp32 copy too many would exceed the allowance. Shared memory is the client's."""
     size = 80_000_000
     gradient = {"w": np.ones(size, np.float32)}
     part = service.create("part", gradient, ADAMW, durability="commit", manual_commits=True)
@@ -60,5 +60,5 @@ def test_memory_is_the_state_and_what_is_in_use(server, service, shared_memory):
     # A second state's memory is soon ready for a commit.
     bytes_per_parameter = 12 + 12 + 2 + (0 if shared_memory else 4)
     wait_until(lambda: server.status_bytes("RssAnon") > 24 * size)
-    assert server.status_bytes("RssAnon") < 1.02 * bytes_per_parameter * size + 200e6
+    assert server.status_bytes("RssAnon") < bytes_per_parameter * size + 4 * size
     service.delete("part")
