@@ -18,5 +18,6 @@ dependencies:
   - yaml=0.2.5
   - jansson=2.15
   - xxhash=0.8
+  - libmicrohttpd=1.0
   - grpcurl
   - pkg-config
