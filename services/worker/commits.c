@@ -153,5 +153,7 @@ bool commits_conclude(const team *self, int64_t step, char *metadata, status *er
     if (!commits_make(self, &self->parts[i], &options, error)) return false;
     fault_point("ending.committing");
   }
-  return team_barrier(self, "committed", error) && commits_prune(self, false, error);
+  // A rank that went on to the next generation would cut the pruning short.
+  return team_barrier(self, "committed", error) && commits_prune(self, false, error) &&
+         team_barrier(self, "pruned", error);
 }

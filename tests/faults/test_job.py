@@ -105,6 +105,16 @@ def test_one_rank_decides_which_commits_go(weighpoint, traps):
     assert commit_tags(weighpoint, ranks.addresses[0]) == [10]
 
 
+def test_a_pause_leaves_only_its_own_commit_however_slow_the_pruning(weighpoint, traps):
+    ranks = Ranks(weighpoint, "model.layers=3", "pipeline.stages=3", count=3)
+    traps.set("worker.pruning.slow")
+    ranks.start(env=traps.environment)
+    ranks.await_steps(10)
+    ranks.services[0].terminate()
+    weighpoint.finish(ranks.services[0])
+    assert commit_tags(weighpoint, "store0") == [last_step(weighpoint)]
+
+
 def stall_last_rank(ranks, traps, point, **options):
     traps.set(f"{point}.stall")
     ranks.start(1, env=traps.environment, **options)
