@@ -4,8 +4,8 @@ RANK = [
     "command",
     "credentials",
     "launcher",
+    "outcome",
     "rank",
-    "report",
     "run_folder",
     "signals",
 ]

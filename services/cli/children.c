@@ -66,7 +66,7 @@ static void read_signals(children *self) {
 }
 
 static void read_reports(children *self) {
-  report received;
+  outcome_report received;
   while (read(self->reports[0], &received, sizeof received) == sizeof received) {
     for (child *member = self->members; member < self->members + self->count; member++) {
       if (member->pid != received.pid) continue;
@@ -105,7 +105,7 @@ static _Noreturn void become(const children *self, pid_t parent, char *const *wo
   setpgid(0, 0);
   signal(SIGTTOU, SIG_IGN);  // lets a background group write to the terminal under `stty tostop`
   close(self->reports[0]);
-  setenv(REPORT_VARIABLE, memory_format("%d", self->reports[1]), true);
+  setenv(OUTCOME_VARIABLE, memory_format("%d", self->reports[1]), true);
   char **all = NULL;
   size_t count = 0;
   memory_append(all, count) = "weighpoint";
@@ -114,7 +114,7 @@ static _Noreturn void become(const children *self, pid_t parent, char *const *wo
   execv("/proc/self/exe", all);
   status error;
   status_set_errno(&error, "cannot run /proc/self/exe");
-  report_send(OUTCOME_FAILED, &error);
+  outcome_send(OUTCOME_FAILED, &error);
   _exit(EXIT_FAILURE);
 }
 

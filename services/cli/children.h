@@ -3,7 +3,7 @@
 #ifndef SERVICES_CLI_CHILDREN_H
 #define SERVICES_CLI_CHILDREN_H
 
-#include "services/cli/report.h"
+#include "services/cli/outcome.h"
 #include "services/worker/job.h"
 
 typedef struct child {
@@ -12,7 +12,7 @@ typedef struct child {
   bool ended;
   int wait_status;
   int report_order;  // from 1 among all children's reports; 0 if it has sent none
-  report latest;
+  outcome_report latest;
 } child;
 
 typedef struct children {

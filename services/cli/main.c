@@ -8,7 +8,7 @@
 #include "services/base/memory.h"
 #include "services/cli/arguments.h"
 #include "services/cli/help.h"
-#include "services/cli/report.h"
+#include "services/cli/outcome.h"
 
 #define VERSION "0.1.0"
 
@@ -74,8 +74,8 @@ int main(int count, char **words) {
   prepare_process();
   if (count < 2) {
     print_overview(stderr);
-    return report_exit_status(OUTCOME_WRONG_USAGE);
+    return outcome_exit_status(OUTCOME_WRONG_USAGE);
   }
   status error = {0};
-  return report_end(dispatch(words + 1, &error), &error);
+  return outcome_end(dispatch(words + 1, &error), &error);
 }

@@ -16,8 +16,10 @@
 #include "services/base/memory.h"
 #include "services/base/random.h"
 #include "services/base/safetensors.h"
+#include "services/worker/events.h"
 #include "services/worker/metrics.h"
 #include "services/worker/statistics.h"
+#include "services/worker/trace_format.h"
 
 // The children of a `train` that was killed hold the folder for a moment longer.
 static const double lock_wait_seconds = 1;
@@ -155,8 +157,9 @@ static bool has_results(const run_folder *self) {
 
 // The identity goes last: whatever remains after a failure is still known as a run.
 static void remove_run(const run_folder *self) {
-  static const char *const parts[] = {RUN_FOLDER_STATE, METRICS_FILE,    STATISTICS_FILE,
-                                      EPOCHS_FILE,      RUN_FOLDER_TEXT, JOB_IDENTITY_FILE};
+  static const char *const parts[] = {RUN_FOLDER_STATE, METRICS_FILE,     STATISTICS_FILE,
+                                      EPOCHS_FILE,      EVENTS_FILE,      TRACE_FOLDER,
+                                      RUN_FOLDER_TEXT,  JOB_IDENTITY_FILE};
   status error;
   bool ok = true;
   for (size_t i = 0; ok && i < ARRAY_LENGTH(parts); i++) {

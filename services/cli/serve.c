@@ -12,7 +12,7 @@
 #include "services/cli/arguments.h"
 #include "services/cli/connection.h"
 #include "services/cli/credentials.h"
-#include "services/cli/report.h"
+#include "services/cli/outcome.h"
 #include "services/cli/signals.h"
 #include "services/parameter/service.h"
 
@@ -133,7 +133,7 @@ static bool read_options(const arguments *given, serve_settings *settings, servi
 static void announce(const char *where) {
   status ready = {0};
   status_set(&ready, STATUS_OK, "%s", where);
-  if (report_send(OUTCOME_DONE, &ready)) return;
+  if (outcome_send(OUTCOME_DONE, &ready)) return;
   printf("listening on %s\n", where);
   fflush(stdout);
 }

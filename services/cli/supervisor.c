@@ -9,6 +9,7 @@
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/cli/children.h"
+#include "services/worker/events.h"
 #include "services/worker/metrics.h"
 #include "services/worker/setbacks.h"
 
@@ -94,6 +95,7 @@ static bool allow_restart(supervisor *self, const child *member, status *error) 
   } else {
     status_set(error, STATUS_CANCELLED, "%s was told to end", member->name);
   }
+  events_add_death(self->plan->out, error->message);
   log_line("%s; starting it again", error->message);
   return true;
 }

@@ -3,8 +3,8 @@
 
 #include "services/base/memory.h"
 #include "services/cli/arguments.h"
+#include "services/cli/outcome.h"
 #include "services/cli/rank.h"
-#include "services/cli/report.h"
 #include "services/cli/run_folder.h"
 #include "services/hosted/calls.h"
 #include "services/hosted/hosted_workload.h"
@@ -152,5 +152,5 @@ void wp_rank_free(wp_rank *self) {
 int wp_rank_report(const wp_call *failure) {
   status error;
   call_heed(false, failure, &error);
-  return report_end(error.code == STATUS_CANCELLED ? OUTCOME_STOPPED : OUTCOME_FAILED, &error);
+  return outcome_end(error.code == STATUS_CANCELLED ? OUTCOME_STOPPED : OUTCOME_FAILED, &error);
 }

@@ -62,19 +62,23 @@ cc_library(
     name = "metrics",
     srcs = glob([
         "drafts*.c",
+        "events*.c",
         "metrics*.c",
         "patience*.c",
         "progress*.c",
         "statistics*.c",
         "step_file*.c",
+        "trace*.c",
     ]),
     hdrs = glob([
         "drafts*.h",
+        "events*.h",
         "metrics*.h",
         "patience*.h",
         "progress*.h",
         "statistics*.h",
         "step_file*.h",
+        "trace*.h",
     ]),
     deps = [
         "//proto",

@@ -138,7 +138,11 @@ bool commits_make(const team *self, part *target, PbCommitOptions *options, stat
   message.options = options;
   message.generation = target->generation;
   for (int tries = 0;; tries++) {
-    if (team_call(self, target->service, (client_request){&message}, NULL, error)) return true;
+    double began = clock_seconds();
+    bool is_made = team_call(self, target->service, (client_request){&message}, NULL, error);
+    trace_add(self->trace, began,
+              (trace_mark){TRACE_COMMIT, (int32_t)target->index, (int64_t)options->tag});
+    if (is_made) return true;
     if (!is_disk_full(self, target, error) || self->is_pausing) break;
     if (tries == 0) log_line("waiting for room: %s", error->message);
     if (!team_rest(self, error)) break;

@@ -108,10 +108,14 @@ static place *fill(fetcher *self, weights_key wanted, status *error) {
   }
   target->is_filled = false;
   pthread_mutex_unlock(&threads->lock);
+  double began = clock_seconds();
   bool ok = team_pull(self->source, wanted.version, team_view(self->team, wanted.ahead),
                       target->weights.host,
                       (rpc_limits){.interrupted = should_end, .context = self}, error) &&
             mirror_upload(&target->weights, error);
+  trace_add(self->team->trace, began,
+            (trace_mark){TRACE_PULL, (int32_t)self->source->index, .version = wanted.version,
+                         .ahead = wanted.ahead});
   if (!ok && !self->is_halted) crew_fail(threads, error);
   pthread_mutex_lock(&threads->lock);
   target->key = wanted;

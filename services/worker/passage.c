@@ -2,8 +2,17 @@
 
 #include "services/base/clock.h"
 
+static void note(const passage *self, double began, trace_kind kind, int64_t number) {
+  trace_mark mark = self->weights;
+  mark.kind = (int32_t)kind;
+  mark.number = number;
+  trace_add(self->trace, began, mark);
+}
+
 bool passage_receive(const passage *self, flight *current, int64_t number, status *error) {
+  double began = clock_seconds();
   current->input = links_receive(self->links, LINK_PREVIOUS, number, error);
+  note(self, began, TRACE_WAIT_INPUT, number);
   if (!current->input) return false;
   current->label = current->input->label;
   current->pass.input = current->input->tensor.array;
@@ -21,9 +30,16 @@ static void *claim(void *context, size_t size, status *error) {
 // Makes a parcel of `size` bytes the place for the pass's result.
 static parcel *begin_result(const passage *self, flight *current, link_side side, size_t size,
                             status *error) {
+  double began = clock_seconds();
   parcel *outgoing = links_begin_send(self->links, side, error);
+  note(self, began, TRACE_WAIT_LINK, current->label.number);
   current->pass.outlet.context = outgoing;
   return outgoing && parcel_resize(outgoing, current->is_empty ? 0 : size, error) ? outgoing : NULL;
+}
+
+static trace_kind forward_kind(const module_pass *pass) {
+  if (pass->mode == MODULE_EVALUATE) return TRACE_EVALUATE;
+  return pass->is_repeat ? TRACE_RECOMPUTE : TRACE_FORWARD;
 }
 
 static bool compute(passage *self, flight *current, bool is_forward, status *error) {
@@ -33,6 +49,8 @@ static bool compute(passage *self, flight *current, bool is_forward, status *err
   bool ok = is_forward ? computer->table->forward(computer, &current->pass, error)
                        : computer->table->backward(computer, &current->pass, error);
   self->busy_seconds += clock_seconds() - began;
+  note(self, began, is_forward ? forward_kind(&current->pass) : TRACE_BACKWARD,
+       current->label.number);
   return ok;
 }
 
@@ -60,7 +78,9 @@ bool passage_backward(passage *self, flight *current, parcel_label *reply, statu
   module *computer = self->module;
   parcel *received = NULL;
   if (!self->is_last) {
+    double began = clock_seconds();
     received = links_receive(self->links, LINK_NEXT, current->label.number, error);
+    note(self, began, TRACE_WAIT_GRADIENT, current->label.number);
     if (!received) return false;
     *reply = received->label;
     current->pass.d_output = received->tensor.array;

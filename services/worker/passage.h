@@ -4,6 +4,7 @@
 
 #include "services/worker/link.h"
 #include "services/worker/module.h"
+#include "services/worker/trace.h"
 
 // A micro-batch between its forward and its backward.
 typedef struct flight {
@@ -18,6 +19,8 @@ typedef struct passage {
   links *links;
   bool is_first, is_last;
   double busy_seconds;  // in the module, added up
+  trace *trace;
+  trace_mark weights;  // the version and `ahead` of the present action
 } passage;
 
 // Not for the first stage: waits for the flight's input and label.

@@ -47,10 +47,16 @@ static bool follow_plan(stage *self, status *error) {
 }
 
 static bool fetch_weights(stage *self, schedule_action next, status *error) {
+  double began = clock_seconds();
+  weights_key newest = {DUTY_NO_VERSION};
   for (size_t i = 0; i < self->team->used_count; i++) {
     self->keys[i] = duty_weights(self->team, &self->draws, &self->plan, self->team->used[i], next);
     if (!fetcher_next(self->fetchers[i], self->keys[i], &self->weights[i], error)) return false;
+    if (self->keys[i].version > newest.version) newest = self->keys[i];
   }
+  self->way.weights =
+      (trace_mark){TRACE_WAIT_WEIGHTS, .version = newest.version, .ahead = newest.ahead};
+  trace_add(self->team->trace, began, self->way.weights);
   return true;
 }
 
@@ -242,7 +248,9 @@ static bool backward(stage *self, schedule_action next, status *error) {
   module_pass *pass = &current->pass;
   if (next.number % self->plan.step_every == 0) {
     duty *duties = duty_list(self->team, &self->draws, step_of(self, next.number));
+    double began = clock_seconds();
     if (!stepper_begin(self->stepper, duties, &self->gradients, error)) return false;
+    trace_add(self->team->trace, began, (trace_mark){TRACE_WAIT_STEPPER, .number = next.number});
   }
   if (!fetch_weights(self, next, error)) return false;
   equip(self, pass);
@@ -304,6 +312,7 @@ bool stage_run(const stage_options *options, stage_reach *reach, status *error) 
                 .job = owner->job,
                 .way = {.module = options->module,
                         .links = options->links,
+                        .trace = owner->trace,
                         .is_first = owner->stage == 0,
                         .is_last = owner->stage == owner->schedule.stages - 1},
                 .plan = owner->schedule,

@@ -25,6 +25,16 @@ static bool is_to_step(const step_order *order, const part *target) {
   return target->is_owned && order->duties[target->index].pushes > 0;
 }
 
+static bool call(const team *owner, trace_kind kind, const step_order *order, const part *target,
+                 client_request request, void *response, status *error) {
+  double began = clock_seconds();
+  bool ok = team_call(owner, target->service, request, response, error);
+  trace_add(owner->trace, began,
+            (trace_mark){(int32_t)kind, (int32_t)target->index, order->step,
+                         order->duties[target->index].version});
+  return ok;
+}
+
 bool step_calls_push(const team *owner, const step_order *order, const part *target,
                      payload *gradient, status *error) {
   PbWriter writer = writer_of(owner, target, order);
@@ -33,7 +43,7 @@ bool step_calls_push(const team *owner, const step_order *order, const part *tar
   message.writer = &writer;
   message.gradient = &gradient->description;
   client_request request = {&message, .send = {&gradient->data, 1}};
-  return team_call(owner, target->service, request, NULL, error);
+  return call(owner, TRACE_PUSH, order, target, request, NULL, error);
 }
 
 // The service takes a squared norm for that of a sum, which it is yet to divide. With tasks each
@@ -50,7 +60,8 @@ static bool measure(const team *owner, const part *target, const step_order *ord
   message.writer = &writer;
   message.expected_pushes = (uint64_t)order->duties[target->index].pushes;
   PbMeasureResponse *response;
-  if (!team_call(owner, target->service, (client_request){&message}, (void *)&response, error))
+  if (!call(owner, TRACE_MEASURE, order, target, (client_request){&message}, (void *)&response,
+            error))
     return false;
   share->value = response->squared_norm / squared_divisor(owner, &order->duties[target->index]);
   rpc_free(response);
@@ -142,7 +153,8 @@ static bool step(const step_caller *self, const step_order *order, const part *t
   gap_choose(&gap, owner, target, &message);
 
   PbStepResponse *response;
-  bool ok = team_call(owner, target->service, request, (void *)&response, error) &&
+  trace_kind kind = order->commits ? TRACE_STEP_AND_COMMIT : TRACE_STEP;
+  bool ok = call(owner, kind, order, target, request, (void *)&response, error) &&
             check_skip(self, target, response, error);
   if (ok)
     add_to_report(report, response, gap_found(&gap, response),

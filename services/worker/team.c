@@ -96,6 +96,14 @@ static PbExchangeRequest exchange_of(const team *self, const char *round, uint32
   return message;
 }
 
+static bool exchange(const team *self, PbExchangeRequest *message, PbExchangeResponse **response,
+                     status *error) {
+  double began = clock_seconds();
+  bool ok = team_call(self, self->services[0], (client_request){message}, (void *)response, error);
+  trace_add(self->trace, began, (trace_mark){TRACE_WAIT_RANKS});
+  return ok;
+}
+
 bool team_sum(const team *self, const char *round, uint32_t total, const team_share *own,
               size_t own_count, double *sum, status *error) {
   PbExchangeRequest message = exchange_of(self, round, total);
@@ -107,8 +115,7 @@ bool team_sum(const team *self, const char *round, uint32_t total, const team_sh
     message.parts[i]->value = own[i].value;
   }
   PbExchangeResponse *response;
-  bool ok =
-      team_call(self, self->services[0], (client_request){&message}, (void *)&response, error);
+  bool ok = exchange(self, &message, &response, error);
   if (ok) *sum = response->sum;
   rpc_free(response);
   free((void *)message.parts);
@@ -145,8 +152,7 @@ bool team_gather_replicas(const team *self, const char *purpose, int64_t step, m
   for (message.fetch = 0; message.fetch < message.part_count; message.fetch++) {
     if (message.fetch == own.index) continue;
     PbExchangeResponse *response;
-    if (!team_call(self, self->services[0], (client_request){&message}, (void *)&response, error))
-      return false;
+    if (!exchange(self, &message, &response, error)) return false;
     ProtobufCBinaryData got = response->attachment;
     items[message.fetch] = (module_bytes){got.len ? memory_copy(got.data, got.len) : NULL, got.len};
     rpc_free(response);

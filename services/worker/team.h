@@ -5,6 +5,7 @@
 #include "services/client/client.h"
 #include "services/worker/crew.h"
 #include "services/worker/job_rules.h"
+#include "services/worker/trace.h"
 #include "services/worker/workload.h"
 
 // One of the job's components.
@@ -26,6 +27,7 @@ typedef struct team {
   int rank;  // replica * stages + stage
   int stage, replica;
   crew *crew;
+  trace *trace;       // or NULL
   schedule schedule;  // of the whole job
   dtype precision;
   uint64_t generation;     // Join's

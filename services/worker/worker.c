@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "services/base/fault.h"
 #include "services/base/log.h"
@@ -11,6 +12,7 @@
 #include "services/worker/commits.h"
 #include "services/worker/device_choice.h"
 #include "services/worker/duty.h"
+#include "services/worker/events.h"
 #include "services/worker/joining.h"
 #include "services/worker/lookout.h"
 #include "services/worker/resume.h"
@@ -36,6 +38,7 @@ typedef struct worker {
   device *device;
   module *module;
   journal journal;
+  events events;
   duty *last_duties;  // while it exports
 } worker;
 
@@ -119,10 +122,32 @@ static bool check_membership(const void *context, status *error) {
   return !own->generation || team_sum(own, "member", 0, NULL, 0, &unused, error);
 }
 
+// With some that a resume may change, as they have turned out.
+static json_t *describe_settings(const worker *self) {
+  json_t *settings = json_deep_copy(self->member->identity);
+  json_object_update_new(settings, json_pack("{sI ss ss}", "steps", (json_int_t)self->job->steps,
+                                             "precision", dtype_name(self->team.precision),
+                                             "device", self->gpu < 0 ? "cpu" : "cuda"));
+  return settings;
+}
+
+static void publish_trace(const worker *self) {
+  const team *own = &self->team;
+  json_t *components = json_array();
+  for (size_t i = 0; i < own->partition.count; i++)
+    json_array_append_new(components, events_text(own->parts[i].model->name));
+  trace_publish(own->trace, self->job->out,
+                json_pack("{si ss sI si sI so}", "rank", own->rank, "name",
+                          job_rank_name(self->job, own->rank).text, "generation",
+                          (json_int_t)own->generation, "process", getpid(), "step_every",
+                          (json_int_t)self->job->step_every, "components", components));
+}
+
 static bool open_journal(worker *self, status *error) {
   drafts fence;
   bool ok = drafts_open(&fence, self->job->out, check_membership, &self->team, error);
   fault_point("resume.opening_metrics");
+  if (ok) events_open(&self->events, &fence, self->start.step, describe_settings(self));
   statistics_options reported = {&fence, (int)self->job->stages, self->job->steps_per_epoch,
                                  self->start.step};
   ok = ok && journal_open(&self->journal, self->job, self->start.progress, &fence, error) &&
@@ -153,6 +178,7 @@ static bool train(worker *self, int64_t *steps_done, status *error) {
   if (self->is_writer) announce(self);
   if (!team_barrier(&self->team, "allocated", error)) return false;
   if (self->is_writer && !open_journal(self, error)) return false;
+  publish_trace(self);
   char *metadata = NULL;
   json_t *states = NULL;
   stage_reach reach;
@@ -216,7 +242,18 @@ static void worker_clear(worker *self) {
   journal_close(&self->journal);
   if (self->module) self->module->table->destroy(self->module);
   resume_point_clear(&self->start);
+  trace_destroy(self->team.trace);
   team_clear(&self->team);
+}
+
+// `failure` is NULL if there was none.
+static void record_end(worker *self, int64_t steps_done, bool goes_on, const status *failure) {
+  if (failure) {
+    events_close(&self->events, goes_on ? "break" : "failure", steps_done, failure->message);
+  } else {
+    events_close(&self->events, goes_on ? "pause" : "finish",
+                 goes_on ? steps_done : self->team.schedule.steps, NULL);
+  }
 }
 
 // Whether the rank is to meet the others again after a failure. If not, they are told.
@@ -242,10 +279,12 @@ bool worker_run(const worker_options *options, int64_t *steps_done, status *erro
                    .is_writer = options->rank == settings->stages - 1,
                    .member = &member};
     team_init(&self.team, settings, options->work, options->rank, options->credentials, &self.crew);
+    self.team.trace = trace_create(options->rank);
     ok = work(&self, *steps_done > 0 || failures.furthest_step > 0, steps_done, error) ||
          crew_fail(&self.crew, error);
     goes_on = ok ? *steps_done < settings->steps : may_heal(&self, &failures, *steps_done, error);
     member.last_break = ok ? (status){0} : *error;
+    record_end(&self, *steps_done, goes_on, ok ? NULL : error);
     worker_clear(&self);
     if (goes_on && *options->stop) {
       if (!ok) error->code = STATUS_CANCELLED;

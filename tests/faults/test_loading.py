@@ -61,7 +61,10 @@ def test_a_full_disk_under_the_run_is_named_and_the_job_resumes(weighpoint, step
     last = weighpoint.finish(ranks.workers[1], status=1).stderr.splitlines()[-1]
     assert "File too large" in last and name in last
     ranks.workers[0].wait()
-    assert {each.suffix for each in (weighpoint.folder / "run").iterdir()} == {".jsonl"}
+    assert {each.suffix or each.name for each in (weighpoint.folder / "run").iterdir()} == {
+        ".jsonl",
+        "trace",
+    }
     ranks.start(words=[f"steps={steps}"])
     ranks.finish()
     assert_as_if_undisturbed(weighpoint)
