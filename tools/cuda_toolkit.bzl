@@ -1,12 +1,12 @@
 """Exposes the CUDA Toolkit as @cuda, or the reason why there is none.
 
-@cuda//:toolkit.bzl defines CUDA_FOUND. @cuda//:toolkit defines a C string, either
+@cuda//:toolkit.bzl defines CUDA_FOUND and CUDA_MAJOR. @cuda//:toolkit defines a C string, either
 CUDA_TOOLKIT_LIBRARIES (a folder) or CUDA_TOOLKIT_MISSING (the reason). With a toolkit there are
-also @cuda//:nvcc and @cuda//:runtime.
+also @cuda//:nvcc, @cuda//:headers and @cuda//:runtime.
 """
 
 _BUILD_ALWAYS = """
-package(default_visibility = ["@//kernels/cuda:__pkg__"])
+package(default_visibility = ["@//kernels/cuda:__pkg__", "@//tests:__subpackages__"])
 
 cc_library(name = "toolkit", srcs = ["toolkit.c"])
 """
@@ -15,11 +15,16 @@ _BUILD_WITH_TOOLKIT = """
 exports_files(["nvcc"])
 
 cc_library(
-    name = "runtime",
-    srcs = ["libcudart_static.a"],
+    name = "headers",
     hdrs = glob(["include/*.h", "include/*.hpp", "include/crt/**", "include/nv/**"]),
     includes = ["include"],
+)
+
+cc_library(
+    name = "runtime",
+    srcs = ["libcudart_static.a"],
     linkopts = ["-ldl", "-lrt", "-pthread"],
+    deps = [":headers"],
 )
 """
 
@@ -76,7 +81,8 @@ def _cuda_toolkit(context):
     libraries, problem = _expose(context)
     symbol = "CUDA_TOOLKIT_MISSING" if problem else "CUDA_TOOLKIT_LIBRARIES"
     context.file("toolkit.c", "const char %s[] = %r;\n" % (symbol, problem or libraries))
-    context.file("toolkit.bzl", "CUDA_FOUND = %r\n" % (not problem))
+    major = "" if problem else context.execute(["./nvcc", "--version"]).stdout.split("release ")[1].split(".")[0]
+    context.file("toolkit.bzl", "CUDA_FOUND = %r\nCUDA_MAJOR = %r\n" % (not problem, major))
     context.file("BUILD", _BUILD_ALWAYS + ("" if problem else _BUILD_WITH_TOOLKIT))
 
 cuda_toolkit = repository_rule(

@@ -33,3 +33,19 @@ cuda_objects(
     ]),
     deps = ["//kernels:device"],
 )
+
+# For the emulator, which compiles them for the host.
+filegroup(
+    name = "kernel_sources",
+    srcs = glob(["*.cu"]),
+    visibility = ["//tests:__subpackages__"],
+)
+
+filegroup(
+    name = "kernel_headers",
+    srcs = glob([
+        "*.cuh",
+        "*.h",
+    ]),
+    visibility = ["//tests:__subpackages__"],
+)

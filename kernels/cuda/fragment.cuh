@@ -31,41 +31,13 @@ struct fragment {
   }
 };
 
-// Four 8 x 8 matrices. Lanes 8i to 8i + 7 each give the address of one row of matrix i.
-__device__ inline uint4 load_matrices(const bf16 *row) {
-  uint4 m;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-               : "r"((unsigned)__cvta_generic_to_shared(row))
-               : "memory");
-  return m;
-}
-
-__device__ inline uint4 load_matrices_transposed(const bf16 *row) {
-  uint4 m;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-               : "r"((unsigned)__cvta_generic_to_shared(row))
-               : "memory");
-  return m;
-}
-
-__device__ inline unsigned round_pair(const float *pair) {
-  unsigned bits;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(pair[1]), "f"(pair[0]));
-  return bits;
-}
-
 // The 16 x 16 square of `sums` at (row, column) += a x b.
 template <int ROWS, int COLUMNS>
 __device__ void add_square(fragment<ROWS, COLUMNS> &sums, int row, int column, uint4 a, uint4 b) {
   UNROLLED for (int half = 0; half < 2; half++) {
     float *upper = &sums.at[row / 8][column / QUAD + 2 * half];
     float *lower = &sums.at[row / 8 + 1][column / QUAD + 2 * half];
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
-        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(half ? b.z : b.x), "r"(half ? b.w : b.y));
+    multiply_add(upper, lower, a, half ? uint2{b.z, b.w} : uint2{b.x, b.y});
   }
 }
 

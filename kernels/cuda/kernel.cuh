@@ -5,6 +5,7 @@
 #include <cuda_bf16.h>
 
 #include "kernels/cuda/gpu.h"
+#include "kernels/cuda/ptx.cuh"
 
 using bf16 = __nv_bfloat16;
 
@@ -97,13 +98,6 @@ __device__ float lanes_max(float value) {
   return value;
 }
 
-// One instruction, good to 2 units in the last place.
-__device__ inline float power_of_two(float exponent) {
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
-  return result;
-}
-
 constexpr float LOG2_E = 1.4426950408889634F;
 
 __device__ inline float sigmoid(float x) { return __fdividef(1, 1 + power_of_two(-LOG2_E * x)); }
@@ -136,7 +130,7 @@ void launch(gpu *self, void (*kernel)(Parameters...), launch_shape shape, Argume
               "reserve shared memory");
   }
   dim3 grid((unsigned)shape.blocks, (unsigned)shape.layers);
-  kernel<<<grid, shape.threads, shape.shared_bytes, self->stream>>>(arguments...);
+  start_kernel(kernel, grid, shape.threads, shape.shared_bytes, self->stream, arguments...);
   gpu_check(self, cudaGetLastError(), "start a kernel");
 }
 

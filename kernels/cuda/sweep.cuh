@@ -26,10 +26,8 @@ struct head_matrix {
       UNROLLED for (int above = 0; above < ROWS; above += SWEEP_THREADS / CHUNKS) {
         int row = above + threadIdx.x / CHUNKS;
         bool inside = row < rows && column < columns;
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                         (unsigned)__cvta_generic_to_shared(panel + row * PITCH<T> + column)),
-                     "l"(corner + (inside ? row * stride + column : 0)), "r"(inside ? 16 : 0)
-                     : "memory");
+        start_copy(panel + row * PITCH<T> + column, corner + (inside ? row * stride + column : 0),
+                   inside ? 16 : 0);
       }
       return;
     }
@@ -66,7 +64,7 @@ struct head_matrix {
 };
 
 __device__ inline void wait_for_panels() {
-  asm volatile("cp.async.wait_all;" ::: "memory");
+  wait_for_copies();
   __syncthreads();
 }
 
@@ -95,8 +93,7 @@ struct sweep {
   // width and the panels are the block's own columns of the streamed matrices.
   template <typename Visit>
   __device__ void run(position_range block, position_range warp, Visit visit) const {
-    extern __shared__ uint4 shared[];
-    T *kept_panels = (T *)shared;
+    T *kept_panels = (T *)dynamic_shared_memory();
     T *arriving = kept_panels + KEPT * KEPT_PANEL, *present = arriving + 2 * STREAMED_PANEL;
     const T *warp_panels = kept_panels + threadIdx.x / WARP * WARP_ROWS * PITCH<T>;
     // Panels go round so that the block's own comes last, and is still there for the visit.

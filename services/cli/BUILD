@@ -30,6 +30,12 @@ cc_library(
 
 cc_binary(
     name = "weighpoint",
+    visibility = ["//visibility:public"],
+    deps = [":program"],
+)
+
+cc_library(
+    name = "program",
     srcs = glob(
         [
             "*.c",
@@ -37,7 +43,7 @@ cc_binary(
         ],
         exclude = RANK_FILES,
     ),
-    visibility = ["//visibility:public"],
+    visibility = ["//tests:__subpackages__"],
     deps = [
         ":rank",
         "//kernels/update",
@@ -59,4 +65,5 @@ cc_binary(
         "//services/worker/plan",
         "//services/worker/serving:native_stage",
     ],
+    alwayslink = True,
 )

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.kernels.cuda.emulator.emulation import Emulation
+
 ROOT = Path(__file__).resolve().parents[2]
 BINARIES = Path(os.environ.get("WEIGHPOINT_BIN", ROOT / ".env/bin"))
 TIMEOUT_SECONDS = 60
@@ -138,3 +140,19 @@ def weighpoint(tmp_path, text):
     runner = Weighpoint(tmp_path.resolve())
     yield runner
     runner.close()
+
+
+@pytest.fixture
+def emulator(weighpoint, monkeypatch):
+    """Makes `weighpoint` the program with an emulated GPU, and its tiny job one for that GPU."""
+    emulation = Emulation(BINARIES, weighpoint.folder, monkeypatch)
+    weighpoint.program = emulation.program
+    job = weighpoint.folder / "job.yaml"
+    job.write_text(job.read_text().replace("device: cpu", "device: cuda"))
+    return emulation
+
+
+@pytest.fixture(autouse=True)
+def _emulate_if_asked(request):
+    if request.config.getoption("--emulate") and "weighpoint" in request.fixturenames:
+        request.getfixturevalue("emulator")

@@ -1,3 +1,4 @@
+load("//tests/kernels/cuda/emulator:defs.bzl", "emulated_test")
 load("//tools:test.bzl", "c_test")
 
 cc_library(
@@ -32,6 +33,15 @@ cc_library(
             "LD_LIBRARY_PATH",
             "WEIGHPOINT_CUDA_LIBRARIES",
         ],
+        deps = [":trials"],
+    )
+    for source in glob(["*_test.c"])
+]
+
+[
+    emulated_test(
+        name = "emulated_" + source[:-2],
+        srcs = [source],
         deps = [":trials"],
     )
     for source in glob(["*_test.c"])

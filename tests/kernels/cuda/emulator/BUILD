@@ -1,0 +1,81 @@
+load("@cuda//:toolkit.bzl", "CUDA_FOUND", "CUDA_MAJOR")
+
+package(
+    default_testonly = True,
+    default_visibility = ["//tests:__subpackages__"],
+)
+
+# Without a toolkit the package is empty.
+WITH_TOOLKIT = [True] if CUDA_FOUND else []
+
+[
+    (
+        cc_library(
+            name = "interface",
+            hdrs = ["emulator.h"],
+            deps = ["@cuda//:headers"],
+        ),
+        # A program that lists this first gets these definitions, so that the linker takes nothing
+        # from nvcc's objects or from cudart. Their symbols "defined twice" mean that one is missing.
+        cc_library(
+            name = "emulator",
+            srcs = glob([
+                "*.cc",
+                "*.h",
+            ]),
+            copts = [
+                "-std=c++17",
+                "-mfma",
+            ],
+            linkopts = ["-rdynamic"],  # for the libraries
+            linkstatic = True,
+            textual_hdrs = glob(["*.cuh"]),
+            deps = [
+                ":interface",
+                ":kernels",
+            ],
+            alwayslink = True,
+        ),
+        cc_library(
+            name = "kernels",
+            srcs = ["//kernels/cuda:kernel_sources"],
+            copts = [
+                "-xc++",
+                "-std=c++17",
+                "-O1",
+                "-mfma",
+                "-fno-strict-aliasing",
+                "-w",
+                "-include tests/kernels/cuda/emulator/language.cuh",
+            ],
+            linkstatic = True,
+            textual_hdrs = glob([
+                "*.cuh",
+                "*.h",
+            ]) + ["//kernels/cuda:kernel_headers"],
+            deps = ["//kernels/cuda"],
+            alwayslink = True,
+        ),
+        cc_binary(
+            name = "libcublasLt.so." + CUDA_MAJOR,
+            srcs = ["cublas_lt.c"],
+            copts = ["-fopenmp-simd"],
+            linkshared = True,
+            deps = [":interface"],
+        ),
+        # What WEIGHPOINT_CUDA_LIBRARIES finds in this folder.
+        filegroup(
+            name = "libraries",
+            srcs = ["libcublasLt.so." + CUDA_MAJOR],
+        ),
+        cc_binary(
+            name = "weighpoint",
+            data = [":libraries"],
+            deps = [
+                ":emulator",
+                "//services/cli:program",
+            ],
+        ),
+    )
+    for _ in WITH_TOOLKIT
+]
