@@ -1,6 +1,7 @@
 #include "services/base/memory.h"
 
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,7 +10,8 @@
 
 static void *checked(void *memory) {
   if (memory) return memory;
-  log_line("out of memory");
+  static atomic_flag has_told = ATOMIC_FLAG_INIT;  // the log needs memory too
+  if (!atomic_flag_test_and_set(&has_told)) log_at(LOG_ERROR, "out of memory");
   abort();
 }
 

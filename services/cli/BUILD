@@ -4,6 +4,7 @@ RANK = [
     "command",
     "credentials",
     "launcher",
+    "log_relay",
     "outcome",
     "rank",
     "run_folder",
@@ -20,6 +21,7 @@ cc_library(
     deps = [
         "//services/base",
         "//services/base:safetensors",
+        "//services/monitor",
         "//services/rpc",
         "//services/worker",
         "//services/worker:job",
@@ -52,6 +54,7 @@ cc_library(
         "//services/base",
         "//services/base:safetensors",
         "//services/client",
+        "//services/monitor",
         "//services/parameter",
         "//services/rpc",
         "//services/worker",

@@ -98,7 +98,8 @@ void children_close(children *self) {
   signals_unblock(watched_signals);
 }
 
-// Runs in the child. The parent has one thread, so anything may be called here.
+// Runs in the child. The parent's other thread, for metrics, takes no lock that is needed here but
+// malloc's, which fork resets.
 static _Noreturn void become(const children *self, pid_t parent, char *const *words) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(EXIT_FAILURE);

@@ -82,11 +82,22 @@ static bool read_rank(const launcher *source, const job *plan, int64_t *rank, st
                                    "$JOB_COMPLETION_INDEX");
 }
 
-bool launcher_place(int64_t rank, worker_options *options, status *error) {
-  const launcher *source = &(launcher){0};
-  for (size_t i = 0; i < ARRAY_LENGTH(launchers) && !source->rank; i++) {
-    if (variable(launchers[i].rank)) source = &launchers[i];
+static const launcher *find_launcher(void) {
+  static const launcher none;
+  for (size_t i = 0; i < ARRAY_LENGTH(launchers); i++) {
+    if (variable(launchers[i].rank)) return &launchers[i];
   }
+  return &none;
+}
+
+int launcher_local_rank(void) {
+  int64_t local_rank = 0;
+  bool is_known = read_count(find_launcher()->local_rank, &local_rank, &(status){0});
+  return is_known ? (int)MINIMUM(local_rank, JOB_MAX_RANKS - 1) : 0;
+}
+
+bool launcher_place(int64_t rank, worker_options *options, status *error) {
+  const launcher *source = find_launcher();
   int64_t ranks = job_ranks(options->job);
   if (rank < 0 && !read_rank(source, options->job, &rank, error)) return false;
   if (rank >= ranks) {

@@ -8,4 +8,7 @@
 // goes before the variables.
 bool launcher_place(int64_t rank, worker_options *options, status *error);
 
+// Which of the launcher's processes on this machine this one is; 0 if it does not say.
+int launcher_local_rank(void);
+
 #endif

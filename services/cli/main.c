@@ -8,6 +8,7 @@
 #include "services/base/memory.h"
 #include "services/cli/arguments.h"
 #include "services/cli/help.h"
+#include "services/cli/log_relay.h"
 #include "services/cli/outcome.h"
 
 #define VERSION "0.1.0"
@@ -36,6 +37,7 @@ static void print_overview(FILE *stream) {
   }
   fprintf(stream,
           "\n`weighpoint COMMAND --help` says more, and `weighpoint --version` the version.\n"
+          "With `--log json` or WEIGHPOINT_LOG=json, any command logs in JSON.\n"
           "Exit status: 0 done, 1 failed or stopped early, 2 wrong usage.\n");
 }
 
@@ -72,10 +74,13 @@ static outcome dispatch(char **words, status *error) {
 
 int main(int count, char **words) {
   prepare_process();
-  if (count < 2) {
+  status error = {0};
+  if (count > 0 && !log_relay_start(words + 1, &error))
+    return outcome_end(OUTCOME_WRONG_USAGE, &error);
+  if (count < 2 || !words[1]) {
     print_overview(stderr);
+    log_relay_flush();
     return outcome_exit_status(OUTCOME_WRONG_USAGE);
   }
-  status error = {0};
   return outcome_end(dispatch(words + 1, &error), &error);
 }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "services/base/log.h"
+#include "services/cli/log_relay.h"
 
 _Static_assert(sizeof(outcome_report) <= PIPE_BUF,
                "reports from several processes must not interleave");
@@ -22,6 +23,9 @@ int outcome_exit_status(outcome result) {
 }
 
 int outcome_end(outcome result, const status *detail) {
-  if (result != OUTCOME_DONE && !outcome_send(result, detail)) log_line("%s", detail->message);
+  if (result != OUTCOME_DONE && !outcome_send(result, detail)) {
+    log_at(result == OUTCOME_STOPPED ? LOG_WARNING : LOG_ERROR, "%s", detail->message);
+  }
+  log_relay_flush();
   return outcome_exit_status(result);
 }

@@ -12,6 +12,7 @@
 #include "services/cli/credentials.h"
 #include "services/cli/launcher.h"
 #include "services/cli/signals.h"
+#include "services/worker/vitals.h"
 
 #define SETTING(field) offsetof(rank_settings, field)
 
@@ -24,6 +25,8 @@ const key rank_options[] = {
      .help = "Where the neighbouring stages can reach this one."},
     {"patience", KEY_NUMBER, SETTING(patience), "0", "[0, inf)",
      .help = "Seconds to wait for the services at the start. 0 has no end."},
+    ENDPOINT_OPTION(rank_settings,
+                    " Without --rank, $LOCAL_RANK or $SLURM_LOCALID is added to the port."),
     CREDENTIAL_OPTIONS(rank_settings),
     {"private", KEY_FLAG, SETTING(is_private),
      .help =
@@ -90,6 +93,13 @@ bool rank_place(rank *self, status *error) {
     self->store = memory_format("%s/served%d", self->plan.out, self->options.rank);
   log_set_source("%s", job_rank_name(&self->plan, self->options.rank).text);
   return true;
+}
+
+bool rank_show_metrics(rank *self, status *error) {
+  const rank_settings *settings = &self->settings;
+  if (settings->metrics && !settings->serves) page_add_source(vitals_write, self);
+  int offset = settings->rank < 0 ? launcher_local_rank() : 0;
+  return endpoint_start(&self->watched, settings->metrics, offset, error);
 }
 
 bool rank_check_services(const rank *self, status *error) {
@@ -163,6 +173,7 @@ static bool read_credentials(rank_settings *settings, status *error) {
 bool rank_read(const arguments *given, rank *self, status *error) {
   job_words words = arguments_job_words(given);
   if (!keys_read(rank_options, given->options, "--", &self->settings, error)) return false;
+  if (!endpoint_check(self->settings.metrics, error)) return false;
   if (self->settings.serves) {
     return read_serving(&self->settings, error) &&
            job_read_served(words.path, words.overrides, words.override_count, &self->plan, error);
@@ -181,6 +192,8 @@ bool rank_read(const arguments *given, rank *self, status *error) {
 }
 
 void rank_clear(rank *self) {
+  endpoint_stop(self->watched);
+  page_remove_sources(self);
   free(self->store);
   job_clear(&self->plan);
   rpc_credentials_clear(&self->settings.credentials);

@@ -3,13 +3,14 @@
 #define SERVICES_CLI_RANK_H
 
 #include "services/cli/command.h"
+#include "services/monitor/endpoint.h"
 #include "services/worker/serving/serving.h"
 
 #define RANK_USAGE "JOB.yaml [key=value ...] [OPTION ...]"
 
 typedef struct rank_settings {
   int64_t rank;
-  const char *host;
+  const char *host, *metrics;
   double patience;
   bool is_private;
   bool serves;
@@ -28,6 +29,7 @@ typedef struct rank {
   job plan;
   worker_options options;
   char *store;  // for a served stage whose job names no services: the folder of its own
+  endpoint *watched;
 } rank;
 
 // Reads the options, the job and the credentials. `given` must outlive the rank.
@@ -35,6 +37,9 @@ bool rank_read(const arguments *given, rank *self, status *error);
 
 // Finds its place in the job, by --rank or from a launcher.
 bool rank_place(rank *self, status *error);
+
+// Serves its metrics until rank_clear, if --metrics asks for that.
+bool rank_show_metrics(rank *self, status *error);
 
 bool rank_check_services(const rank *self, status *error);
 

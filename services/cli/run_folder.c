@@ -167,7 +167,7 @@ static void remove_run(const run_folder *self) {
     ok = files_remove_tree(path, &error);
     free(path);
   }
-  if (!ok) log_line("%s", error.message);
+  if (!ok) log_warning("%s", error.message);
   if (self->was_created) rmdir(self->out);
 }
 

@@ -14,10 +14,11 @@
 #include "services/cli/credentials.h"
 #include "services/cli/outcome.h"
 #include "services/cli/signals.h"
+#include "services/monitor/endpoint.h"
 #include "services/parameter/service.h"
 
 typedef struct serve_settings {
-  const char *data, *listen, *peers, *follow, *mirror, *memory, *read_token_file;
+  const char *data, *listen, *peers, *follow, *mirror, *memory, *metrics, *read_token_file;
   int64_t threads;
   bool is_private, until_stdin_closes;
   rpc_credential_files files;
@@ -44,6 +45,7 @@ static const key serve_options[] = {
              "three quarters of what the machine or the cgroup has."},
     {"threads", KEY_INTEGER, SETTING(threads), "0", "[0, 1024]",
      .help = "Threads for steps. 0 is one for each processor."},
+    ENDPOINT_OPTION(serve_settings, ""),
     CREDENTIAL_OPTIONS(serve_settings),
     {"read-token-file", KEY_TEXT, SETTING(read_token_file),
      .help = "A file with a second token, whose holders may only read. By default "
@@ -65,7 +67,7 @@ static bool check_listen(serve_settings *settings, status *error) {
   if (settings->is_private) {
     // They are only for calls to peers, which most private services never make.
     if (!rpc_credentials_load(own, &settings->files, error)) {
-      log_line("peers are called without credentials: %s", error->message);
+      log_warning("peers are called without credentials: %s", error->message);
       rpc_credentials_clear(own);
     }
     return address_is_loopback(parts.host) ||
@@ -126,7 +128,8 @@ static bool read_options(const arguments *given, serve_settings *settings, servi
                                .threads = (int)settings->threads,
                                .credentials = settings->is_private ? NULL : &settings->credentials,
                                .peer_credentials = &settings->credentials};
-  return check_listen(settings, error) && check_follow(settings, error) &&
+  return endpoint_check(settings->metrics, error) && check_listen(settings, error) &&
+         check_follow(settings, error) &&
          read_memory(settings->memory, &options->memory_bytes, error);
 }
 
@@ -160,13 +163,16 @@ static outcome run(const serve_settings *settings, const service_options *option
   log_set_source("service");
   int signals = signals_open((const int[]){SIGINT, SIGTERM, 0}, error);
   if (signals < 0) return OUTCOME_FAILED;
-  service *running = service_start(options, error);
+  endpoint *watched;
+  bool is_open = endpoint_start(&watched, settings->metrics, 0, error);
+  service *running = is_open ? service_start(options, error) : NULL;
   if (running) {
     leave_address(settings, service_address(running));
     announce(service_address(running));
     await_stop(signals, settings->until_stdin_closes);
     leave_address(settings, NULL);
   }
+  endpoint_stop(watched);
   close(signals);
   return running && service_stop(running, error) ? OUTCOME_DONE : OUTCOME_FAILED;
 }

@@ -23,6 +23,7 @@ typedef struct supervisor {
   const job_words *words;
   const char *state;
   size_t memory_bytes;
+  household *watched;  // or NULL
   children family;
   child *service;  // NULL if the job names its own
   child *workers;
@@ -96,7 +97,7 @@ static bool allow_restart(supervisor *self, const child *member, status *error) 
     status_set(error, STATUS_CANCELLED, "%s was told to end", member->name);
   }
   events_add_death(self->plan->out, error->message);
-  log_line("%s; starting it again", error->message);
+  log_warning("%s; starting it again", error->message);
   return true;
 }
 
@@ -106,7 +107,10 @@ static outcome start_service(supervisor *self, status *error) {
     char *copy = self->plan->mirror ? memory_format("--mirror=%s", self->plan->mirror) : NULL;
     char memory[32];
     snprintf(memory, sizeof memory, "--memory=%zu", self->memory_bytes);
-    char *words[] = {"serve", data, memory, "--listen=127.0.0.1:0", "--private", copy, NULL};
+    char *words[] = {"serve", data, memory, "--listen=127.0.0.1:0", "--private", NULL, NULL, NULL};
+    char **more = words + ARRAY_LENGTH(words) - 3;
+    if (copy) *more++ = copy;
+    *more = household_admit(self->watched, "service");
     self->service = children_start(&self->family, "the parameter service", words, error);
     free(data);
     free(copy);
@@ -144,6 +148,8 @@ static bool start_worker(supervisor *self, int rank, status *error) {
   memory_append(words, count) = "--private";
   memory_append(words, count) = "--rank";
   memory_append(words, count) = number;
+  memory_append(words, count) =
+      household_admit(self->watched, job_rank_name(self->plan, rank).text);
   memory_append(words, count) = NULL;
   child *started =
       children_start(&self->family, job_rank_name(self->plan, rank).text, words, error);
@@ -225,8 +231,8 @@ static outcome stop_service(supervisor *self, outcome result, status *error) {
 }
 
 outcome supervisor_run(const job *plan, const job_words *words, const char *state,
-                       size_t memory_bytes, status *error) {
-  supervisor self = {plan, words, state, memory_bytes};
+                       size_t memory_bytes, household *watched, status *error) {
+  supervisor self = {plan, words, state, memory_bytes, watched};
   if (!children_open(&self.family, error)) return OUTCOME_FAILED;
   outcome result = start_all(&self, error);
   if (result == OUTCOME_DONE) result = await_workers(&self, error);

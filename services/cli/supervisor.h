@@ -4,12 +4,13 @@
 #define SERVICES_CLI_SUPERVISOR_H
 
 #include "services/cli/arguments.h"
+#include "services/monitor/household.h"
 #include "services/worker/job.h"
 
 // `memory_bytes` is the service's --memory.
 // `words` give `plan` when workers read them. The service keeps its store in `state`, and is not
 // started if the job names services. No process is left when this returns.
 outcome supervisor_run(const job *plan, const job_words *words, const char *state,
-                       size_t memory_bytes, status *error);
+                       size_t memory_bytes, household *watched, status *error);
 
 #endif

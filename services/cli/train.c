@@ -10,6 +10,7 @@
 #include "services/cli/python.h"
 #include "services/cli/run_folder.h"
 #include "services/cli/supervisor.h"
+#include "services/monitor/endpoint.h"
 #include "services/parameter/service.h"
 #include "services/worker/job_keys.h"
 #include "services/worker/native_tasks.h"
@@ -21,10 +22,15 @@ typedef struct training {
   buffer *new_text;  // the built-in text, while it is not in `out` yet
   json_t *facts;     // the workload's identity
   size_t service_bytes;
+  const char *metrics;
+  household *watched;  // NULL without that
   rpc_credential_files files;
 } training;
 
-static const key train_options[] = {CREDENTIAL_OPTIONS(training), {NULL}};
+static const key train_options[] = {
+    ENDPOINT_OPTION(training, " It shows the service and all workers."),
+    CREDENTIAL_OPTIONS(training),
+    {NULL}};
 
 // Through the environment. They are for the job's `services`, since its own service is private.
 static bool pass_on_credentials(const training *self, status *error) {
@@ -86,7 +92,8 @@ static outcome train_in(training *self, const run_folder *folder, status *error)
   }
   keep_name(self, folder);
   job_words words = {self->path, self->settings.words, self->settings.count};
-  outcome result = supervisor_run(&self->plan, &words, folder->state, self->service_bytes, error);
+  outcome result =
+      supervisor_run(&self->plan, &words, folder->state, self->service_bytes, self->watched, error);
   if (result != OUTCOME_DONE) return result;
   bool has_tasks = self->plan.tasks.count > 0;
   printf("%s model is in %s%s\n", has_tasks ? "Each task's" : "The", folder->model,
@@ -97,6 +104,20 @@ static outcome train_in(training *self, const run_folder *folder, status *error)
   return OUTCOME_DONE;
 }
 
+static outcome train_checked(training *self, status *error) {
+  endpoint *shown;
+  if (!endpoint_start(&shown, self->metrics, 0, error)) return OUTCOME_FAILED;
+  if (shown) self->watched = household_create();
+  run_folder folder;
+  bool is_mirrored = self->plan.mirror && service_has_mirror(self->plan.mirror, NULL);
+  bool claimed = run_folder_claim(&self->plan, self->facts, is_mirrored, &folder, error);
+  outcome result = claimed ? train_in(self, &folder, error) : OUTCOME_FAILED;
+  run_folder_release(&folder);
+  endpoint_stop(shown);
+  household_destroy(self->watched);
+  return result;
+}
+
 static outcome train(const arguments *given, status *error) {
   job_words words = arguments_job_words(given);
   training self = {.path = words.path};
@@ -104,13 +125,10 @@ static outcome train(const arguments *given, status *error) {
     overrides_add(&self.settings, "%s", words.overrides[i]);
   }
   outcome result = OUTCOME_WRONG_USAGE;
-  if (keys_read(train_options, given->options, "--", &self, error) && check_job(&self, error) &&
+  if (keys_read(train_options, given->options, "--", &self, error) &&
+      endpoint_check(self.metrics, error) && check_job(&self, error) &&
       pass_on_credentials(&self, error)) {
-    run_folder folder;
-    bool is_mirrored = self.plan.mirror && service_has_mirror(self.plan.mirror, NULL);
-    bool claimed = run_folder_claim(&self.plan, self.facts, is_mirrored, &folder, error);
-    result = claimed ? train_in(&self, &folder, error) : OUTCOME_FAILED;
-    run_folder_release(&folder);
+    result = train_checked(&self, error);
   }
   buffer_release(self.new_text);
   json_decref(self.facts);
@@ -129,7 +147,7 @@ const command train_command = {
         "pipeline.stages=4. Without JOB.yaml, a built-in job trains a small model on Weighpoint's "
         "own sources in runs/demo, or with data.text=NAME.txt on that file in runs/NAME; with "
         "model.path=OWNER/NAME too, it fine-tunes that model. The "
-        "options are for a job that names its `services`.",
+        "options for credentials are for a job that names its `services`.",
     .options = train_options,
     .settings = job_keys,
     .run = train,

@@ -30,6 +30,7 @@ static outcome serve_native(rank *self, status *error) {
 }
 
 static outcome run_native(rank *self, status *error) {
+  if (!rank_show_metrics(self, error)) return OUTCOME_FAILED;
   if (self->settings.serves) return serve_native(self, error);
   // `train`, whose workers are private, has described the data already.
   bool describes = self->options.rank == 0 && !self->settings.is_private;

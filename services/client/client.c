@@ -7,9 +7,11 @@
 #include <string.h>
 
 #include "proto/modules.pb-c.h"
+#include "services/base/clock.h"
 #include "services/base/memory.h"
 #include "services/rpc/copy.h"
 #include "services/rpc/region.h"
+#include "services/rpc/traffic.h"
 
 // Less than this costs nothing in the stream.
 enum { LEAST_SHARED_BYTES = 16 << 10 };
@@ -67,7 +69,7 @@ bool client_would_share(const client *self, size_t size) {
 }
 
 static rpc_call *start_call(const client *self, const client_request *request,
-                            const ProtobufCMessageDescriptor **response_type) {
+                            traffic_method *called) {
   const ProtobufCServiceDescriptor *services[] = {&pb_parameters__descriptor, &pb_jobs__descriptor,
                                                   &pb_modules__descriptor};
   const ProtobufCMessage *message = request->message;
@@ -75,7 +77,7 @@ static rpc_call *start_call(const client *self, const client_request *request,
     for (unsigned j = 0; j < services[i]->n_methods; j++) {
       const ProtobufCMethodDescriptor *method = &services[i]->methods[j];
       if (method->input != message->descriptor) continue;
-      *response_type = method->output;
+      *called = (traffic_method){services[i], method};
       return rpc_start(self->channel, services[i], method->name, &request->limits);
     }
   }
@@ -83,19 +85,20 @@ static rpc_call *start_call(const client *self, const client_request *request,
 }
 
 rpc_call *client_start(const client *self, const client_request *request) {
-  const ProtobufCMessageDescriptor *response_type;
-  return start_call(self, request, &response_type);
+  return start_call(self, request, &(traffic_method){0});
 }
 
 static bool stream_call(const client *self, const client_request *request, void *response,
                         status *error) {
-  const ProtobufCMessageDescriptor *type;
-  rpc_call *call = start_call(self, request, &type);
+  double began = clock_seconds();
+  traffic_method called;
+  rpc_call *call = start_call(self, request, &called);
   void *answer = NULL;
   bool ok = rpc_send(call, request->message, request->send, true, error) &&
-            rpc_receive(call, type, (void *)&answer, error) &&
+            rpc_receive(call, called.method->output, (void *)&answer, error) &&
             rpc_receive_data(call, request->receive, error) && rpc_receive_end(call, error);
   rpc_close(call);
+  traffic_count_call(TRAFFIC_CLIENT, called, began, ok ? STATUS_OK : error->code);
   if (response) *(void **)response = ok ? answer : NULL;
   if (!response || !ok) rpc_free(answer);
   return ok;
@@ -259,6 +262,9 @@ bool client_call(client *self, const client_request *request, void *response, st
     status_set(error, STATUS_UNAVAILABLE, "%s restarted as the call began", self->address);
   }
   if (ok && out.run) rpc_scatter(self->threads, request->receive, out.run);
+  if (ok)
+    traffic_count_bytes(TRAFFIC_SHARED_MEMORY, in.run ? in.place.size : 0,
+                        out.run ? out.place.size : 0);
   end_route(self, &in, ok);
   end_route(self, &out, ok);
   return ok;

@@ -46,7 +46,7 @@ static bool open_rank(wp_rank *self, char **words, status *error) {
     return status_fail(error, STATUS_INVALID, "the job needs 'model.task', which names its model");
   }
   self->job_text = describe(&self->rank);
-  return true;
+  return rank_show_metrics(&self->rank, error);
 }
 
 wp_rank *wp_rank_open(char **words, wp_call *call) {

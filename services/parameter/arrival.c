@@ -142,7 +142,7 @@ static void log_leased(component *target, const cargo *present) {
   for (size_t i = 0; i < present->leased.count; i++) {
     status error;
     if (logbook_write_stash(target, present->leased.items[i].id, &error)) continue;
-    log_line("a stash of '%s' would not survive a restart: %s", target->name, error.message);
+    log_warning("a stash of '%s' would not survive a restart: %s", target->name, error.message);
   }
 }
 
@@ -170,7 +170,7 @@ bool arrival_abandon(history *written, record_id marker, store *disk) {
   memory_append(doomed.ids, doomed.count) = marker;
   status error;
   bool ok = !marker || store_write(disk, NULL, doomed.ids, doomed.count, NULL, &error);
-  if (!ok) log_line("an unfinished load stays on the disk: %s", error.message);
+  if (!ok) log_warning("an unfinished load stays on the disk: %s", error.message);
   free(doomed.ids);
   if (ok) history_clear(written);
   return ok;

@@ -165,7 +165,7 @@ bool commit_now(component *self, const PbCommitOptions *options, uint64_t genera
 static void *run_in_background(void *context) {
   commit_job *job = context;
   status error;
-  if (!run_job(job, &error)) log_line("cannot commit '%s': %s", job->owner->name, error.message);
+  if (!run_job(job, &error)) log_warning("cannot commit '%s': %s", job->owner->name, error.message);
   free(job);
   return NULL;
 }

@@ -2,6 +2,7 @@
 #ifndef SERVICES_PARAMETER_COMPONENT_H
 #define SERVICES_PARAMETER_COMPONENT_H
 
+#include "services/base/meter.h"
 #include "services/parameter/gather.h"
 #include "services/parameter/history.h"
 #include "services/parameter/resources.h"
@@ -37,6 +38,12 @@ typedef struct log_entry {
   push_id push;
 } log_entry;
 
+// For the metrics: each figure of the last step that gave the means to know it.
+typedef struct step_figures {
+  bool has_norm, has_staleness, has_gap;
+  double grad_norm, staleness, gap;
+} step_figures;
+
 typedef struct component {
   atomic_int references;
   char *name;
@@ -53,6 +60,8 @@ typedef struct component {
   uint64_t withdrawn[COMPONENT_WITHDRAWN];  // a ring of request ids
   size_t withdrawals;
   bool has_stepped, has_prepared;  // for component_keep_ready
+  step_figures last_step;
+  meter step_durations;  // needs no lock
 
   log_entry *log;
   size_t log_count;

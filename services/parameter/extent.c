@@ -16,7 +16,7 @@ extent *extent_open(store *disk, record_id id, status *error) {
 static void remove_record(store *disk, record_id id) {
   status error;
   if (store_write(disk, NULL, &id, 1, NULL, &error)) return;
-  log_line("a temporary record stays on the disk until the next start: %s", error.message);
+  log_warning("a temporary record stays on the disk until the next start: %s", error.message);
 }
 
 extent *extent_write(store *disk, const store_bytes *arrays, size_t count, status *error) {

@@ -73,7 +73,7 @@ static bool note_stored(void *context, record_id id, store_bytes manifest, statu
 bool lineage_load(lineage *self, status *error) {
   if (!store_list(self->disk, note_stored, self, error)) return false;
   if (self->epoch_count && !lineage_begin(self, error)) {
-    log_line("nothing is copied until the store takes writes again: %s", error->message);
+    log_warning("nothing is copied until the store takes writes again: %s", error->message);
   }
   return true;
 }

@@ -124,7 +124,7 @@ static void note_heritage(const load *self, const PbOrigin *copied) {
   const char *name = self->destination.name;
   status error;
   if (!lineage_inherit(&self->group->shared->lineage, name, origin_from_message(copied), &error)) {
-    log_line("the replica that gave '%s' will not follow it: %s", name, error.message);
+    log_warning("the replica that gave '%s' will not follow it: %s", name, error.message);
   }
 }
 
@@ -191,7 +191,7 @@ static bool catch_up(catalog *components, peer_group *group,
   if (find_own_version(components, offered->component, &self.least_version)) self.least_version++;
   if (offered->version < self.least_version) return false;
   status error;
-  if (!run(&self, &error)) log_line("cannot load '%s': %s", offered->component, error.message);
+  if (!run(&self, &error)) log_warning("cannot load '%s': %s", offered->component, error.message);
   for (peer *each = group->peers; each < group->peers + group->count; each++) {
     status_code code = each->failure.code;
     bool is_gone = !each->survey || code == STATUS_UNAVAILABLE || code == STATUS_DEADLINE;
@@ -225,7 +225,7 @@ static bool report_no_load(const peer_group *group, status *error) {
              *reasons ? "; " : "", reasons);
   free(reasons);
   if (is_refused && !has_answer) return false;
-  log_line("%s", error->message);
+  log_warning("%s", error->message);
   return true;
 }
 

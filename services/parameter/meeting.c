@@ -60,7 +60,8 @@ void meetings_dismiss(meetings *self) {
   while (self->attendants && clock_seconds() < deadline) {
     clock_wait(&self->changed, &self->lock, deadline - clock_seconds());
   }
-  if (self->attendants) log_line("a job has not paused in time; it goes back to its last commit");
+  if (self->attendants)
+    log_warning("a job has not paused in time; it goes back to its last commit");
   pthread_mutex_unlock(&self->lock);
 }
 

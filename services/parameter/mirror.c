@@ -152,7 +152,7 @@ static void *keep_copying(void *context) {
     bool ok = copy_commits(self, &error);
     keepers_report(&self->components->shared.keepers, self->member, self->files.index,
                    ok ? NULL : error.message);
-    if (!ok && was_ok) log_line("the mirror falls behind: %s", error.message);
+    if (!ok && was_ok) log_warning("the mirror falls behind: %s", error.message);
     was_ok = ok;
     thread_rest(ok ? LOOK_SECONDS : RETRY_SECONDS, &self->is_stopping);
   }

@@ -70,7 +70,7 @@ static bool make_room(pager *self, size_t size) {
     status error;
     if (!each) return false;
     if (!can_move(each) || move_to_store(each, &error)) continue;
-    log_line("a stash stays in memory: %s", error.message);
+    log_warning("a stash stays in memory: %s", error.message);
     return false;
   }
   return true;

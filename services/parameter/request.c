@@ -6,6 +6,7 @@
 #include "services/base/memory.h"
 #include "services/parameter/logbook.h"
 #include "services/rpc/message.h"
+#include "services/rpc/traffic.h"
 
 waiter request_caller(rpc_call *call) { return (waiter){waiter_call_has_left, call}; }
 
@@ -25,6 +26,8 @@ bool request_run(const handlers *context, rpc_call *call, const ProtobufCMessage
   bool ok = self.target && open_transfer(context, message, "shared_data", &self.in, error) &&
             open_transfer(context, message, "shared_reply", &self.out, error) &&
             handler(&self, message, error);
+  if (ok)
+    traffic_count_bytes(TRAFFIC_SHARED_MEMORY, self.out.shared.iov_len, self.in.shared.iov_len);
   if (creates && self.target && !self.is_created) catalog_remove(self.components, self.target);
   gradient_destroy(self.gradient);
   free((void *)self.reply_tensors.tensors);

@@ -12,6 +12,7 @@
 #include "services/parameter/commit.h"
 #include "services/parameter/donor.h"
 #include "services/parameter/follower.h"
+#include "services/parameter/gauges.h"
 #include "services/parameter/handlers.h"
 #include "services/parameter/leader.h"
 #include "services/parameter/load.h"
@@ -34,6 +35,7 @@ struct service {
   catalog components;
   handlers handlers;
   donor donor;
+  gauges gauges;
   follower *follower;
   mirror *mirror;
   meetings *meetings;
@@ -51,7 +53,7 @@ static void tidy(component *each, void *unused) {
   component_expire(each);
   status error;
   if (!commit_if_due(each, false, &error) && error.code != STATUS_NOT_FOUND) {
-    log_line("cannot commit '%s': %s", each->name, error.message);
+    log_warning("cannot commit '%s': %s", each->name, error.message);
   }
   logbook_sweep(each, &error);  // what a failure leaves is taken by the next
 }
@@ -148,6 +150,8 @@ static bool open_parts(service *self, const service_options *options, status *er
   self->handlers = (handlers){&self->components, region_registry_start(error)};
   if (!self->handlers.regions) return false;
   self->meetings = meetings_create();
+  self->gauges = (gauges){&self->components, memory_string(options->data)};
+  page_add_source(gauges_write, &self->gauges);
   self->server = start_server(self, options, error);
   if (self->server) rpc_server_limit_buffers(self->server, shared->room.memory_bytes / 8);
   self->has_housekeeper = self->server && thread_start(&self->housekeeper, keep_house, self, error);
@@ -194,6 +198,8 @@ static void commit_last(component *each, void *first_error) {
 }
 
 bool service_stop(service *self, status *error) {
+  page_remove_sources(&self->gauges);
+  free(self->gauges.folder);
   if (self->server) meetings_dismiss(self->meetings);
   follower_stop(self->follower);
   rpc_server_stop(self->server, 0);

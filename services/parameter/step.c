@@ -242,13 +242,31 @@ static bool carry_out(component *self, work *step, status *error) {
                         : compute(step, shared->threads, error) && write_log(self, step, error);
 }
 
+static void note_figures(component *self, const work *step, double began) {
+  const step_answer *answer = &step->call->answer;
+  step_figures *last = &self->last_step;
+  bool has_stash = step->gap_stash.content != NULL;
+  last->has_norm = true;
+  last->grad_norm = answer->grad_norm;
+  if (has_stash || step->definition->message->independent) {
+    uint64_t basis = has_stash ? step->gap_stash.version : step->call->request->based_on;
+    last->has_staleness = true;
+    last->staleness = (double)(answer->version - 1 - basis);
+  }
+  last->has_gap |= has_stash;
+  if (has_stash) last->gap = answer->gap;
+  meter_add(&self->step_durations, clock_seconds() - began);
+}
+
 static bool apply(component *self, gather *pushes, step_call *call, status *error) {
+  double began = clock_seconds();
   work step = {.call = call, .round = gather_find(pushes, call->from.id.step)};
   bool ok = collect(self, &step, error);
   claim claims = call->request->commit ? CLAIM_BOTH : CLAIM_STATE;
   component_begin(self, claims);
   ok = paging_end(&step.pass, ok && carry_out(self, &step, error), error);
   component_end(self, claims);
+  if (ok && !self->is_replaying) note_figures(self, &step, began);
   if (ok) publish(self, pushes, &step);
   fault_point("step.published");
   clear_work(&step);

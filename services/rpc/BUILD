@@ -19,6 +19,7 @@ cc_library(
         "region.h",
         "server.h",
         "tensors.h",
+        "traffic.h",
     ],
     visibility = [
         "//services:__subpackages__",

@@ -2,6 +2,7 @@
 
 #include "services/base/memory.h"
 #include "services/rpc/core.h"
+#include "services/rpc/traffic.h"
 
 // Small enough to stay in the cache between the socket and its place.
 enum { MESSAGE_DATA_BYTES = 1 << 20 };
@@ -64,6 +65,7 @@ bool rpc_send(rpc_call *call, const ProtobufCMessage *message, rpc_data data, bo
     if (!send_one(call, wire_encode(message, &cursor, size), last && left == 0)) {
       return report_break(call, error);
     }
+    traffic_count_bytes(TRAFFIC_SOCKET, size, 0);
     message = NULL;
   } while (left);
   return true;
@@ -119,6 +121,7 @@ bool rpc_receive_data(rpc_call *call, rpc_data data, status *error) {
       done += wire_read(&call->inbox, (char *)piece->iov_base + done, piece->iov_len - done, whole);
       if (!call->inbox.data_left && !call->is_server) wire_hold_heaps(&call->inbox);
     }
+    traffic_count_bytes(TRAFFIC_SOCKET, 0, piece->iov_len);
     total += piece->iov_len;
   }
   return true;

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "services/base/address.h"
+#include "services/base/files.h"
 #include "services/base/memory.h"
 #include "services/rpc/pem.h"
 
@@ -54,9 +55,15 @@ static bool trim_token(char *token, status *error) {
   return length || status_fail(error, STATUS_INVALID, "it is empty");
 }
 
-static bool read_token(const char *path, char **token, status *error) {
+// What names no file may be the secret itself, given in place of its path.
+static bool blame_secret(const char *what, const char *path, status *error) {
+  if (files_exist(path)) return status_wrap(error, "%s '%s'", what, path);
+  return status_wrap(error, "%s (its path is not shown, in case that is the secret itself)", what);
+}
+
+static bool read_token(const char *what, const char *path, char **token, status *error) {
   return !path || (read_text(path, MAX_TOKEN_BYTES, token, error) && trim_token(*token, error)) ||
-         status_wrap(error, "the token file '%s'", path);
+         blame_secret(what, path, error);
 }
 
 static bool read_identity(rpc_credentials *self, const char *certificate, const char *key,
@@ -74,7 +81,7 @@ static bool read_identity(rpc_credentials *self, const char *certificate, const 
   }
   return (read_text(key, MAX_PEM_BYTES, &self->key, error) &&
           pem_check_key(self->key, self->certificate, error)) ||
-         status_wrap(error, "the TLS key '%s'", key);
+         blame_secret("the TLS key", key, error);
 }
 
 static bool read_authority(const char *path, char **authority, status *error) {
@@ -90,11 +97,14 @@ bool rpc_credentials_load(rpc_credentials *self, const rpc_credential_files *fil
   return read_identity(self, choose_path(files->tls_cert, CERT_VARIABLE),
                        choose_path(files->tls_key, KEY_VARIABLE), error) &&
          read_authority(choose_path(files->tls_ca, CA_VARIABLE), &self->authority, error) &&
-         read_token(choose_path(files->token_file, TOKEN_VARIABLE), &self->token, error);
+         read_token("the token file", choose_path(files->token_file, TOKEN_VARIABLE), &self->token,
+                    error);
 }
 
 bool rpc_credentials_load_reader(rpc_credentials *self, const char *path, status *error) {
-  if (!read_token(choose_path(path, READ_TOKEN_VARIABLE), &self->read_token, error)) return false;
+  if (!read_token("the read-only token file", choose_path(path, READ_TOKEN_VARIABLE),
+                  &self->read_token, error))
+    return false;
   if (!self->read_token || rpc_credentials_ask_for_certificates(self)) return true;
   if (!self->token) {
     return status_fail(error, STATUS_INVALID,

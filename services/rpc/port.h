@@ -8,4 +8,7 @@
 // is content with one of a host's several addresses.
 bool port_check_free(const char *address, status *error);
 
+// A socket that listens on HOST:PORT, or -1. *port is the one that it took.
+int port_listen(const char *address, int *port, status *error);
+
 #endif

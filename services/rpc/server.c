@@ -10,12 +10,13 @@
 #include "services/rpc/admission.h"
 #include "services/rpc/message.h"
 #include "services/rpc/port.h"
+#include "services/rpc/traffic.h"
 
 enum { MAX_IDLE_THREADS = 8, MAX_STRANGERS = 64, STRANGER_REQUEST_SECONDS = 2 };
 
 typedef struct route {
   char *path;
-  const ProtobufCMessageDescriptor *request_type;
+  traffic_method called;
   rpc_handler *handler;
   void *context;
   rpc_access access;
@@ -70,7 +71,7 @@ static const route *find_route(const rpc_server *self, grpc_slice path) {
 
 static bool run_handler(const route *match, rpc_call *call, status *error) {
   void *request;
-  bool ok = rpc_receive(call, match->request_type, (void *)&request, error);
+  bool ok = rpc_receive(call, match->called.method->input, (void *)&request, error);
   call->limits = (rpc_limits){0};
   ok = ok && match->handler(match->context, call, request, error);
   rpc_free(request);
@@ -94,10 +95,9 @@ static bool run_for_stranger(rpc_server *self, const route *match, rpc_call *cal
   return ok;
 }
 
-static bool dispatch(rpc_server *self, const arrival *next, status *error) {
+static bool dispatch(rpc_server *self, const arrival *next, const route *match, status *error) {
   rpc_call *call = next->call;
   grpc_slice path = next->details.method;
-  const route *match = find_route(self, path);
   rpc_access caller = admission_judge(call, &self->credentials, error);
   call->may_write = caller == RPC_WRITERS;
   if (caller == RPC_ANYONE) {
@@ -116,13 +116,17 @@ static void answer(rpc_server *self, const arrival *next, bool has_room) {
   grpc_op closing = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
                      .data.recv_close_on_server = {&call->cancelled}};
   if (grpc_call_start_batch(call->core, &closing, 1, &call->closed, NULL) != GRPC_CALL_OK) abort();
+  double began = clock_seconds();
+  const route *match = find_route(self, next->details.method);
   status outcome;
   if (!has_room) {
     status_set(&outcome, STATUS_EXHAUSTED, "%s has no room for more calls at once (at most %d)",
                self->address, RPC_MAX_CALLS);
-  } else if (dispatch(self, next, &outcome)) {
+  } else if (dispatch(self, next, match, &outcome)) {
     outcome.code = STATUS_OK;
   }
+  traffic_count_call(TRAFFIC_SERVER, match ? match->called : (traffic_method){0}, began,
+                     outcome.code);
   core_send_status(call, &outcome);
   if (!call->closed) {
     grpc_completion_queue_pluck(call->queue, &call->closed, gpr_inf_future(GPR_CLOCK_MONOTONIC),
@@ -182,9 +186,8 @@ static void add_routes(rpc_server *self, const rpc_service *service) {
   for (const rpc_method *method = service->methods; method->name; method++) {
     memory_append(self->routes, self->route_count) = (route){
         .path = memory_format("/%s/%s", service->descriptor->name, method->name),
-        .request_type =
-            protobuf_c_service_descriptor_get_method_by_name(service->descriptor, method->name)
-                ->input,
+        .called = {service->descriptor, protobuf_c_service_descriptor_get_method_by_name(
+                                            service->descriptor, method->name)},
         .handler = method->handler,
         .context = service->context,
         .access = method->access,

@@ -69,6 +69,7 @@ cc_library(
         "statistics*.c",
         "step_file*.c",
         "trace*.c",
+        "vitals*.c",
     ]),
     hdrs = glob([
         "drafts*.h",
@@ -79,6 +80,7 @@ cc_library(
         "statistics*.h",
         "step_file*.h",
         "trace*.h",
+        "vitals*.h",
     ]),
     deps = [
         "//proto",

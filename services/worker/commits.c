@@ -144,7 +144,7 @@ bool commits_make(const team *self, part *target, PbCommitOptions *options, stat
               (trace_mark){TRACE_COMMIT, (int32_t)target->index, (int64_t)options->tag});
     if (is_made) return true;
     if (!is_disk_full(self, target, error) || self->is_pausing) break;
-    if (tries == 0) log_line("waiting for room: %s", error->message);
+    if (tries == 0) log_warning("waiting for room: %s", error->message);
     if (!team_rest(self, error)) break;
   }
   return status_wrap(error, "cannot commit");

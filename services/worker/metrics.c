@@ -8,6 +8,7 @@
 #include "services/base/memory.h"
 #include "services/worker/progress.h"
 #include "services/worker/step_file.h"
+#include "services/worker/vitals.h"
 
 // Marks a waiting line, in memory and in checkpoints.
 #define AWAITS "awaits_validation"
@@ -28,8 +29,8 @@ static bool open_file(metrics *self, const drafts *fence, status *error) {
   if (!step_file_open(&self->file, fence, METRICS_FILE, self->written_step, &found_step, error))
     return false;
   if (found_step < self->written_step) {
-    log_line("'%s' lacks steps %" PRId64 " to %" PRId64 "; it goes on after them", self->file.path,
-             found_step + 1, self->written_step);
+    log_warning("'%s' lacks steps %" PRId64 " to %" PRId64 "; it goes on after them",
+                self->file.path, found_step + 1, self->written_step);
   }
   return true;
 }
@@ -74,6 +75,8 @@ bool metrics_record(metrics *self, const metrics_step *step, status *error) {
   json_object_update(line, step->figures);
   if (step->awaits_validation) json_object_set_new(line, AWAITS, json_true());
   json_array_append_new(self->waiting, line);
+  vitals_note_loss(step->loss, (double)self->progress.tokens_per_step,
+                   self->progress.counts_examples, step->figures);
   if (step->summary) progress_summary(&self->progress, step->step, step->summary);
   progress_step(&self->progress, step->step, step->loss, step->seconds);
   return write_ready_lines(self, error);
@@ -83,6 +86,7 @@ bool metrics_validate(metrics *self, const json_t *figures, status *error) {
   json_t *line = json_array_get(self->waiting, 0);
   if (!line) return status_fail(error, STATUS_INTERNAL, "no step awaits a validation loss");
   json_object_del(line, AWAITS);
+  vitals_note_evaluation(figures);
   const char *name;
   json_t *value;
   json_object_foreach((json_t *)figures, name, value) {

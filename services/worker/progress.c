@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "services/base/clock.h"
+#include "services/base/log.h"
 #include "services/base/memory.h"
 
 #define CLEAR_LINE "\r\033[K"
@@ -21,7 +22,8 @@ static const double fading = 0.95;  // a step's weight in the speed, against the
 progress progress_start(FILE *stream, int64_t steps, int64_t tokens_per_step) {
   const char *terminal = getenv("TERM");
   return (progress){.stream = stream,
-                    .has_bar = isatty(fileno(stream)) && !(terminal && !strcmp(terminal, "dumb")),
+                    .has_bar = !log_is_json() && isatty(fileno(stream)) &&
+                               !(terminal && !strcmp(terminal, "dumb")),
                     .steps = steps,
                     .tokens_per_step = tokens_per_step,
                     .shown_at = -INFINITY,
@@ -55,12 +57,22 @@ static void draw_bar(const progress *self, const char *figures, const char *endi
   fprintf(self->stream, CLEAR_LINE "[%.*s] %s%s", cells, bar, figures, ending);
 }
 
+static void print_line(const progress *self, const char *text) {
+  if (log_is_json()) {
+    log_line("%s", text);
+    return;
+  }
+  char *escaped = log_escape(text);
+  fprintf(self->stream, "%s%s\n", self->has_bar ? CLEAR_LINE : "", escaped);
+  free(escaped);
+}
+
 static void show(progress *self, bool last) {
   char *figures = describe(self);
   if (self->has_bar) {
     draw_bar(self, figures, last ? "\n" : "");
   } else if (self->shown_step != self->step) {
-    fprintf(self->stream, "%s\n", figures);
+    print_line(self, figures);
   }
   free(figures);
   fflush(self->stream);
@@ -84,15 +96,17 @@ void progress_step(progress *self, int64_t step, double loss, double seconds) {
 }
 
 void progress_validation(progress *self, int64_t step, const char *name, double value) {
-  fprintf(self->stream, "%sstep %" PRId64 "/%" PRId64 "  %s %.4f\n",
-          self->has_bar ? CLEAR_LINE : "", step, self->steps, name, value);
+  char *text =
+      memory_format("step %" PRId64 "/%" PRId64 "  %s %.4f", step, self->steps, name, value);
+  print_line(self, text);
+  free(text);
   if (self->has_bar && is_under_way(self)) show(self, false);
 }
 
 void progress_summary(progress *self, int64_t step, const char *line) {
   if (step < self->steps && clock_seconds() - self->summarized_at < summary_interval_seconds)
     return;
-  fprintf(self->stream, "%s%s\n", self->has_bar ? CLEAR_LINE : "", line);
+  print_line(self, line);
   self->summarized_at = clock_seconds();
   self->shown_at = -INFINITY;
 }

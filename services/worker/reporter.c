@@ -4,6 +4,7 @@
 
 #include "services/base/memory.h"
 #include "services/rpc/message.h"
+#include "services/worker/vitals.h"
 
 struct reporter {
   crew *crew;
@@ -83,6 +84,7 @@ bool reporter_send(reporter *self, PbStageReport *report, status *error) {
   if (!self->call)
     self->call = rpc_start(self->channel, &pb_statistics__descriptor, "Report", &limits);
   report->generation = self->generation;
+  vitals_note_report(report);
   return rpc_send(self->call, &report->base, (rpc_data){0}, false, error) || report_break(error);
 }
 

@@ -9,6 +9,7 @@
 #include "services/base/memory.h"
 #include "services/worker/commits.h"
 #include "services/worker/gap.h"
+#include "services/worker/vitals.h"
 
 enum { MOST_SKIPS_IN_A_ROW = 10 };
 
@@ -92,8 +93,8 @@ static bool check_skip(const step_caller *self, const part *target, const PbStep
   *in_a_row = response->skipped ? *in_a_row + 1 : 0;
   if (!response->skipped) return true;
   const char *name = target->name;
-  log_line("'%s' skipped step %" PRIu64 ", whose gradient is not finite (%" PRIu64 " so far)", name,
-           response->version, response->skipped_steps);
+  log_warning("'%s' skipped step %" PRIu64 ", whose gradient is not finite (%" PRIu64 " so far)",
+              name, response->version, response->skipped_steps);
   if (*in_a_row < MINIMUM(MOST_SKIPS_IN_A_ROW, self->team->job->steps)) return true;
   return status_fail(
       error, STATUS_CONFLICT,
@@ -175,6 +176,7 @@ static bool commit_resting(const team *owner, const step_order *order, status *e
 bool step_calls_take(const step_caller *self, const step_order *order, payload *carried,
                      status *error) {
   const team *owner = self->team;
+  vitals_count_step(order->step, order->busy_seconds, order->idle_seconds);
   if (owner->replica > 0) return true;  // the first one owns the components
   double total = 0;
   if (!carried && !sum_squared_norms(owner, order, &total, error)) return false;

@@ -19,6 +19,7 @@
 #include "services/worker/setbacks.h"
 #include "services/worker/stage.h"
 #include "services/worker/states.h"
+#include "services/worker/vitals.h"
 
 static const double ANNOUNCE_SECONDS = 10;
 
@@ -97,7 +98,7 @@ static bool open_module(worker *self, status *error) {
 
 static void announce(const worker *self) {
   const status *cause = &self->member->last_break;
-  if (cause->code) log_line("the job goes on after: %s", cause->message);
+  if (cause->code) log_warning("the job goes on after: %s", cause->message);
   const char *place = self->gpu < 0 ? "CPU" : "GPU";
   bool has_tasks = self->job->tasks.count > 0;
   size_t parts = has_tasks ? self->team.partition.count : (size_t)self->job->stages;
@@ -170,6 +171,7 @@ static bool train(worker *self, int64_t *steps_done, status *error) {
                          .reports = self->reports,
                          .start = {first, first, journal_evaluated(self->start.progress)}};
   *steps_done = self->start.step;
+  vitals_begin(self->start.step, self->job->steps);
   if (stage.start.evaluated == plan->steps) {
     tell_of_end(self);
     *steps_done = self->job->steps;
@@ -283,6 +285,7 @@ bool worker_run(const worker_options *options, int64_t *steps_done, status *erro
     ok = work(&self, *steps_done > 0 || failures.furthest_step > 0, steps_done, error) ||
          crew_fail(&self.crew, error);
     goes_on = ok ? *steps_done < settings->steps : may_heal(&self, &failures, *steps_done, error);
+    if (goes_on && !ok) vitals_count_heal();
     member.last_break = ok ? (status){0} : *error;
     record_end(&self, *steps_done, goes_on, ok ? NULL : error);
     worker_clear(&self);

@@ -74,6 +74,15 @@ def test_wrong_credentials_name_their_cause(weighpoint, line, cause):
 
 
 @pytest.mark.parametrize(
+    "line",
+    ["--token-file", "--token-file token --read-token-file", "--tls-cert host.pem --tls-key"],
+)
+def test_a_secret_in_place_of_its_path_is_not_shown(weighpoint, line):
+    message = weighpoint.run("serve", "--data", "d", *line.split(), TOKEN, status=2).stderr
+    assert "No such file" in message and TOKEN not in message
+
+
+@pytest.mark.parametrize(
     ("options", "cause"),
     [({}, "needs a CA"), ({"token_file": "token", "insecure": True}, "never sent")],
 )

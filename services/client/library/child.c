@@ -72,9 +72,20 @@ static bool launch(child *self, const char *folder, const wp_connect_options *op
   char threads[16];
   snprintf(threads, sizeof threads, "%u", options->threads);
   char *memory = options->memory ? (char *)options->memory : "0";
-  char *words[] = {find_program(),         "serve",     "--data", (char *)folder, "--listen",
-                   "127.0.0.1:0",          "--memory",  memory,   "--threads",    threads,
-                   "--until-stdin-closes", "--private", NULL};
+  char *words[] = {find_program(),
+                   "serve",
+                   "--data",
+                   (char *)folder,
+                   "--listen",
+                   "127.0.0.1:0",
+                   "--memory",
+                   memory,
+                   "--threads",
+                   threads,
+                   "--until-stdin-closes",
+                   "--private",
+                   "--log=text",
+                   NULL};
   bool ok = self->log >= 0 ? spawn(self, words, pair[1], error)
                            : status_fail_errno(error, "cannot make a file in memory");
   free(words[0]);

@@ -108,7 +108,7 @@ static bool answer(const attempt *self, status *error) {
 static bool screen_gradient(attempt *self, status *error) {
   if (!teaches(self) || learner_check_gradient(&self->owner->weights, error)) return true;
   self->drops_gradient = self->count == 1 && self->members->asked->item.rows < self->result.rows;
-  if (self->drops_gradient) log_line("a Backward teaches nothing: %s", error->message);
+  if (self->drops_gradient) log_warning("a Backward teaches nothing: %s", error->message);
   return self->drops_gradient;
 }
 

@@ -128,3 +128,16 @@ rpc_service front_service(front *self) {
                                        {0}};
   return (rpc_service){&pb_modules__descriptor, methods, self};
 }
+
+void front_write_metrics(page *target, void *context) {
+  front *self = context;
+  const runner *computer = self->computer;
+  page_add(target, (metric){"module_version", "The steps of a served stage."}, NULL,
+           (double)computer->weights.version);
+  page_add(target, (metric){"module_queued_calls", "Calls that wait for a batch."}, NULL,
+           (double)desk_waiting(&self->queue));
+  page_add(target, (metric){"module_tickets", "Forwards that wait for their Backward."}, NULL,
+           (double)computer->kept.open_count);
+  page_add(target, (metric){"module_batches_total", "Batches that it computed."}, NULL,
+           (double)computer->batches);
+}

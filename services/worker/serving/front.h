@@ -2,6 +2,7 @@
 #ifndef SERVICES_WORKER_SERVING_FRONT_H
 #define SERVICES_WORKER_SERVING_FRONT_H
 
+#include "services/base/page.h"
 #include "services/rpc/server.h"
 #include "services/worker/serving/runner.h"
 
@@ -12,5 +13,8 @@ typedef struct front {
 } front;
 
 rpc_service front_service(front *self);
+
+// A page_source, whose context is a front.
+void front_write_metrics(page *target, void *context);
 
 #endif

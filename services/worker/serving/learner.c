@@ -219,7 +219,7 @@ static bool step(learner *self, parcel *gradient, status *error) {
     return false;
   }
   if (response->skipped)
-    log_line("step %" PRIu64 " is skipped: its gradient is not finite", response->version);
+    log_warning("step %" PRIu64 " is skipped: its gradient is not finite", response->version);
   self->version = response->version;
   self->skipped_steps = response->skipped_steps;
   self->gathered_calls = 0;

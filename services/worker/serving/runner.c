@@ -71,7 +71,7 @@ bool runner_commit(runner *self, bool is_last) {
     self->failure = error;
     return false;
   }
-  log_line("a commit has failed, and the next is tried in its turn: %s", error.message);
+  log_warning("a commit has failed, and the next is tried in its turn: %s", error.message);
   return true;
 }
 

@@ -79,9 +79,11 @@ static bool serve(runner *self, const serving_options *options, status *error) {
   rpc_server *server = rpc_server_start(settings->listen, options->worker->credentials, all,
                                         ARRAY_LENGTH(all) - 1, error);
   if (!server) return false;
+  page_add_source(front_write_metrics, &door);
   announce(&self->weights, server);
   bool ok = true;
   while (ok && !*options->worker->stop) ok = take_turn(self, &door.queue);
+  page_remove_sources(&door);
   desk_close(&door.queue);
   rpc_server_stop(server, GRACE_SECONDS);
   desk_clear(&door.queue);
