@@ -56,6 +56,7 @@ cc_library(
         "//services/client",
         "//services/monitor",
         "//services/parameter",
+        "//services/report",
         "//services/rpc",
         "//services/worker",
         "//services/worker:devices",

@@ -30,6 +30,6 @@ typedef struct command {
 } command;
 
 extern const command export_command, generate_command, import_command, plan_command,
-    prepare_command, status_command, serve_command, train_command, worker_command;
+    prepare_command, report_command, status_command, serve_command, train_command, worker_command;
 
 #endif

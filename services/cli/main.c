@@ -13,9 +13,9 @@
 
 #define VERSION "0.1.0"
 
-static const command *const commands[] = {&train_command,  &plan_command,    &serve_command,
-                                          &worker_command, &status_command,  &import_command,
-                                          &export_command, &prepare_command, &generate_command};
+static const command *const commands[] = {
+    &train_command,  &plan_command,   &serve_command,  &worker_command,  &status_command,
+    &report_command, &import_command, &export_command, &prepare_command, &generate_command};
 
 // These affect the whole process, so they are the program's to set and not the libraries'.
 static void prepare_process(void) {

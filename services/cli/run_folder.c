@@ -157,9 +157,9 @@ static bool has_results(const run_folder *self) {
 
 // The identity goes last: whatever remains after a failure is still known as a run.
 static void remove_run(const run_folder *self) {
-  static const char *const parts[] = {RUN_FOLDER_STATE, METRICS_FILE,     STATISTICS_FILE,
-                                      EPOCHS_FILE,      EVENTS_FILE,      TRACE_FOLDER,
-                                      RUN_FOLDER_TEXT,  JOB_IDENTITY_FILE};
+  static const char *const parts[] = {RUN_FOLDER_STATE, METRICS_FILE,      STATISTICS_FILE,
+                                      EPOCHS_FILE,      EVENTS_FILE,       TRACE_FOLDER,
+                                      RUN_FOLDER_TEXT,  RUN_FOLDER_REPORT, JOB_IDENTITY_FILE};
   status error;
   bool ok = true;
   for (size_t i = 0; ok && i < ARRAY_LENGTH(parts); i++) {

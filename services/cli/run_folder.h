@@ -6,6 +6,7 @@
 
 #define RUN_FOLDER_STATE "state"    // the store of its own service
 #define RUN_FOLDER_TEXT "text.txt"  // the built-in job's
+#define RUN_FOLDER_REPORT "report.html"
 
 typedef struct run_folder {
   const char *out;

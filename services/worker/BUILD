@@ -1,6 +1,7 @@
 package(default_visibility = [
     "//services/cli:__pkg__",
     "//services/hosted:__pkg__",
+    "//services/report:__pkg__",
     "//services/worker:__subpackages__",
     "//tests:__subpackages__",
 ])

@@ -34,11 +34,21 @@ struct trace {
   trace_record ring[TRACE_CAPACITY];
 };
 
+// A thread that is put aside between the two clocks finds too little, so the largest is right.
+static int64_t find_epoch_ns(void) {
+  int64_t epoch_ns = INT64_MIN;
+  for (int i = 0; i < 4; i++) {
+    int64_t calendar_ns = clock_calendar_ns();
+    int64_t found = calendar_ns - (int64_t)(clock_seconds() * 1e9);
+    epoch_ns = MAXIMUM(epoch_ns, found);
+  }
+  return epoch_ns;
+}
+
 trace *trace_create(int rank) {
   trace *self = memory_new(trace, 1);
-  int64_t now_ns = clock_calendar_ns();
-  self->epoch_ns = now_ns - (int64_t)(clock_seconds() * 1e9);
-  snprintf(self->name, sizeof self->name, "rank%d-%016" PRId64, rank, now_ns / 1000);
+  self->epoch_ns = find_epoch_ns();
+  snprintf(self->name, sizeof self->name, "rank%d-%016" PRId64, rank, clock_calendar_ns() / 1000);
   return self;
 }
 
