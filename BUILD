@@ -1,4 +1,17 @@
+exports_files(["pyproject.toml"])
+
 alias(
     name = "weighpoint",
     actual = "//services/cli:weighpoint",
+)
+
+# What tools/package packs.
+filegroup(
+    name = "packaged",
+    srcs = [
+        ":weighpoint",
+        "//services/client:shared_library",
+        "//services/client:weighpoint.pc",
+        "//services/hosted:shared_library",
+    ],
 )

@@ -1,3 +1,5 @@
+load("//tools:version.bzl", "with_version")
+
 # What a program needs to stand in for `weighpoint worker`.
 RANK = [
     "arguments",
@@ -30,6 +32,12 @@ cc_library(
     ],
 )
 
+with_version(
+    name = "version",
+    src = "version.h.in",
+    out = "version.h",
+)
+
 cc_binary(
     name = "weighpoint",
     visibility = ["//visibility:public"],
@@ -44,7 +52,7 @@ cc_library(
             "*.h",
         ],
         exclude = RANK_FILES,
-    ),
+    ) + ["version.h"],
     visibility = ["//tests:__subpackages__"],
     deps = [
         ":rank",

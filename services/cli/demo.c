@@ -5,13 +5,14 @@
 
 #include "kernels/update/update.h"
 #include "services/base/files.h"
+#include "services/cli/installation.h"
 #include "services/cli/run_folder.h"
 #include "services/worker/job_document.h"
 #include "services/worker/job_tuning.h"
 
 enum { STEPS = 1300, WARMUP_STEPS = 200 };
 
-// Paths under $WEIGHPOINT_HOME. The last ones supply the held-out tenth.
+// Paths among the sources. The last ones supply the held-out tenth.
 static const char *const text_patterns[] = {"README.md",           "docs/*.md",
                                             "kernels/*/*.[ch]",    "storage/*.[ch]",
                                             "services/*/*/*.[ch]", "services/*/*.[ch]"};
@@ -41,10 +42,15 @@ static buffer *join_files(char *const *paths, size_t count, status *error) {
   return joined;
 }
 
+static char *find_sources(void) {
+  const char *given = getenv("WEIGHPOINT_HOME");
+  return given && *given ? memory_string(given) : installation_find("share/weighpoint");
+}
+
 static buffer *gather_text(status *error) {
-  const char *home = getenv("WEIGHPOINT_HOME");
+  char *home = find_sources();
   glob_t found = {0};
-  for (size_t i = 0; home && *home && i < ARRAY_LENGTH(text_patterns); i++) {
+  for (size_t i = 0; home && i < ARRAY_LENGTH(text_patterns); i++) {
     char *folder = escape_for_glob(home);
     char *pattern = memory_format("%s/%s", folder, text_patterns[i]);
     glob(pattern, i ? GLOB_APPEND : 0, NULL, &found);
@@ -58,6 +64,7 @@ static buffer *gather_text(status *error) {
                "Weighpoint's sources, as ./run does");
   }
   globfree(&found);
+  free(home);
   return text;
 }
 

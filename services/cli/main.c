@@ -8,10 +8,10 @@
 #include "services/base/memory.h"
 #include "services/cli/arguments.h"
 #include "services/cli/help.h"
+#include "services/cli/installation.h"
 #include "services/cli/log_relay.h"
 #include "services/cli/outcome.h"
-
-#define VERSION "0.1.0"
+#include "services/cli/version.h"
 
 static const command *const commands[] = {
     &train_command,  &plan_command,   &serve_command,  &worker_command,  &status_command,
@@ -25,6 +25,7 @@ static void prepare_process(void) {
   // malloc would otherwise map and unmap each message, which costs more than copying it.
   if (!getenv("MALLOC_MMAP_THRESHOLD_")) mallopt(M_MMAP_THRESHOLD, 32 << 20);
   if (!getenv("MALLOC_TRIM_THRESHOLD_")) mallopt(M_TRIM_THRESHOLD, 128 << 20);
+  installation_offer_python();
   signal(SIGPIPE, SIG_IGN);
   signal(SIGXFSZ, SIG_IGN);  // a limit on the size of files is then an error like a full disk
   prctl(PR_SET_NAME, "weighpoint");  // a child of `train` would be called "exe"

@@ -11,9 +11,9 @@
 
 // No module is taken from the working directory, which holds the user's files.
 #define SAFE_PATH "-P"
-#define ADVICE                                                                                 \
-  "model.task needs Python with weighpoint, numpy, torch and safetensors: use ./run, or name " \
-  "such a Python in $WEIGHPOINT_PYTHON"
+#define ADVICE                                                                          \
+  "model.task needs Python with weighpoint, numpy, torch and safetensors: pip install " \
+  "'weighpoint[torch]', or name such a Python in $WEIGHPOINT_PYTHON"
 
 bool python_check(status *error) {
   char *script =

@@ -1,3 +1,5 @@
+load("//tools:version.bzl", "with_version")
+
 cc_library(
     name = "client",
     srcs = [
@@ -76,15 +78,15 @@ genrule(
 
 # With these beside the library, its folder in Bazel's output tree serves as a PKG_CONFIG_PATH.
 genrule(
-    name = "development_files",
-    srcs = [
-        "weighpoint.h",
-        "weighpoint.pc.in",
-    ],
-    outs = [
-        "include/weighpoint.h",
-        "weighpoint.pc",
-    ],
-    cmd = "cp $(location weighpoint.h) $(location include/weighpoint.h) && " +
-          "cp $(location weighpoint.pc.in) $(location weighpoint.pc)",
+    name = "included_header",
+    srcs = ["weighpoint.h"],
+    outs = ["include/weighpoint.h"],
+    cmd = "cp $< $@",
+)
+
+with_version(
+    name = "pkg_config",
+    src = "weighpoint.pc.in",
+    out = "weighpoint.pc",
+    visibility = ["//:__pkg__"],
 )

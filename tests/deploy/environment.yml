@@ -8,4 +8,5 @@ dependencies:
   - kubernetes-helm=4
   - prometheus=2
   - buildah=1
+  - netavark=1 # buildah does not start without it
   - skopeo=1

@@ -14,9 +14,9 @@
 #include "services/base/memory.h"
 
 #define PACKAGE "weighpoint_prepare"
-#define ADVICE                                                                     \
-  "Models by name and their tokenizers need Python with " PACKAGE                  \
-  ", huggingface_hub, tokenizers and jinja2: use ./run, or name such a Python in " \
+#define ADVICE                                                                        \
+  "Models by name and their tokenizers need Python with " PACKAGE                     \
+  ", huggingface_hub, tokenizers and jinja2: install them, or name such a Python in " \
   "$WEIGHPOINT_PYTHON"
 
 struct helper {

@@ -262,7 +262,7 @@ class Model(ctypes.Structure):
 
 def _load(name: str, package: str) -> ctypes.CDLL:
     """The library in this package, else in a checkout's build, else wherever the system has it."""
-    places = [Path(__file__).with_name(name)]
+    places = [Path(__file__).with_name("lib") / name]
     if built := os.environ.get("WEIGHPOINT_BIN"):
         places.append(Path(built, package, name))
     try:

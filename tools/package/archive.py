@@ -1,0 +1,17 @@
+"""The tree as a .tar.xz that runs wherever it is unpacked."""
+
+import os
+from pathlib import Path
+
+from .project import NAME, call
+
+
+def write(tree: Path, folder: Path) -> Path:
+    target = folder / f"{NAME}-linux-x86_64.tar.xz"
+    link = tree / "python/weighpoint/lib"  # where the wheel has the libraries
+    link.symlink_to("../../lib")
+    options = ["--owner=0", "--group=0", "--numeric-owner", "--mode=go-w,a+rX", "--sort=name"]
+    compress = f"--use-compress-program=xz -2 --threads={os.cpu_count()}"
+    call("tar", *options, compress, "-cf", target, "-C", tree.parent, tree.name)
+    link.unlink()
+    return target
