@@ -18,13 +18,19 @@ typedef struct arguments {
   char **all;  // as they were given; ends with NULL
 } arguments;
 
+typedef struct command_example {
+  const char *purpose;
+  const char *words;  // what follows the command's name, as a shell takes it
+} command_example;
+
 typedef struct command {
   const char *name;
   const char *usage;    // what follows the name
   const char *summary;  // one line
   const char *details;
   const key *options;
-  const key *settings;  // the keys of its key=value words; NULL if it takes no words
+  const key *settings;              // the keys of its key=value words; NULL if it takes no words
+  const command_example *examples;  // at least one, then {NULL}; tests/docs runs them
   // Fills `error` for any outcome but OUTCOME_DONE.
   outcome (*run)(const arguments *given, status *error);
 } command;

@@ -196,6 +196,13 @@ static outcome export(const arguments *given, status *error) {
   return OUTCOME_FAILED;
 }
 
+static const command_example examples[] = {
+    {"A run's newest model, as a Hugging Face folder", "runs/demo newest/"},
+    {"A component of the service on this machine, as one file",
+     "base base.safetensors --dtype bf16"},
+    {NULL},
+};
+
 const command export_command = {
     .name = "export",
     .usage = USAGE,
@@ -209,5 +216,6 @@ const command export_command = {
         "under NAME/. Several components are merged, and must be at one version.",
     .options = export_options,
     .settings = (const key[]){{NULL}},
+    .examples = examples,
     .run = export,
 };

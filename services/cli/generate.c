@@ -157,6 +157,12 @@ static outcome generate(const arguments *given, status *error) {
   return ok ? OUTCOME_DONE : OUTCOME_FAILED;
 }
 
+static const command_example examples[] = {
+    {"Continue a text with a run's model", "runs/demo \"static bool\" --max-tokens 200"},
+    {"Chat with a model from the Hub", "HuggingFaceTB/SmolLM2-135M-Instruct --chat"},
+    {NULL},
+};
+
 const command generate_command = {
     .name = "generate",
     .usage = USAGE,
@@ -168,5 +174,6 @@ const command generate_command = {
         "Without PROMPT it reads standard input: all of it, or with --chat a message on each line.",
     .options = generate_options,
     .settings = (const key[]){{NULL}},
+    .examples = examples,
     .run = generate,
 };

@@ -46,9 +46,19 @@ static void print_table(const char *title, const char *prefix, const key *table)
   }
 }
 
+// Not wrapped, so that each can be copied as one line.
+static void print_examples(const command *chosen) {
+  printf("\nExamples:\n");
+  for (const command_example *each = chosen->examples; each && each->purpose; each++) {
+    printf("  # %s\n  weighpoint %s%s%s\n", each->purpose, chosen->name, *each->words ? " " : "",
+           each->words);
+  }
+}
+
 void help_print(const command *chosen) {
   printf("Usage: weighpoint %s %s\n\n", chosen->name, chosen->usage);
   print_wrapped(chosen->details, 0);
+  print_examples(chosen);
   print_table("Options", "--", chosen->options);
   if (chosen->settings && chosen->settings->name) print_table("Keys", "", chosen->settings);
 }

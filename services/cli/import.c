@@ -140,6 +140,13 @@ static outcome import(const arguments *given, status *error) {
   return result;
 }
 
+static const command_example examples[] = {
+    {"Into the service on this machine, with an optimizer",
+     "model/ base optimizer.type=adamw optimizer.lr=1e-4"},
+    {"Into a store that no service has open", "weights.safetensors base --service ./store"},
+    {NULL},
+};
+
 const command import_command = {
     .name = "import",
     .usage = USAGE,
@@ -150,5 +157,6 @@ const command import_command = {
         "--service is a path with no store, such as ./store, one is made there.",
     .options = import_options,
     .settings = import_keys,
+    .examples = examples,
     .run = import,
 };

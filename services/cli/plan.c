@@ -106,6 +106,13 @@ static outcome run_plan(const arguments *given, status *error) {
   return result;
 }
 
+static const command_example examples[] = {
+    {"What a job needs, and better cuts if there are any", "job.yaml"},
+    {"Four stages on two devices, without running a layer",
+     "job.yaml pipeline.stages=4 --devices 2 --estimate"},
+    {NULL},
+};
+
 const command plan_command = {
     .name = "plan",
     .usage = "[JOB.yaml] [key=value ...] [OPTION ...]",
@@ -114,8 +121,9 @@ const command plan_command = {
         "Times the model's layers on this machine, and prints each device's stages and timeline, "
         "the traffic, and the GPU memory, RAM and disk that the job needs. If other cuts, or "
         "several stages on one device, would be faster, it prints the keys for them. It trains "
-        "nothing. For example: weighpoint plan job.yaml pipeline.stages=8 --devices 4",
+        "nothing.",
     .options = plan_options,
     .settings = job_keys,
+    .examples = examples,
     .run = run_plan,
 };

@@ -96,6 +96,14 @@ static outcome prepare(const arguments *given, status *error) {
   return result;
 }
 
+static const command_example examples[] = {
+    {"Fetch a model, tokenize its data, and show how that packs",
+     "model.path=HuggingFaceTB/SmolLM2-135M-Instruct data.text=chat.jsonl"},
+    {"Write the tokens for a machine that has no Python",
+     "model.path=HuggingFaceTB/SmolLM2-135M-Instruct data.text=chat.jsonl --to chat.tokens"},
+    {NULL},
+};
+
 const command prepare_command = {
     .name = "prepare",
     .usage = "[JOB.yaml] [key=value ...] [--to FILE]",
@@ -107,5 +115,6 @@ const command prepare_command = {
         "fetches.",
     .options = prepare_keys,
     .settings = job_keys,
+    .examples = examples,
     .run = prepare,
 };

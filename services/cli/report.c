@@ -88,6 +88,12 @@ static outcome report(const arguments *given, status *error) {
   return ok ? OUTCOME_DONE : OUTCOME_FAILED;
 }
 
+static const command_example examples[] = {
+    {"One run, in runs/demo/report.html", "runs/demo"},
+    {"Two side by side, and their trace", "runs/sync runs/async --trace trace.json"},
+    {NULL},
+};
+
 const command report_command = {
     .name = "report",
     .usage = "RUN [RUN ...] [OPTION ...]",
@@ -95,9 +101,9 @@ const command report_command = {
     .details =
         "Writes one page that needs no network: loss, rate, gradient norm and gap by stage, "
         "throughput, restarts and the pipeline's timeline. RUN is a job's `out`, and may still be "
-        "training. Several runs are drawn side by side, with the settings that differ. For "
-        "example: weighpoint report runs/sync runs/async --trace trace.json",
+        "training. Several runs are drawn side by side, with the settings that differ.",
     .options = report_options,
     .settings = (const key[]){{NULL}},
+    .examples = examples,
     .run = report,
 };

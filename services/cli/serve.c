@@ -191,6 +191,15 @@ static outcome serve(const arguments *given, status *error) {
   return result;
 }
 
+static const command_example examples[] = {
+    {"A service for this machine", "--data store --memory 8G"},
+    {"Its replica", "--data copy --listen 127.0.0.1:7071 --follow 127.0.0.1:7070"},
+    {"A service for other machines",
+     "--data store --listen 0.0.0.0:7070 --tls-cert host.pem --tls-key host.key --token-file "
+     "token"},
+    {NULL},
+};
+
 const command serve_command = {
     .name = "serve",
     .usage = "--data DIR [OPTION ...]",
@@ -199,5 +208,6 @@ const command serve_command = {
         "Runs a parameter service. It prints 'listening on HOST:PORT' once it is ready. On SIGINT "
         "or SIGTERM it commits and ends.",
     .options = serve_options,
+    .examples = examples,
     .run = serve,
 };

@@ -153,6 +153,12 @@ static outcome show_status(const arguments *given, status *error) {
   return error->code ? OUTCOME_FAILED : OUTCOME_DONE;
 }
 
+static const command_example examples[] = {
+    {"A service", "127.0.0.1:7070"},
+    {"A run, with its commits, for a program to read", "runs/demo --json"},
+    {NULL},
+};
+
 const command status_command = {
     .name = "status",
     .usage = "[HOST:PORT | DIR ...] [OPTION ...]",
@@ -164,5 +170,6 @@ const command status_command = {
         "them cannot be read.",
     .options = status_options,
     .settings = (const key[]){{NULL}},
+    .examples = examples,
     .run = show_status,
 };

@@ -137,6 +137,15 @@ static outcome train(const arguments *given, status *error) {
   return result;
 }
 
+static const command_example examples[] = {
+    {"The built-in job", ""},
+    {"A small model on your own text, in four stages", "data.text=corpus.txt pipeline.stages=4"},
+    {"A LoRA adapter for a model from the Hub",
+     "model.path=HuggingFaceTB/SmolLM2-135M-Instruct data.text=chat.jsonl lora.rank=8"},
+    {"A job's file, with one key changed", "job.yaml optimizer.lr=3e-4"},
+    {NULL},
+};
+
 const command train_command = {
     .name = "train",
     .usage = "[JOB.yaml] [key=value ...] [OPTION ...]",
@@ -150,5 +159,6 @@ const command train_command = {
         "options for credentials are for a job that names its `services`.",
     .options = train_options,
     .settings = job_keys,
+    .examples = examples,
     .run = train,
 };

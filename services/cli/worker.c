@@ -53,6 +53,13 @@ static outcome work(const arguments *given, status *error) {
   return result;
 }
 
+static const command_example examples[] = {
+    {"The first of two stages", "job.yaml services=127.0.0.1:7070 --rank 0 &"},
+    {"The second", "job.yaml services=127.0.0.1:7070 --rank 1"},
+    {"A module that other programs call and train", "examples/serving/expert.yaml --serve"},
+    {NULL},
+};
+
 const command worker_command = {
     .name = "worker",
     .usage = RANK_USAGE,
@@ -65,5 +72,6 @@ const command worker_command = {
         "docs/serving.md.",
     .options = rank_options,
     .settings = job_keys,
+    .examples = examples,
     .run = work,
 };

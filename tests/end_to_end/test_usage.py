@@ -40,9 +40,12 @@ def test_help_and_version(weighpoint):
     assert re.fullmatch(r"weighpoint \d+\.\d+\.\d+\n", weighpoint.run("--version").stdout)
     overview = weighpoint.run("--help").stdout
     assert weighpoint.run(status=2).stderr == overview
-    for name in ("train", "serve", "worker"):
-        assert name in overview
-        assert weighpoint.run(name, "--help").stdout.startswith(f"Usage: weighpoint {name} ")
+    names = re.findall(r"^  (\w+) ", overview, re.MULTILINE)
+    assert {"train", "serve", "worker"} < set(names)
+    for name in names:
+        text = weighpoint.run(name, "--help").stdout
+        assert text.startswith(f"Usage: weighpoint {name} ")
+        assert re.search(rf"\nExamples:\n  # .+\n  weighpoint {name}\b", text), f"{name} has none"
 
 
 def test_the_reference_page_has_the_keys_of_the_help(weighpoint):
