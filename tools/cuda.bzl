@@ -14,6 +14,9 @@ _FLAGS = [
     "--gpu-code=sm_80,sm_90,compute_80",
 ]
 
+# The processor's arithmetic in kernels/update: no fused products, and denormals taken as zero.
+_EXACT_FLAGS = ["--fmad=false", "--ftz=true", "--prec-div=true", "--prec-sqrt=true"]
+
 def _compile(context):
     headers = [dependency[CcInfo].compilation_context.headers for dependency in context.attr.deps]
     objects = []
@@ -21,7 +24,7 @@ def _compile(context):
         output = context.actions.declare_file(source.basename + ".pic.o")
         context.actions.run(
             executable = context.file._nvcc,
-            arguments = _FLAGS + [source.path, "-o", output.path],
+            arguments = _FLAGS + (_EXACT_FLAGS if context.attr.exact else []) + [source.path, "-o", output.path],
             inputs = depset([source] + context.files.hdrs, transitive = headers),
             outputs = [output],
             use_default_shell_env = True,
@@ -35,6 +38,7 @@ _cuda_objects = rule(
     implementation = _compile,
     attrs = {
         "deps": attr.label_list(providers = [CcInfo]),
+        "exact": attr.bool(),
         "hdrs": attr.label_list(allow_files = [".cuh", ".h"]),
         "srcs": attr.label_list(allow_files = [".cu"]),
         "_nvcc": attr.label(default = "@cuda//:nvcc", allow_single_file = True),
@@ -48,7 +52,7 @@ def cuda_objects(name, **kwargs):
 
     Args:
       name: the target's name.
-      **kwargs: `srcs`, their private `hdrs`, and `deps` for further headers.
+      **kwargs: `srcs`, their private `hdrs`, `deps` for further headers, and `exact`.
     """
     if CUDA_FOUND:
         _cuda_objects(name = name, **kwargs)

@@ -1,6 +1,13 @@
 load("@cuda//:toolkit.bzl", "CUDA_FOUND")
 load("//tools:cuda.bzl", "cuda_objects")
 
+EXACT = ["update_kernels.cu"]
+
+OPERATIONS = glob(
+    ["*.cu"],
+    exclude = EXACT,
+)
+
 cc_library(
     name = "cuda",
     srcs = [
@@ -26,7 +33,7 @@ cc_library(
 
 cuda_objects(
     name = "operations",
-    srcs = glob(["*.cu"]),
+    srcs = OPERATIONS,
     hdrs = glob([
         "*.cuh",
         "*.h",
@@ -34,10 +41,52 @@ cuda_objects(
     deps = ["//kernels:device"],
 )
 
+cc_library(
+    name = "update",
+    srcs = [
+        "gpu.h",
+        "matmul.h",
+        "update.c",
+        "update_ferry.c",
+        "update_ferry.h",
+        "update_kernels.h",
+        ":update_kernels",
+    ] if CUDA_FOUND else ["update_absent.c"],
+    hdrs = ["update.h"],
+    visibility = [
+        "//services/parameter:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        ":cuda",
+        "//kernels/update",
+    ],
+)
+
+cuda_objects(
+    name = "update_kernels",
+    srcs = EXACT,
+    hdrs = glob([
+        "*.cuh",
+        "*.h",
+    ]),
+    exact = True,
+    deps = [
+        "//kernels:device",
+        "//kernels/update:formulas",
+    ],
+)
+
 # For the emulator, which compiles them for the host.
 filegroup(
     name = "kernel_sources",
-    srcs = glob(["*.cu"]),
+    srcs = OPERATIONS,
+    visibility = ["//tests:__subpackages__"],
+)
+
+filegroup(
+    name = "exact_kernel_sources",
+    srcs = EXACT,
     visibility = ["//tests:__subpackages__"],
 )
 

@@ -161,7 +161,7 @@ static cublasStatus_t find_plan(matmul *self, dtype precision, const matmul_args
   return make_plan(self, precision, *found);
 }
 
-void matmul_run(gpu *owner, const matmul_args *args) {
+void matmul_run_scaled(gpu *owner, const matmul_args *args, float addend_scale) {
   void *workspace = gpu_scratch(owner, SCRATCH_BLAS, WORKSPACE_BYTES);
   if (!workspace) return;
   matmul *self = owner->matmul;
@@ -172,7 +172,7 @@ void matmul_run(gpu *owner, const matmul_args *args) {
                                                 (const void *)&args->bias, sizeof args->bias);
   }
   if (!result) {
-    float beta = args->addend.data ? 1 : 0;
+    float beta = args->addend.data ? addend_scale : 0;
     result =
         self->blas->Matmul(self->handle, chosen->product, &args->scale, args->right.data,
                            chosen->right, args->left.data, chosen->left, &beta,

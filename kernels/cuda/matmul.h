@@ -36,7 +36,11 @@ typedef struct matmul matmul;
 matmul *matmul_create(status *error);
 void matmul_destroy(matmul *self);  // accepts NULL
 
-void matmul_run(gpu *owner, const matmul_args *args);
+void matmul_run_scaled(gpu *owner, const matmul_args *args, float addend_scale);
+
+static inline void matmul_run(gpu *owner, const matmul_args *args) {
+  matmul_run_scaled(owner, args, 1);
+}
 
 #ifdef __cplusplus
 }

@@ -42,6 +42,38 @@ cc_library(
     ],
 )
 
+# What CUDA's sources share with the processor's.
+cc_library(
+    name = "formulas",
+    hdrs = [
+        "blending.h",
+        "job.h",
+    ],
+    textual_hdrs = [
+        "formulas.h",
+        "tile.cuh",
+        "tile_step.h",
+    ],
+    visibility = [
+        "//kernels/cuda:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        ":blocks",
+        "//kernels/vector",
+    ],
+)
+
+cc_library(
+    name = "accelerator",
+    hdrs = [
+        "accelerator.h",
+        "product.h",
+    ],
+    visibility = USERS,
+    deps = [":formulas"],
+)
+
 cc_library(
     name = "interface",
     hdrs = [
@@ -49,7 +81,7 @@ cc_library(
         "update.h",
     ],
     deps = [
-        ":blocks",
+        ":formulas",
         "@env//:jansson",
     ],
 )
@@ -58,7 +90,6 @@ isa_library(
     name = "elementwise",
     srcs = [
         "elementwise.c",
-        "formulas.h",
         "pipeline.h",
     ],
     copts = TILES_IN_REGISTERS,
@@ -73,12 +104,15 @@ cc_library(
         "forecast.h",
         "group.c",
         "group.h",
+        "offload.c",
+        "offload.h",
         "optimizer.c",
         "optimizer.h",
+        "pass.c",
+        "pass.h",
         "plan.c",
         "plan.h",
         "product.c",
-        "product.h",
         "recipes.c",
         "recipes.h",
         "schedule.c",
@@ -92,6 +126,7 @@ cc_library(
     linkopts = ["-lgomp"],
     visibility = USERS,
     deps = [
+        ":accelerator",
         ":arrays",
         ":elementwise",
         ":interface",

@@ -1,9 +1,15 @@
-// The arithmetic of step_rule and forecast, on one vector. For the sources of an isa_library.
+// The arithmetic of step_rule and forecast, on one vector. For the sources of an isa_library,
+// and for CUDA.
 #ifndef KERNELS_UPDATE_FORMULAS_H
 #define KERNELS_UPDATE_FORMULAS_H
 
-#include "kernels/update/elementwise.h"
+#include "kernels/update/job.h"
+
+#ifdef __cplusplus
+#include "kernels/vector/lane.cuh"
+#else
 #include "kernels/vector/vector.h"
+#endif
 
 VECTOR_INLINE floats next_mean(running_mean mean, floats old, floats sample) {
   return mean.keep * old + mean.add * sample;

@@ -2,8 +2,7 @@
 
 #include "kernels/update/tile.h"
 
-// Element i goes to sum i % SUM_LANES, whatever the width of the vectors.
-enum { SUM_LANES = 16, DOUBLE_LANES = LANES / 2, SUM_VECTORS = SUM_LANES / DOUBLE_LANES };
+enum { DOUBLE_LANES = LANES / 2, SUM_VECTORS = SUM_LANES / DOUBLE_LANES };
 
 typedef double doubles __attribute__((vector_size(LANES * 4)));
 

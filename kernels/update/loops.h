@@ -8,6 +8,9 @@
 #include "kernels/vector/isa.h"
 #include "services/base/dtype.h"
 
+// In a sum of squares, element i goes to sum i % SUM_LANES, whatever the width of the vectors.
+enum { SUM_LANES = 16 };
+
 typedef struct array_loops {
   // `stream` writes around the caches.
   void (*cast)(void *target, dtype target_type, const void *source, dtype source_type,

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "kernels/update/accelerator.h"
 #include "kernels/update/denormals.h"
 #include "kernels/update/loops.h"
 #include "services/base/memory.h"
@@ -20,13 +21,18 @@ void tensor_step_gradient(const tensor_step *self, int64_t start, int64_t count,
 
 void tensor_step_apply(const tensor_step *self, const step_rule *rule, int64_t start, int64_t count,
                        const void *direction, dtype type) {
-  elementwise_run(&(elementwise_job){.count = count,
-                                     .rule = rule,
-                                     .from = tensor_arrays_from(&self->from, start),
-                                     .to = tensor_arrays_from(&self->to, start),
-                                     .gradient = direction,
-                                     .gradient_type = type,
-                                     .gradient_scale = 1});
+  elementwise_job job = {.count = count,
+                         .rule = rule,
+                         .from = tensor_arrays_from(&self->from, start),
+                         .to = tensor_arrays_from(&self->to, start),
+                         .gradient = direction,
+                         .gradient_type = type,
+                         .gradient_scale = 1};
+  if (self->unit) {
+    self->unit->table->elementwise(self->unit, &job);
+  } else {
+    elementwise_run(&job);
+  }
 }
 
 typedef struct ranges {

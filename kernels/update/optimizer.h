@@ -9,6 +9,8 @@
 
 #define OPTIMIZER_LIST(X) X(sgd) X(sutskever) X(adam) X(adamw) X(nadam) X(adafactor) X(muon)
 
+typedef struct accelerator accelerator;
+
 // The names of a tensor's moments, by kind; NULL for those that it lacks.
 typedef struct moment_names {
   const char *of[MOMENT_COUNT];
@@ -17,6 +19,7 @@ typedef struct moment_names {
 // One step of an optimizer that needs a whole tensor at once.
 typedef struct tensor_step {
   pool *threads;
+  accelerator *unit;  // or NULL; with one, all the arrays and the scratch memory are its own
   const void *options;
   const layout_tensor *tensor;
   update_counters *counters;  // as `rule` left them
@@ -49,8 +52,9 @@ typedef struct optimizer {
 
   // Both NULL if `rule` is all. Otherwise `step` works out a direction from the gradient, and
   // hands that in the gradient's place to tensor_step_apply.
-  size_t (*scratch_bytes)(const layout_tensor *tensor);
+  size_t (*scratch_bytes)(const layout_tensor *tensor, const accelerator *unit);
   void (*step)(const tensor_step *self);
+  bool takes_accelerator;  // whether `step` does; it is then worth one
 } optimizer;
 
 #define DECLARE(name) extern const optimizer optimizer_##name;

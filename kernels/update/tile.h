@@ -21,6 +21,8 @@ typedef struct tile {
 
 #define EACH(i) _Pragma("GCC unroll 8") for (int64_t i = 0; (i) < TILE_VECTORS; (i)++)
 
+VECTOR_INLINE tile tile_of_zeros(void) { return (tile){0}; }
+
 // Runs the statement for each tile of [0, length), with `index` and `count` declared for it. The
 // first tile is cut to `head` elements unless that is 0.
 #define TILE_LOOP(index, count, head, length, ...)                            \

@@ -6,18 +6,9 @@
 
 #include "kernels/update/denormals.h"
 #include "kernels/update/loops.h"
-#include "kernels/update/recipes.h"
+#include "kernels/update/offload.h"
 #include "kernels/update/whole.h"
 #include "services/base/memory.h"
-
-// One step with its outputs or, if `args` have no `to`, only the outputs.
-typedef struct pass {
-  const update_plan *plan;
-  const update_step_args *args;
-  recipes numbers;
-  double *gap_squares;  // by slot; NULL without a stash
-  bool stream;
-} pass;
 
 static double *new_slots(const update_plan *plan) {
   return memory_new(double, blocks_first_slot(plan->offsets, plan->tensors->count));
@@ -46,114 +37,47 @@ static void carry_over(const pass *self, const block *part) {
   }
 }
 
-static tensor_arrays block_arrays(const pass *self, const update_state *state, const block *part) {
-  tensor_arrays whole = plan_arrays(self->plan, state, part->array);
-  return tensor_arrays_from(&whole, part->start);
-}
-
-static void run_elementwise(const pass *self, const recipe *numbers, const block *part) {
-  const update_step_args *args = self->args;
-  int64_t position = self->plan->offsets[part->array] + part->start;
-  const void *gradient = gradient_of(self->plan, &args->gradient, part->array);
-  elementwise_job job = {.count = part->count,
-                         .from = block_arrays(self, args->from, part),
-                         .gradient = element_at(gradient, args->gradient.type, part->start),
-                         .gradient_type = args->gradient.type,
-                         .gradient_scale = numbers->gradient_scale,
-                         .stash = element_at(args->stash, args->stash_type, position),
-                         .stash_type = args->stash_type,
-                         .one_step_late = args->one_step_late,
-                         .stream = self->stream,
-                         .output_count = args->output_count};
-  if (numbers->steps) {
-    job.rule = &numbers->rule;
-    job.to = block_arrays(self, args->to, part);
-  } else if (args->to) {
-    carry_over(self, part);
-  }
-  for (size_t i = 0; i < args->output_count; i++) {
-    const update_output *output = &args->outputs[i];
-    job.outputs[i] = (struct elementwise_output){element_at(output->data, output->type, position),
-                                                 output->type, &numbers->forecasts[i]};
-  }
-  elementwise_run(&job);
-}
-
 // A whole tensor of more than one block gets all the threads, after the blocks have run.
 static bool needs_threads(const pass *self, size_t tensor) {
-  return recipes_for(&self->numbers, tensor)->whole &&
+  return recipes_for(&self->numbers, tensor)->whole && !offload_takes(self, tensor) &&
          self->plan->tensors->tensors[tensor].elements > BLOCK_ELEMENTS;
 }
 
 static void run_block(void *context, const block *part) {
   const pass *self = context;
-  const update_step_args *args = self->args;
-  const recipe *numbers = recipes_for(&self->numbers, part->array);
+  if (offload_takes(self, part->array)) return;
+  elementwise_job job = pass_job(self, part);
   unsigned mode = denormals_flush();
-  if (args->stash) {
-    int64_t position = self->plan->offsets[part->array] + part->start;
+  if (job.stash) {
     self->gap_squares[part->slot] =
-        loops_current()->squares(element_at(args->stash, args->stash_type, position),
-                                 args->stash_type, args->from->weights + position, part->count);
+        loops_current()->squares(job.stash, job.stash_type, job.from.weights, job.count);
   }
-  if (!numbers->whole) {
-    run_elementwise(self, numbers, part);
+  if (!recipes_for(&self->numbers, part->array)->whole) {
+    if (self->args->to && !job.rule) carry_over(self, part);
+    elementwise_run(&job);
   } else if (!needs_threads(self, part->array)) {
-    void *scratch = memory_zeroed(1, whole_scratch_bytes(self->plan, args, part->array));
-    whole_run(NULL, self->plan, args, part->array, scratch);
+    void *scratch = memory_zeroed(1, whole_scratch_bytes(self->plan, self->args, part->array));
+    whole_run(NULL, self, part->array, &job, scratch);
     free(scratch);
   }
   denormals_restore(mode);
 }
 
-static void want_elements(feed *parts, const void *array, dtype type, int64_t start,
-                          int64_t count) {
-  if (count > 0)
-    parts->want(parts, element_at(array, type, start), (size_t)count * dtype_size(type));
-}
-
-static void want_state(const pass *self, const update_state *state, const block *part,
-                       bool moments) {
-  tensor_arrays arrays = plan_arrays(self->plan, state, part->array);
-  want_elements(self->args->feed, arrays.weights, DTYPE_FP32, part->start, part->count);
-  for (moment_kind kind = 0; moments && kind < MOMENT_COUNT; kind++) {
-    if (!arrays.moments[kind]) continue;
-    int64_t left = plan_moment_elements(self->plan, part->array, kind) - part->start;
-    want_elements(self->args->feed, arrays.moments[kind], DTYPE_FP32, part->start,
-                  MINIMUM(left, part->count));
-  }
-}
-
-// All that stepping and predicting these elements touches, but for the stash.
-static void want_work(const pass *self, const block *part) {
-  const update_step_args *args = self->args;
-  want_state(self, args->from, part, args->to || args->outputs[0].ahead > 0);
-  if (args->to) want_state(self, args->to, part, true);
-  want_elements(args->feed, gradient_of(self->plan, &args->gradient, part->array),
-                args->gradient.type, part->start, part->count);
-  for (size_t i = 0; i < args->output_count; i++) {
-    want_elements(args->feed, args->outputs[i].data, args->outputs[i].type,
-                  self->plan->offsets[part->array] + part->start, part->count);
-  }
-}
-
 static void want_block(void *context, const block *part) {
   const pass *self = context;
-  const update_step_args *args = self->args;
-  if (args->stash) {
-    want_elements(args->feed, args->stash, args->stash_type,
-                  self->plan->offsets[part->array] + part->start, part->count);
-    want_state(self, args->from, part, false);
-  }
-  if (!needs_threads(self, part->array)) want_work(self, part);
+  if (offload_takes(self, part->array)) return;
+  pass_want_gap(self, part);
+  if (!needs_threads(self, part->array)) pass_want_work(self, part);
 }
 
 static bool run_whole(pool *threads, const pass *self, size_t tensor, void *scratch,
                       status *error) {
   feed *parts = self->args->feed;
-  if (parts) want_work(self, &(block){tensor, 0, self->plan->tensors->tensors[tensor].elements});
+  block all = {tensor, 0, self->plan->tensors->tensors[tensor].elements};
+  if (parts) pass_want_work(self, &all);
   if (parts && !parts->bring(parts, error)) return false;
-  whole_run(threads, self->plan, self->args, tensor, scratch);
+  elementwise_job places = pass_job(self, &all);
+  whole_run(threads, self, tensor, &places, scratch);
   return true;
 }
 
@@ -176,7 +100,7 @@ static bool run_pass(pool *threads, pass *self, status *error) {
   unsigned mode = denormals_flush();
   buffer *scratch =
       recipes_make(&self->numbers, plan, args, error) ? create_scratch(self, error) : NULL;
-  bool ok = scratch != NULL;
+  bool ok = scratch && update_reserve(plan, args, error);
   for (size_t i = 0; ok && args->to && i < count; i++) {
     args->to->counters[i] = recipes_for(&self->numbers, i)->counters;
   }
@@ -185,6 +109,7 @@ static bool run_pass(pool *threads, pass *self, status *error) {
   for (size_t i = 0; ok && i < count; i++) {
     if (needs_threads(self, i)) ok = run_whole(threads, self, i, scratch->data, error);
   }
+  ok = ok && (!args->offload.unit || offload_run(threads, self, error));
   denormals_restore(mode);
   buffer_release(scratch);
   recipes_clear(&self->numbers);
@@ -205,13 +130,16 @@ bool update_step(pool *threads, const update_plan *plan, const update_step_args 
   return ok;
 }
 
-bool update_predict(pool *threads, const update_plan *plan, const update_state *state,
-                    const update_tensors *pending, const update_output *output, feed *parts,
+bool update_predict(pool *threads, const update_plan *plan, const update_step_args *args,
                     status *error) {
-  update_step_args args = {
-      .from = state, .gradient_scale = 1, .outputs = output, .output_count = 1, .feed = parts};
-  if (pending) args.gradient = *pending;
-  return run_pass(threads, &(pass){.plan = plan, .args = &args}, error);
+  update_step_args own = {.from = args->from,
+                          .gradient = args->gradient,
+                          .gradient_scale = 1,
+                          .outputs = args->outputs,
+                          .output_count = 1,
+                          .feed = args->feed,
+                          .offload = {args->offload.unit, args->offload.has_from}};
+  return run_pass(threads, &(pass){.plan = plan, .args = &own}, error);
 }
 
 typedef struct norm {
@@ -234,8 +162,8 @@ static void measure_block(void *context, const block *part) {
 
 static void want_gradient(void *context, const block *part) {
   const norm *self = context;
-  want_elements(self->feed, gradient_of(self->plan, self->gradient, part->array),
-                self->gradient->type, part->start, part->count);
+  pass_want_elements(self->feed, gradient_of(self->plan, self->gradient, part->array),
+                     self->gradient->type, part->start, part->count);
 }
 
 bool update_squared_norm(pool *threads, const update_plan *plan, const update_tensors *gradient,

@@ -96,6 +96,18 @@ typedef struct update_output {
 bool update_squared_norm(pool *threads, const update_plan *plan, const update_tensors *gradient,
                          feed *parts, double *total, status *error);
 
+// Whether an accelerator (accelerator.h) has all of the plan's optimizers; and whether one of them
+// multiplies matrices, which repays taking the state there and back.
+bool update_can_offload(const update_plan *plan);
+bool update_is_heavy(const update_plan *plan);
+
+// Gives the work to an accelerator. Where both states are the host's, it gets only the heavy
+// tensors. The results are the host's to the bit, but for what passes through matrix products.
+typedef struct update_offload {
+  struct accelerator *unit;
+  bool has_from, has_to;  // whether those weights and moments lie there; nothing else ever does
+} update_offload;
+
 typedef struct update_step_args {
   const update_state *from;
   update_state *to;  // the same arrays as `from`, or others that overlap none of them
@@ -111,18 +123,24 @@ typedef struct update_step_args {
   // For all the arrays but the counters; or NULL. An optimizer that is not elementwise asks it for
   // a whole tensor at once.
   feed *feed;
+  update_offload offload;  // with no unit, the threads do all
 } update_step_args;
+
+// Has the accelerator set aside what a pass with these outputs will work in, wherever the states
+// lie.
+bool update_reserve(const update_plan *plan, const update_step_args *args, status *error);
 
 // Steps, predicts and casts, in one pass for elementwise optimizers. `gap` gets the sum over
 // tensors of |weights - stash| before the step, or 0 without a stash. It fails for want of
-// memory, and then has changed nothing; or part of the way through, if the feed does.
+// memory, and then has changed nothing; or part of the way through, if the feed or the
+// accelerator does.
 bool update_step(pool *threads, const update_plan *plan, const update_step_args *args, double *gap,
                  status *error);
 
-// `pending` is the gradient gathered so far for the next step, or NULL. Where the last step was
-// given its rates, the coming ones are those, moved as the schedule moves.
-bool update_predict(pool *threads, const update_plan *plan, const update_state *state,
-                    const update_tensors *pending, const update_output *output, feed *parts,
+// Writes one output from args->from; `gradient` is what has been gathered so far for the next step.
+// Of the rest, only `feed` and `offload` count. Where the last step was given its rates, the coming
+// ones are those, moved as the schedule moves.
+bool update_predict(pool *threads, const update_plan *plan, const update_step_args *args,
                     status *error);
 
 #endif

@@ -5,6 +5,7 @@ cc_library(
         "isa.h",
         "vector.h",
     ],
+    textual_hdrs = ["lane.cuh"],
     visibility = [
         "//kernels:__subpackages__",
         "//tests:__subpackages__",

@@ -186,6 +186,11 @@ bool rank_read(const arguments *given, rank *self, status *error) {
     return status_fail(error, STATUS_INVALID,
                        "mirror is only for `train`: name `services`, and start them with --mirror");
   }
+  if (self->plan.service_uses_gpu) {
+    return status_fail(error, STATUS_INVALID,
+                       "service_device is only for `train`: name `services`, and start them with "
+                       "--device cuda");
+  }
   // A job's own service is private, and asks for none.
   if (self->plan.service_count == 0) self->settings.files = (rpc_credential_files){"", "", "", ""};
   return read_credentials(&self->settings, error);

@@ -18,7 +18,10 @@
 #include "services/parameter/service.h"
 
 typedef struct serve_settings {
-  const char *data, *listen, *peers, *follow, *mirror, *memory, *metrics, *read_token_file;
+  const char *data, *listen, *peers, *follow, *mirror, *memory, *device_memory, *metrics;
+  const char *read_token_file;
+  int device;  // 1 for cuda
+  size_t device_bytes;
   int64_t threads;
   bool is_private, until_stdin_closes;
   rpc_credential_files files;
@@ -46,6 +49,13 @@ static const key serve_options[] = {
     {"threads", KEY_INTEGER, SETTING(threads), "0", "[0, 1024]",
      .help = "Threads for steps. 0 is one for each processor."},
     ENDPOINT_OPTION(serve_settings, ""),
+    {"device", KEY_CHOICE, SETTING(device), "cpu",
+     .choices = (const char *const[]){"cpu", "cuda", NULL},
+     .help = "With cuda, states that fit stay and step on the first GPU, and Muon runs there in "
+             "any case."},
+    {"device-memory", KEY_TEXT, SETTING(device_memory),
+     .help = "A size such as 20G: the most state that stays on the GPU. 0 keeps none there. By "
+             "default half of its memory."},
     CREDENTIAL_OPTIONS(serve_settings),
     {"read-token-file", KEY_TEXT, SETTING(read_token_file),
      .help = "A file with a second token, whose holders may only read. By default "
@@ -108,11 +118,21 @@ static bool check_follow(const serve_settings *settings, status *error) {
 }
 
 // Whoever writes 8 or 8192 does not mean bytes, and would step at the disk's speed.
-static bool read_memory(const char *text, size_t *bytes, status *error) {
-  if (!arguments_read_size("--memory", text, bytes, error)) return false;
+static bool read_memory(const char *option, const char *text, size_t *bytes, status *error) {
+  if (!arguments_read_size(option, text, bytes, error)) return false;
   bool has_unit = text[strspn(text, "0123456789.")];
   return has_unit || *bytes == 0 || *bytes >= 1 << 20 ||
-         status_fail(error, STATUS_INVALID, "--memory needs a unit, as in %sG or %sM", text, text);
+         status_fail(error, STATUS_INVALID, "%s needs a unit, as in %sG or %sM", option, text,
+                     text);
+}
+
+static bool read_device(serve_settings *settings, service_options *options, status *error) {
+  options->uses_gpu = settings->device != 0;
+  if (!settings->device_memory) return true;
+  if (!options->uses_gpu)
+    return status_fail(error, STATUS_INVALID, "--device-memory needs --device cuda");
+  options->gpu_bytes = &settings->device_bytes;
+  return read_memory("--device-memory", settings->device_memory, &settings->device_bytes, error);
 }
 
 static bool read_options(const arguments *given, serve_settings *settings, service_options *options,
@@ -130,7 +150,8 @@ static bool read_options(const arguments *given, serve_settings *settings, servi
                                .peer_credentials = &settings->credentials};
   return endpoint_check(settings->metrics, error) && check_listen(settings, error) &&
          check_follow(settings, error) &&
-         read_memory(settings->memory, &options->memory_bytes, error);
+         read_memory("--memory", settings->memory, &options->memory_bytes, error) &&
+         read_device(settings, options, error);
 }
 
 static void announce(const char *where) {

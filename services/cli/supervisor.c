@@ -107,7 +107,9 @@ static outcome start_service(supervisor *self, status *error) {
     char *copy = self->plan->mirror ? memory_format("--mirror=%s", self->plan->mirror) : NULL;
     char memory[32];
     snprintf(memory, sizeof memory, "--memory=%zu", self->memory_bytes);
-    char *words[] = {"serve", data, memory, "--listen=127.0.0.1:0", "--private", NULL, NULL, NULL};
+    char *processor = self->plan->service_uses_gpu ? "--device=cuda" : "--device=cpu";
+    char *words[] = {"serve",     data, memory, processor, "--listen=127.0.0.1:0",
+                     "--private", NULL, NULL,   NULL};
     char **more = words + ARRAY_LENGTH(words) - 3;
     if (copy) *more++ = copy;
     *more = household_admit(self->watched, "service");
@@ -142,6 +144,7 @@ static bool start_worker(supervisor *self, int rank, status *error) {
     snprintf(services, sizeof services, "services=%s", self->service->latest.detail.message);
     memory_append(words, count) = services;
     memory_append(words, count) = "mirror=null";
+    memory_append(words, count) = "service_device=null";
   }
   // An address that is wrong from the start must not be waited for without end.
   if (rank == self->worker_count) memory_append(words, count) = "--patience=60";

@@ -58,6 +58,11 @@ static bool check_job(training *self, status *error) {
     return status_fail(error, STATUS_INVALID,
                        "mirror is for train's own service: give each of the `services` --mirror");
   }
+  if (self->plan.service_uses_gpu && self->plan.service_count) {
+    return status_fail(error, STATUS_INVALID,
+                       "service_device is for train's own service: give each of the `services` "
+                       "--device cuda");
+  }
   if (self->plan.torch.task) return python_check(error);  // its workers check the rest
   workload *native = native_tasks_open(&self->plan, self->new_text, true, error);
   if (!native) return false;

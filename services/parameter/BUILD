@@ -26,6 +26,7 @@ cc_library(
     ],
     deps = [
         ":gather",
+        "//kernels/cuda:update",
         "//kernels/update",
         "//kernels/update:arrays",
         "//proto",

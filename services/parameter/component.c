@@ -209,7 +209,8 @@ void component_keep_ready(component *self) {
   bool prepares =
       self->state && self->has_stepped && !self->has_prepared && !(self->claimed & CLAIM_STORE);
   self->has_prepared |= self->has_stepped;
-  for (state_array i = 0; self->state && self->has_stepped && i < ARRAY_LENGTH(sizes); i++) {
+  bool is_on_host = self->state && !state_is_on_gpu(self->state);
+  for (state_array i = 0; is_on_host && self->has_stepped && i < ARRAY_LENGTH(sizes); i++) {
     sizes[i] = state_array_bytes(self->state->definition, i);
   }
   pthread_mutex_unlock(&self->lock);

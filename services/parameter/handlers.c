@@ -38,11 +38,10 @@ static bool receive_weights(const request *self, PbDtype wire_type, state *into,
   return paging_end(&pass, arrays_run(self->in.means->threads, &cast, error), error);
 }
 
-static bool fill_stashes(const snapshot *content, pool *threads, status *error) {
+static bool fill_stashes(const snapshot *content, resources *shared, status *error) {
   for (size_t i = 0; i < content->stashes.count; i++) {
     const stash *each = &content->stashes.items[i];
-    if (!pull_predict(content->state, NULL, each->view, each->content, threads, error))
-      return false;
+    if (!pull_predict(content->state, NULL, each->view, each->content, shared, error)) return false;
   }
   return true;
 }
@@ -59,7 +58,7 @@ static bool handle_create(request *self, const void *message, status *error) {
                          &shared->room, &content.stashes, error) &&
             receive_weights(self, create->dtype, content.state, error);
   if (ok) state_zero_moments(content.state, shared->threads);
-  ok = ok && fill_stashes(&content, shared->threads, error);
+  ok = ok && fill_stashes(&content, shared, error);
   self->is_created = ok && commit_first(self->target, &content, create->commit, error);
   snapshot_clear(&content);
   return self->is_created && request_reply_description(self, &briefly, error);
@@ -223,7 +222,7 @@ static bool handle_set_state(request *self, const void *message, status *error) 
             pull_declare(content.state->definition, content.state->version, set->stashes,
                          set->n_stashes, &shared->room, &content.stashes, error) &&
             receive_state(&self->in, content.state, set->state, error) &&
-            fill_stashes(&content, shared->threads, error) &&
+            fill_stashes(&content, shared, error) &&
             commit_replace(self->target, &content, set, &self->caller, error);
   snapshot_clear(&content);
   return ok && request_reply_description(self, &briefly, error);

@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "kernels/update/accelerator.h"
 #include "services/base/log.h"
 
 paged *paged_wrap(buffer *memory, void *data, size_t size) {
@@ -107,6 +109,25 @@ paged *paged_create(pager *owner, size_t size, status *error) {
   return self ? self : paged_create_stored(owner, size, error);
 }
 
+paged *paged_create_on_gpu(pager *owner, size_t size) {
+  bool fits = atomic_fetch_add(&owner->gpu_bytes_in_use, size) + size <= owner->gpu_bytes;
+  void *array = fits ? owner->gpu->table->allocate(owner->gpu, size) : NULL;
+  if (!array) {
+    owner->gpu_bytes_in_use -= size;
+    return NULL;
+  }
+  paged *self = make_stored(owner, size);
+  self->on_gpu = array;
+  return self;
+}
+
+bool pager_check_gpu(const pager *self, bool ok, const status *error) {
+  if (ok || !self->gpu || !self->gpu->has_failed) return ok;
+  log_line("%s; the service ends, and its next start goes on from the store, with either --device",
+           error->message);
+  _exit(EXIT_FAILURE);
+}
+
 paged *paged_yielding(paged *self) {
   if (!self || !self->memory) return self;
   pager *owner = self->owner;
@@ -133,6 +154,10 @@ void paged_release(paged *self) {
   }
   for (size_t i = 0; self->homes && i < paged_piece_count(self); i++) {
     extent_release(self->homes[i].extent);
+  }
+  if (self->on_gpu) {
+    self->owner->gpu->table->release(self->owner->gpu, self->on_gpu);
+    self->owner->gpu_bytes_in_use -= self->size;
   }
   free(self->homes);
   buffer_release(self->memory);
@@ -163,7 +188,7 @@ bool paged_is_zeros(paged *self) {
   if (paged_pin(self, &memory, &data)) {
     is_zeros = !self->size || (!*(char *)data && !memcmp(data, (char *)data + 1, self->size - 1));
   } else {
-    for (size_t i = 0; i < paged_piece_count(self); i++) is_zeros &= !self->homes[i].extent;
+    for (size_t i = 0; i < paged_piece_count(self); i++) is_zeros &= paged_piece_is_blank(self, i);
   }
   buffer_release(memory);
   return is_zeros;
@@ -172,6 +197,12 @@ bool paged_is_zeros(paged *self) {
 bool paged_read_piece(const paged *self, size_t piece, void *target, status *error) {
   const piece_home *home = &self->homes[piece];
   buffer place = {target, paged_piece_size(self, piece)};
+  if (self->on_gpu) {
+    accelerator *gpu = self->owner->gpu;
+    const char *source = (char *)self->on_gpu + piece * PIECE_BYTES;
+    return pager_check_gpu(self->owner, gpu->table->read(gpu, target, source, place.size, error),
+                           error);
+  }
   if (!home->extent) memset(target, 0, place.size);
   return !home->extent ||
          store_hold_fill(home->extent->hold, home->array, home->offset, place, error);

@@ -1,5 +1,6 @@
 // Arrays that are resident while the service's memory allows, and otherwise lie in the store, in
 // pieces. Whoever reads or writes one does so through paging.h, and need not know which it is.
+// A state's may also lie on a GPU, where only steps write them. They read like stored ones.
 #ifndef SERVICES_PARAMETER_PAGED_H
 #define SERVICES_PARAMETER_PAGED_H
 
@@ -11,11 +12,14 @@
 
 enum { PIECE_BYTES = 2 << 20 };  // a huge page
 
-// What all arrays of a service share. The caller sets the first three, and the rest starts as 0.
+// What all arrays of a service share. The caller sets the first five, and the rest starts as 0.
 typedef struct pager {
   store *disk;
-  pool *readers;        // for tasks that wait for the disk
-  size_t memory_bytes;  // for all of the process's buffers
+  pool *readers;            // for tasks that wait for the disk
+  size_t memory_bytes;      // for all of the process's buffers
+  struct accelerator *gpu;  // or NULL
+  size_t gpu_bytes;         // for the arrays on it
+  atomic_size_t gpu_bytes_in_use;
   pthread_mutex_t lock;
   struct paged *oldest_yielding, *newest_yielding;
 } pager;
@@ -29,6 +33,7 @@ typedef struct piece_home {
 typedef struct paged {
   atomic_int references;
   size_t size;
+  void *on_gpu;  // its address there, or NULL
 
   // The rest is for paged.c and paging.c.
   pager *owner;
@@ -46,6 +51,9 @@ paged *paged_create(pager *owner, size_t size, status *error);
 
 // One that is not resident, whatever room there is.
 paged *paged_create_stored(pager *owner, size_t size, status *error);
+
+// With unspecified content. NULL if the budget or the GPU has no room.
+paged *paged_create_on_gpu(pager *owner, size_t size);
 
 // A resident one over given bytes. It takes over the reference to `memory`, which may be NULL.
 paged *paged_wrap(buffer *memory, void *data, size_t size);
@@ -67,6 +75,10 @@ bool paged_fetch(paged **self, status *error);
 // Whether this much more could be resident.
 bool pager_has_room(pager *self, size_t size);
 
+// For the outcome of work that involved the GPU. If that has failed, the states on it are gone, and
+// the process ends as in a crash: the next start finds all that their durability promises.
+bool pager_check_gpu(const pager *self, bool ok, const status *error);
+
 // Whether it is known, without asking the disk, to be all zeros.
 bool paged_is_zeros(paged *self);
 
@@ -87,7 +99,11 @@ static inline size_t paged_piece_size(const paged *self, size_t piece) {
 // False if it is stored. Otherwise *data stays valid while *memory, which may be NULL, is held.
 bool paged_pin(paged *self, buffer **memory, void **data);
 
-// For one that is stored.
+// For one that is not resident. A blank piece is zeros, and need not be read.
+static inline bool paged_piece_is_blank(const paged *self, size_t piece) {
+  return !self->on_gpu && !self->homes[piece].extent;
+}
+
 bool paged_read_piece(const paged *self, size_t piece, void *target, status *error);
 
 #endif

@@ -37,16 +37,28 @@ bool pull_prepare(const definition *shape, const PbWeightsRequest *request,
   return result->content != NULL;
 }
 
+static update_offload choose_processor(const state *source, const update_output *view,
+                                       struct accelerator *gpu) {
+  const update_plan *plan = source->definition->plan;
+  bool is_there = state_is_on_gpu(source);
+  bool is_heavy = view->ahead > 0 && view->predictor == PREDICT_MSNAG && update_is_heavy(plan);
+  return (update_offload){(is_there || is_heavy) && update_can_offload(plan) ? gpu : NULL,
+                          is_there};
+}
+
 bool pull_predict(const state *source, const gradient *pending, update_output view, paged *target,
-                  pool *threads, status *error) {
+                  resources *shared, status *error) {
   paging pass = {0};
-  update_state arrays = state_read(source, &pass);
-  update_tensors pushed = gradient_read(pending, &pass);
+  update_step_args args = {.gradient = gradient_read(pending, &pass),
+                           .outputs = &view,
+                           .offload = choose_processor(source, &view, shared->room.gpu)};
+  update_state arrays = state_open(source, false, args.offload.unit, &pass);
+  args.from = &arrays;
   view.data = paging_write(&pass, target);
-  bool ok = update_predict(threads, source->definition->plan, &arrays, pending ? &pushed : NULL,
-                           &view, paging_feed(&pass), error);
-  free((void *)pushed.arrays);
-  return paging_end(&pass, ok, error);
+  args.feed = paging_feed(&pass);
+  bool ok = update_predict(shared->threads, source->definition->plan, &args, error);
+  free((void *)args.gradient.arrays);
+  return paging_end(&pass, pager_check_gpu(&shared->room, ok, error), error);
 }
 
 static uint64_t lease(component *self, const PbWeightsRequest *request, stash item) {
@@ -141,10 +153,10 @@ static bool send_present(component *self, const PbWeightsRequest *request, updat
   resources *shared = self->shared;
   component_begin(self, CLAIM_STATE);
   gradient_sum sum = {0};
-  bool ok = pull_prepare(source->definition, request, view, &shared->room, result, error) &&
-            push_sum(pending, shared, &sum, error) &&
-            (!result->content ||
-             pull_predict(source, sum.total, *view, result->content, shared->threads, error));
+  bool ok =
+      pull_prepare(source->definition, request, view, &shared->room, result, error) &&
+      push_sum(pending, shared, &sum, error) &&
+      (!result->content || pull_predict(source, sum.total, *view, result->content, shared, error));
   gradient_destroy(sum.owned);
   component_end(self, CLAIM_STATE);
   if (ok) pull_complete(self, request, view, pending != NULL, result);

@@ -30,7 +30,7 @@ bool pull_prepare(const definition *shape, const PbWeightsRequest *request,
 
 // Writes a view of the state. `pending` may be NULL.
 bool pull_predict(const state *source, const gradient *pending, update_output view, paged *target,
-                  pool *threads, status *error);
+                  resources *shared, status *error);
 
 // Completes `result` from the present state, and stashes it if asked. It needs the lock.
 void pull_complete(component *self, const PbWeightsRequest *request, const update_output *view,

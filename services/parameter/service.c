@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/cuda/update.h"
 #include "services/base/files.h"
 #include "services/base/log.h"
 #include "services/base/machine.h"
@@ -118,6 +119,15 @@ static bool check_apart(const char *data, const char *copy, status *error) {
          status_fail(error, STATUS_INVALID, "the mirror '%s' must lie outside the store", copy);
 }
 
+static bool open_gpu(pager *room, const size_t *budget, status *error) {
+  room->gpu = cuda_open_accelerator(0, error);
+  if (!room->gpu) return status_wrap(error, "the service cannot step on a GPU");
+  room->gpu_bytes = budget ? *budget : room->gpu->memory_bytes / 2;
+  log_line("steps run on %s, which keeps up to %zu MiB of state", room->gpu->name,
+           room->gpu_bytes >> 20);
+  return true;
+}
+
 static bool open_parts(service *self, const service_options *options, status *error) {
   // Before the store is created or read, which can take long.
   if (!port_check_free(options->listen, error)) return false;
@@ -126,6 +136,7 @@ static bool open_parts(service *self, const service_options *options, status *er
                        options->mirror);
   }
   resources *shared = &self->components.shared;
+  if (options->uses_gpu && !open_gpu(&shared->room, options->gpu_bytes, error)) return false;
   shared->credentials = rpc_credentials_copy(options->peer_credentials);
   shared->threads = pool_create(options->threads);
   shared->room.readers = pool_create(READERS);
@@ -218,6 +229,8 @@ bool service_stop(service *self, status *error) {
   region_registry_stop(self->handlers.regions);
   free(self->components.shared.leader);
   store_close(self->components.shared.disk);
+  accelerator *gpu = self->components.shared.room.gpu;
+  if (gpu) gpu->table->destroy(gpu);
   pool_destroy(self->components.shared.threads);
   pool_destroy(self->components.shared.room.readers);
   rpc_credentials_clear(&self->components.shared.credentials);

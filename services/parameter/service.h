@@ -9,11 +9,13 @@
 typedef struct service service;
 
 typedef struct service_options {
-  const char *data;     // the store's folder
-  const char *listen;   // HOST:PORT; port 0 takes a free one
-  size_t memory_bytes;  // past it, arrays lie in the store; 0: most of the machine's
-  int threads;          // for steps; 0: one for each processor
-  char *const *peers;   // HOST:PORT of services from which it loads what is missing or older here
+  const char *data;         // the store's folder
+  const char *listen;       // HOST:PORT; port 0 takes a free one
+  size_t memory_bytes;      // past it, arrays lie in the store; 0: most of the machine's
+  int threads;              // for steps; 0: one for each processor
+  bool uses_gpu;            // steps run on the first GPU
+  const size_t *gpu_bytes;  // for states there; NULL: half of its memory
+  char *const *peers;  // HOST:PORT of services from which it loads what is missing or older here
   size_t peer_count;
   const char *follow;  // HOST:PORT of the service whose replica it is, or NULL
   const char *mirror;  // a second folder for its commits, or NULL

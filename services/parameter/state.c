@@ -49,6 +49,21 @@ state *state_create(definition *shape, pager *room, status *error) {
   return self;
 }
 
+state *state_create_on_gpu(definition *shape, pager *room) {
+  size_t bytes = state_array_bytes(shape, STATE_WEIGHTS) + state_array_bytes(shape, STATE_MOMENTS);
+  if (room->gpu_bytes_in_use + bytes > room->gpu_bytes) return NULL;
+  state *self = state_create_empty(shape);
+  status shortage;
+  for (state_array i = 0; i < STATE_ARRAYS; i++) {
+    self->arrays[i] = i == STATE_COUNTERS ? create_counters(shape, &shortage)
+                                          : paged_create_on_gpu(room, state_array_bytes(shape, i));
+    if (self->arrays[i]) continue;
+    state_release(self);
+    return NULL;
+  }
+  return self;
+}
+
 void state_zero_moments(state *self, pool *threads) {
   if (!paged_is_resident(self->arrays[STATE_MOMENTS])) return;
   array_span moments = {.target = self->arrays[STATE_MOMENTS]->data,
@@ -97,6 +112,14 @@ update_state state_write(state *self, paging *pass) {
   return (update_state){paging_write(pass, self->arrays[STATE_WEIGHTS]),
                         paging_write(pass, self->arrays[STATE_MOMENTS]), counters_of(self),
                         self->version};
+}
+
+update_state state_open(const state *self, bool writes, const struct accelerator *unit,
+                        paging *pass) {
+  if (!unit || !state_is_on_gpu(self))
+    return writes ? state_write((state *)self, pass) : state_read(self, pass);
+  return (update_state){self->arrays[STATE_WEIGHTS]->on_gpu, self->arrays[STATE_MOMENTS]->on_gpu,
+                        counters_of(self), self->version};
 }
 
 static bool find_moment(const definition *shape, const PbMoment *wanted, update_moment *moment,

@@ -1,5 +1,5 @@
 // One version's weights and optimizer state. A step changes it in place only while nothing else
-// refers to it and it is resident, so a reference is a snapshot.
+// refers to it and it is resident or on the GPU, so a reference is a snapshot.
 #ifndef SERVICES_PARAMETER_STATE_H
 #define SERVICES_PARAMETER_STATE_H
 
@@ -25,6 +25,9 @@ size_t state_bytes(const definition *shape);
 // At version 0, with arrays of unspecified content.
 state *state_create(definition *shape, pager *room, status *error);
 
+// The same with weights and moments on the GPU, for a step to write. NULL if there is no room.
+state *state_create_on_gpu(definition *shape, pager *room);
+
 // As before the first step. It is for a new state.
 void state_zero_moments(state *self, pool *threads);
 
@@ -32,12 +35,20 @@ void state_zero_moments(state *self, pool *threads);
 bool state_fetch(state *self, pager *room, status *error);
 bool state_is_resident(const state *self);
 
+static inline bool state_is_on_gpu(const state *self) {
+  return self->arrays[STATE_WEIGHTS]->on_gpu != NULL;
+}
+
 state *state_retain(state *self);
 void state_release(state *self);  // accepts NULL
 
 // Its arrays, at their addresses in a pass.
 update_state state_read(const state *self, paging *pass);
 update_state state_write(state *self, paging *pass);
+
+// The same for a pass that `unit`, which may be NULL, takes part in: one on the GPU is used there.
+update_state state_open(const state *self, bool writes, const struct accelerator *unit,
+                        paging *pass);
 
 // The places of the data that a State message describes: the weights, then each listed moment.
 // The caller frees the result, which has 1 + message->n_moments pieces.

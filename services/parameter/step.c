@@ -154,9 +154,32 @@ static void open_operands(work *step) {
   if (step->call->weights.content) add_output(step, step->reply, step->call->weights.content);
 }
 
+// Puts the new state on the GPU if there is room. Heavy optimizers run there in any case, so that
+// their bits do not depend on the room.
+static bool choose_processor(work *step, pager *room, bool may_overwrite, status *error) {
+  const update_plan *plan = step->definition->plan;
+  if (!room->gpu || !update_can_offload(plan)) return true;
+  update_offload *offload = &step->args.offload;
+  *offload = (update_offload){room->gpu, .has_from = state_is_on_gpu(step->from)};
+  bool is_needed = offload->has_from || update_is_heavy(plan);
+  if (!pager_check_gpu(room, update_reserve(plan, &step->args, error), error)) {
+    offload->unit = NULL;
+    return !update_is_heavy(plan);
+  }
+  step->in_place = offload->has_from && may_overwrite;
+  step->next.state =
+      step->in_place ? state_retain(step->from) : state_create_on_gpu(step->definition, room);
+  offload->has_to = step->next.state != NULL;
+  if (!is_needed && !offload->has_to) offload->unit = NULL;
+  return true;
+}
+
 // A pass that needs the disk can fail part of the way through, so it leaves the old state alone.
 static bool choose_next_state(work *step, pager *room, status *error) {
-  if (step->is_alone && !paging_feed(&step->pass)) {
+  bool may_overwrite = step->is_alone && !paging_feed(&step->pass);
+  if (!choose_processor(step, room, may_overwrite, error)) return false;
+  if (step->next.state) return true;
+  if (may_overwrite) {
     if (!state_fetch(step->from, room, error)) return false;
     step->in_place = state_is_resident(step->from);
   }
@@ -165,12 +188,12 @@ static bool choose_next_state(work *step, pager *room, status *error) {
   return step->next.state != NULL;
 }
 
-static bool compute(work *step, pool *threads, status *error) {
+static bool compute(work *step, resources *shared, status *error) {
   const PbStepRequest *request = step->call->request;
   step_answer *answer = &step->call->answer;
   const update_plan *plan = step->definition->plan;
-  update_state from = state_read(step->from, &step->pass);
-  update_state to = state_write(step->next.state, &step->pass);
+  update_state from = state_open(step->from, false, step->args.offload.unit, &step->pass);
+  update_state to = state_open(step->next.state, true, step->args.offload.unit, &step->pass);
   update_step_args args = step->args;
   args.from = &from;
   args.to = &to;
@@ -180,7 +203,8 @@ static bool compute(work *step, pool *threads, status *error) {
   answer->version = step->from->version + 1;
   answer->skipped_steps = step->from->skipped_steps + answer->skipped;
   answer->rate = args.rates ? args.rates[0] : update_rate(plan, 0, from.version);
-  return paging_end(&step->pass, update_step(threads, plan, &args, &answer->gap, error), error);
+  bool ok = update_step(shared->threads, plan, &args, &answer->gap, error);
+  return paging_end(&step->pass, pager_check_gpu(&shared->room, ok, error), error);
 }
 
 // This needs the lock, since Describe reads these without a claim.
@@ -238,8 +262,8 @@ static bool carry_out(component *self, work *step, status *error) {
   if (!allocate(step, shared, error) || !measure(step, shared->threads, error)) return false;
   open_operands(step);
   if (!choose_next_state(step, &shared->room, error)) return false;
-  return step->in_place ? write_log(self, step, error) && compute(step, shared->threads, error)
-                        : compute(step, shared->threads, error) && write_log(self, step, error);
+  return step->in_place ? write_log(self, step, error) && compute(step, shared, error)
+                        : compute(step, shared, error) && write_log(self, step, error);
 }
 
 static void note_figures(component *self, const work *step, double began) {

@@ -140,7 +140,7 @@ static bool supply(piece_window *self, size_t piece, status *error) {
     return status_fail_errno(error, "cannot bring a piece into memory");
   }
   madvise(address, size, MADV_HUGEPAGE);
-  if (self->array->homes[piece].extent)
+  if (!paged_piece_is_blank(self->array, piece))
     memory_append(self->missing.items, self->missing.count) = piece;
   return true;
 }

@@ -96,7 +96,8 @@ typedef struct job {
 
   const char **services;
   size_t service_count;
-  const char *mirror;  // for the service that `train` starts; may be NULL
+  const char *mirror;    // for the service that `train` starts; may be NULL
+  int service_uses_gpu;  // whether that service steps on one
 
   json_t *document;  // owns the text and trees above
 } job;

@@ -25,6 +25,7 @@ static bool may_change(const char *name) {
                                       "keep_best",
                                       "services",
                                       "mirror",
+                                      "service_device",
                                       "model.stream",
                                       "gap_every",
                                       "lora.merge",

@@ -193,6 +193,8 @@ const key job_keys[] = {
     {"services", KEY_TREE, SETTING(services),
      .help = "A list of HOST:PORT, over which components are spread. By default `train` starts "
              "a service of its own."},
+    {"service_device", KEY_CHOICE, JOB(service_uses_gpu), "cpu", .choices = CHOICES("cpu", "cuda"),
+     .help = "Where the service that `train` starts takes its steps, as `serve --device`."},
     {"mirror", KEY_TEXT, JOB(mirror),
      .help = "A second folder, such as a mounted bucket, to which the service that `train` starts "
              "copies its commits. A run whose `out` is lost resumes from it."},

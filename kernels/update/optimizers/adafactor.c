@@ -109,7 +109,8 @@ typedef struct work {
   step_rule rule;
 } work;
 
-static size_t scratch_bytes(const layout_tensor *tensor) {
+static size_t scratch_bytes(const layout_tensor *tensor, const accelerator *unit) {
+  (void)unit;
   factoring cut = factor(tensor);
   int64_t floats = cut.matrices * ((cut.strips + 1) * cut.columns + cut.rows);
   return 2 * (size_t)blocks_in(tensor->elements) * sizeof(double) + (size_t)floats * sizeof(float);

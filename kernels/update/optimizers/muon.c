@@ -1,6 +1,8 @@
 // torch.optim.Muon. It rounds to bf16 where that does, whatever the processor multiplies in.
 #include <math.h>
+#include <stdlib.h>
 
+#include "kernels/update/accelerator.h"
 #include "kernels/update/loops.h"
 #include "kernels/update/optimizer.h"
 #include "kernels/update/product.h"
@@ -70,32 +72,40 @@ static double rate_factor(const muon_options *self, double rows, double columns)
 
 typedef struct work {
   const tensor_step *step;
-  double *squares;   // [blocks]
-  matrix x, next;    // the tensor's shape
-  matrix gram, mix;  // square, of its shorter side
+  running_mean mean, look;  // of the momentum, and of what is orthogonalized
+  double *squares;          // [blocks of x], on the host
+  matrix x, next;           // the tensor's shape, padded with zeros for an accelerator
+  matrix gram, mix;         // square, of its shorter side
   float norm;
   step_rule rule;
 } work;
 
-static int64_t shorter_side(const layout_tensor *tensor) {
-  return MINIMUM(tensor->shape.sizes[0], tensor->shape.sizes[1]);
+static dtype storage(const accelerator *unit) { return unit ? DTYPE_BF16 : product_storage(); }
+
+static int64_t padded_side(const layout_tensor *tensor, int axis, const accelerator *unit) {
+  int64_t multiple = unit ? ACCELERATOR_SIDE : 1;
+  return (tensor->shape.sizes[axis] + multiple - 1) / multiple * multiple;
 }
 
-static size_t scratch_bytes(const layout_tensor *tensor) {
-  int64_t side = shorter_side(tensor);
-  return (size_t)blocks_in(tensor->elements) * sizeof(double) +
-         (size_t)(2 * tensor->elements + 2 * side * side) * dtype_size(product_storage());
+static size_t scratch_bytes(const layout_tensor *tensor, const accelerator *unit) {
+  int64_t rows = padded_side(tensor, 0, unit), columns = padded_side(tensor, 1, unit);
+  int64_t side = MINIMUM(rows, columns);
+  return (size_t)(2 * rows * columns + 2 * side * side) * dtype_size(storage(unit));
 }
 
 static work start_work(const tensor_step *step) {
-  const layout_tensor *tensor = step->tensor;
-  int64_t rows = tensor->shape.sizes[0], columns = tensor->shape.sizes[1];
-  int64_t side = shorter_side(tensor);
-  dtype type = product_storage();
-  work self = {.step = step, .squares = step->scratch};
-  self.x = (matrix){self.squares + blocks_in(tensor->elements), rows, columns};
-  self.next = (matrix){element_at(self.x.data, type, tensor->elements), rows, columns};
-  self.gram = (matrix){element_at(self.next.data, type, tensor->elements), side, side};
+  const muon_options *options = step->options;
+  int64_t rows = padded_side(step->tensor, 0, step->unit);
+  int64_t columns = padded_side(step->tensor, 1, step->unit);
+  int64_t side = MINIMUM(rows, columns);
+  dtype type = storage(step->unit);
+  work self = {.step = step,
+               .mean = running_mean_of(options->momentum),
+               .squares = memory_new(double, blocks_in(rows * columns))};
+  self.look = options->nesterov ? self.mean : (running_mean){1, 0};
+  self.x = (matrix){step->scratch, rows, columns};
+  self.next = (matrix){element_at(self.x.data, type, rows * columns), rows, columns};
+  self.gram = (matrix){element_at(self.next.data, type, rows * columns), side, side};
   self.mix = (matrix){element_at(self.gram.data, type, side * side), side, side};
   return self;
 }
@@ -103,9 +113,7 @@ static work start_work(const tensor_step *step) {
 // Steps the momentum, and leaves in x what is to be orthogonalized.
 static void blend_block(void *context, int64_t first, int64_t end) {
   const work *self = context;
-  const muon_options *options = self->step->options;
-  running_mean mean = running_mean_of(options->momentum);
-  running_mean look = options->nesterov ? mean : (running_mean){1, 0};
+  running_mean mean = self->mean, look = self->look;
   float g[CHUNK];
   double sum = 0;
   for (int64_t start = first; start < end; start += CHUNK) {
@@ -124,6 +132,22 @@ static void blend_block(void *context, int64_t first, int64_t end) {
   self->squares[first / BLOCK_ELEMENTS] = sum;
 }
 
+static void blend(work *self) {
+  const tensor_step *step = self->step;
+  const layout_tensor *tensor = step->tensor;
+  accelerator *unit = step->unit;
+  if (!unit) {
+    tensor_step_share(step, tensor->elements, BLOCK_ELEMENTS, blend_block, self);
+    return;
+  }
+  matrix x = self->x;
+  unit->table->blend(unit, &(blending){tensor->shape.sizes[0], tensor->shape.sizes[1],
+                                       step->gradient, step->gradient_type, step->gradient_scale,
+                                       self->mean, self->look, step->from.moments[MOMENT_FIRST],
+                                       step->to.moments[MOMENT_FIRST], x.data, x.rows, x.columns});
+  unit->table->squares(unit, x.data, DTYPE_BF16, NULL, x.rows * x.columns, self->squares);
+}
+
 static void normalize_block(void *context, int64_t first, int64_t end) {
   const work *self = context;
   dtype type = product_storage();
@@ -136,18 +160,37 @@ static void normalize_block(void *context, int64_t first, int64_t end) {
   }
 }
 
+static void normalize(work *self, double eps) {
+  accelerator *unit = self->step->unit;
+  int64_t elements = self->x.rows * self->x.columns;
+  self->norm = (float)fmax(sqrt(blocks_total(self->squares, elements)), eps);
+  product_round(&self->norm, 1);
+  if (unit) {
+    unit->table->divide(unit, self->x, self->norm);
+  } else {
+    tensor_step_share(self->step, elements, BLOCK_ELEMENTS, normalize_block, self);
+  }
+}
+
+static void multiply(const tensor_step *step, const product *factors) {
+  if (step->unit) {
+    step->unit->table->multiply(step->unit, factors);
+  } else {
+    product_run(step->threads, factors);
+  }
+}
+
 // One Newton-Schulz step: X ← aX + (bG + cG²)X with G = XXᵀ, or its transpose for a tall X.
 static void iterate(work *self, const float polynomial[3]) {
-  pool *threads = self->step->threads;
+  const tensor_step *step = self->step;
   matrix x = self->x;
   bool tall = x.rows > x.columns;
   matrix wide = tall ? matrix_transpose(x) : x;
-  product_run(threads,
-              &(product){self->gram.data, wide, matrix_transpose(wide), 1, .symmetric = true});
-  product_run(threads, &(product){self->mix.data, self->gram, self->gram, polynomial[2],
-                                  self->gram.data, polynomial[1], .symmetric = true});
-  product_run(threads, &(product){self->next.data, tall ? x : self->mix, tall ? self->mix : x, 1,
-                                  x.data, polynomial[0]});
+  multiply(step, &(product){self->gram.data, wide, matrix_transpose(wide), 1, .symmetric = true});
+  multiply(step, &(product){self->mix.data, self->gram, self->gram, polynomial[2], self->gram.data,
+                            polynomial[1], .symmetric = true});
+  multiply(step, &(product){self->next.data, tall ? x : self->mix, tall ? self->mix : x, 1, x.data,
+                            polynomial[0]});
   self->x = self->next;
   self->next = x;
 }
@@ -159,21 +202,28 @@ static void apply_block(void *context, int64_t first, int64_t end) {
                     element_at(self->x.data, type, first), type);
 }
 
+static void apply(work *self, int64_t rows, int64_t columns) {
+  accelerator *unit = self->step->unit;
+  if (unit) {
+    unit->table->crop(unit, (matrix){self->next.data, rows, columns}, self->x);
+    tensor_step_apply(self->step, &self->rule, 0, rows * columns, self->next.data, DTYPE_BF16);
+  } else {
+    tensor_step_share(self->step, rows * columns, BLOCK_ELEMENTS, apply_block, self);
+  }
+}
+
 static void step_tensor(const tensor_step *step) {
   const muon_options *options = step->options;
-  int64_t elements = step->tensor->elements;
+  int64_t rows = step->tensor->shape.sizes[0], columns = step->tensor->shape.sizes[1];
   work self = start_work(step);
-  tensor_step_share(step, elements, BLOCK_ELEMENTS, blend_block, &self);
-
-  self.norm = (float)fmax(sqrt(blocks_total(self.squares, elements)), options->eps);
-  product_round(&self.norm, 1);
-  tensor_step_share(step, elements, BLOCK_ELEMENTS, normalize_block, &self);
+  blend(&self);
+  normalize(&self, options->eps);
   for (int64_t i = 0; i < options->ns_steps; i++) iterate(&self, options->polynomial);
 
   self.rule = rule(options, step->counters);
-  self.rule.from_gradient *=
-      (float)rate_factor(options, (double)self.x.rows, (double)self.x.columns);
-  tensor_step_share(step, elements, BLOCK_ELEMENTS, apply_block, &self);
+  self.rule.from_gradient *= (float)rate_factor(options, (double)rows, (double)columns);
+  apply(&self, rows, columns);
+  free(self.squares);
 }
 
 const optimizer optimizer_muon = {.name = "muon",
@@ -183,4 +233,5 @@ const optimizer optimizer_muon = {.name = "muon",
                                   .describe = describe,
                                   .rule = rule,
                                   .scratch_bytes = scratch_bytes,
-                                  .step = step_tensor};
+                                  .step = step_tensor,
+                                  .takes_accelerator = true};

@@ -5,6 +5,7 @@ cc_library(
     testonly = True,
     srcs = ["harness.c"],
     hdrs = ["harness.h"],
+    visibility = ["//tests/gpu:__pkg__"],
     deps = ["//kernels/update"],
     alwayslink = True,
 )
@@ -14,6 +15,7 @@ cc_library(
     testonly = True,
     srcs = ["samples.c"],
     hdrs = ["samples.h"],
+    visibility = ["//tests/gpu:__pkg__"],
     deps = [
         "//kernels/vector",
         "//tests/support",

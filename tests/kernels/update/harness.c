@@ -82,7 +82,9 @@ bool harness_step(harness *self, const update_step_args *args, bool in_place, do
 
 bool harness_predict(const harness *self, const update_tensors *pending,
                      const update_output *output, status *error) {
-  return update_predict(self->threads, self->plan, &self->state, pending, output, NULL, error);
+  update_step_args args = {.from = &self->state, .outputs = output};
+  if (pending) args.gradient = *pending;
+  return update_predict(self->threads, self->plan, &args, error);
 }
 
 double harness_squared_norm(const harness *self, const update_tensors *gradient) {

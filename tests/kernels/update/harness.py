@@ -44,6 +44,7 @@ StepArguments = structure(
     outputs=POINTER(Output),
     output_count=c_size_t,
     feed=c_void_p,
+    offload=c_void_p * 2,
 )
 
 

@@ -31,29 +31,10 @@ WITH_TOOLKIT = [True] if CUDA_FOUND else []
             linkstatic = True,
             textual_hdrs = glob(["*.cuh"]),
             deps = [
+                ":exact_kernels",
                 ":interface",
                 ":kernels",
             ],
-            alwayslink = True,
-        ),
-        cc_library(
-            name = "kernels",
-            srcs = ["//kernels/cuda:kernel_sources"],
-            copts = [
-                "-xc++",
-                "-std=c++17",
-                "-O1",
-                "-mfma",
-                "-fno-strict-aliasing",
-                "-w",
-                "-include tests/kernels/cuda/emulator/language.cuh",
-            ],
-            linkstatic = True,
-            textual_hdrs = glob([
-                "*.cuh",
-                "*.h",
-            ]) + ["//kernels/cuda:kernel_headers"],
-            deps = ["//kernels/cuda"],
             alwayslink = True,
         ),
         cc_binary(
@@ -78,4 +59,32 @@ WITH_TOOLKIT = [True] if CUDA_FOUND else []
         ),
     )
     for _ in WITH_TOOLKIT
+]
+
+[
+    cc_library(
+        name = kind + "kernels",
+        srcs = ["//kernels/cuda:%skernel_sources" % kind],
+        copts = [
+            "-xc++",
+            "-std=c++17",
+            "-O1",
+            "-mfma",
+            "-fno-strict-aliasing",
+            "-w",
+            "-include tests/kernels/cuda/emulator/language.cuh",
+        ] + (["-DEMULATOR_FLUSHES"] if kind else []),
+        linkstatic = True,
+        textual_hdrs = glob([
+            "*.cuh",
+            "*.h",
+        ]) + ["//kernels/cuda:kernel_headers"],
+        deps = [
+            "//kernels/cuda",
+            "//kernels/update:formulas",
+        ],
+        alwayslink = True,
+    )
+    for _ in WITH_TOOLKIT
+    for kind in ("", "exact_")
 ]

@@ -26,13 +26,14 @@ class Emulation:
         for name, value in settings.items():
             self._monkeypatch.setenv(f"WEIGHPOINT_EMULATOR_{name.upper()}", str(value))
 
-    def take_traces(self):
+    def take_traces(self, keep_files=False):
         """For each process since the last call, the (name, bytes) of what emulator.h counts."""
         traces = []
         for path in sorted(self._traces.iterdir()):
             lines = map(str.split, path.read_text().splitlines())
             traces.append([(name, int(size)) for name, size in lines])
-            path.unlink()
+            if not keep_files:
+                path.unlink()
         return traces
 
     def take_counts(self):

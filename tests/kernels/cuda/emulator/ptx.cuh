@@ -3,6 +3,7 @@
 #define KERNELS_CUDA_PTX_CUH
 
 #include <float.h>
+#include <immintrin.h>
 #include <math.h>
 
 #include "tests/kernels/cuda/emulator/threads.h"
@@ -10,8 +11,16 @@
 template <typename... Parameters, typename... Arguments>
 void start_kernel(void (*kernel)(Parameters...), dim3 grid, int threads, size_t shared_bytes,
                   cudaStream_t stream, Arguments... arguments) {
-  emulator::launch((const void *)kernel, grid, threads, shared_bytes, stream,
-                   [=] { kernel(arguments...); });
+  emulator::launch((const void *)kernel, grid, threads, shared_bytes, stream, [=] {
+#ifdef EMULATOR_FLUSHES  // nvcc's --ftz=true
+    unsigned mode = _mm_getcsr();
+    _mm_setcsr(mode | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+    kernel(arguments...);
+    _mm_setcsr(mode);
+#else
+                     kernel(arguments...);
+#endif
+  });
 }
 
 inline void *dynamic_shared_memory() { return emulator::shared_memory(); }

@@ -1,0 +1,26 @@
+load("//tests/kernels/cuda/emulator:defs.bzl", "emulated_test")
+load("//tools:test.bzl", "c_test")
+
+UPDATE = [
+    "//kernels/cuda",
+    "//kernels/cuda:update",
+    "//tests/kernels/update:harness",
+    "//tests/kernels/update:samples",
+]
+
+c_test(
+    name = "update_test",
+    size = "medium",
+    env_inherit = [
+        "CUDA_VISIBLE_DEVICES",
+        "LD_LIBRARY_PATH",
+        "WEIGHPOINT_CUDA_LIBRARIES",
+    ],
+    deps = UPDATE,
+)
+
+emulated_test(
+    name = "emulated_update_test",
+    srcs = ["update_test.c"],
+    deps = UPDATE,
+)
