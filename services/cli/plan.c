@@ -3,9 +3,8 @@
 
 #include "services/base/log.h"
 #include "services/base/pool.h"
-#include "services/cli/arguments.h"
-#include "services/cli/demo.h"
 #include "services/cli/forecast.h"
+#include "services/cli/given_job.h"
 #include "services/worker/job_keys.h"
 #include "services/worker/native.h"
 #include "services/worker/plan/profilers.h"
@@ -14,9 +13,7 @@
 typedef struct planning {
   int64_t devices;
   bool estimate;
-  const char *path;
-  overrides settings;
-  job plan;
+  given_job job;
   profile model;
   machine_room room;
 } planning;
@@ -30,46 +27,42 @@ static const key plan_options[] = {
 };
 
 // Opening the data settles the sequences' length and the number of steps.
-static bool read_job(planning *self, status *error) {
-  buffer *built_in_text = NULL;
-  bool ok = (self->path || demo_complete(&self->settings, &built_in_text, error)) &&
-            job_read(self->path, self->settings.words, self->settings.count, &self->plan, error);
-  if (ok && self->plan.tasks.count) {
-    ok = status_fail(error, STATUS_INVALID,
-                     "a job with `tasks` has no pipeline to plan: each task names its rank");
+static bool check_job(planning *self, status *error) {
+  if (self->job.plan.tasks.count) {
+    return status_fail(error, STATUS_INVALID,
+                       "a job with `tasks` has no pipeline to plan: each task names its rank");
   }
-  if (ok && self->plan.torch.task && self->plan.bucketing.tokens) {
-    ok = status_fail(error, STATUS_INVALID,
-                     "a task's layers are timed on one micro-batch: plan with bucketing=null and "
-                     "a typical micro_batch");
+  if (self->job.plan.torch.task && self->job.plan.bucketing.tokens) {
+    return status_fail(error, STATUS_INVALID,
+                       "a task's layers are timed on one micro-batch: plan with bucketing=null and "
+                       "a typical micro_batch");
   }
-  if (ok && !self->plan.torch.task) {
-    workload *native = native_open(&self->plan, built_in_text, error);
-    ok = native != NULL;
-    if (ok) native->table->destroy(native);
+  if (!self->job.plan.torch.task) {
+    workload *native = native_open(&self->job.plan, self->job.new_text, error);
+    if (!native) return false;
+    native->table->destroy(native);
   }
-  buffer_release(built_in_text);
-  return ok && (self->devices <= self->plan.stages ||
-                status_fail(error, STATUS_INVALID,
-                            "--devices is %" PRId64 ", but pipeline.stages is only %" PRId64,
-                            self->devices, self->plan.stages));
+  return self->devices <= self->job.plan.stages ||
+         status_fail(error, STATUS_INVALID,
+                     "--devices is %" PRId64 ", but pipeline.stages is only %" PRId64,
+                     self->devices, self->job.plan.stages);
 }
 
 static bool profile_task(planning *self, int threads, status *error) {
-  json_t *words = self->path ? json_pack("[s]", self->path) : json_array();
-  for (size_t i = 0; i < self->settings.count; i++)
-    json_array_append_new(words, json_string(self->settings.words[i]));
+  json_t *words = self->job.path ? json_pack("[s]", self->job.path) : json_array();
+  for (size_t i = 0; i < self->job.settings.count; i++)
+    json_array_append_new(words, json_string(self->job.settings.words[i]));
   bool ok = profile_torch(&self->model, words, threads, error);
   json_decref(words);
   return ok;
 }
 
 static bool take_profile(planning *self, status *error) {
-  if (!forecast_begin(&self->plan, &self->model, &self->room, error)) return false;
-  int64_t sharers = forecast_devices(&self->model, &self->room) * self->plan.replicas;
-  int threads =
-      (int)(self->plan.threads ? self->plan.threads : MAXIMUM(pool_processors() / sharers, 1));
-  if (self->plan.torch.task) return profile_task(self, threads, error);
+  if (!forecast_begin(&self->job.plan, &self->model, &self->room, error)) return false;
+  int64_t sharers = forecast_devices(&self->model, &self->room) * self->job.plan.replicas;
+  int threads = (int)(self->job.plan.threads ? self->job.plan.threads
+                                             : MAXIMUM(pool_processors() / sharers, 1));
+  if (self->job.plan.torch.task) return profile_task(self, threads, error);
   if (!profile_native(&self->model, error)) return false;
   if (self->estimate || profile_time_native(&self->model, threads, error)) return true;
   return status_wrap(error, "cannot time the layers here, which --estimate leaves out");
@@ -93,16 +86,13 @@ static bool print_plan(planning *self, status *error) {
 }
 
 static outcome run_plan(const arguments *given, status *error) {
-  job_words words = arguments_job_words(given);
-  planning self = {.path = words.path};
-  for (size_t i = 0; i < words.override_count; i++)
-    overrides_add(&self.settings, "%s", words.overrides[i]);
+  planning self = {0};
   outcome result = OUTCOME_WRONG_USAGE;
-  if (keys_read(plan_options, given->options, "--", &self, error) && read_job(&self, error))
+  if (keys_read(plan_options, given->options, "--", &self, error) &&
+      given_job_read(given, &self.job, error) && check_job(&self, error))
     result = take_profile(&self, error) && print_plan(&self, error) ? OUTCOME_DONE : OUTCOME_FAILED;
   profile_clear(&self.model);
-  job_clear(&self.plan);
-  overrides_clear(&self.settings);
+  given_job_clear(&self.job);
   return result;
 }
 

@@ -4,8 +4,8 @@
 #include "services/base/files.h"
 #include "services/base/log.h"
 #include "services/cli/credentials.h"
-#include "services/cli/demo.h"
 #include "services/cli/forecast.h"
+#include "services/cli/given_job.h"
 #include "services/cli/preview.h"
 #include "services/cli/python.h"
 #include "services/cli/run_folder.h"
@@ -16,11 +16,8 @@
 #include "services/worker/native_tasks.h"
 
 typedef struct training {
-  const char *path;    // of the job's file; NULL for the built-in job
-  overrides settings;  // the user's, then those that `train` adds
-  job plan;
-  buffer *new_text;  // the built-in text, while it is not in `out` yet
-  json_t *facts;     // the workload's identity
+  given_job job;
+  json_t *facts;  // the workload's identity
   size_t service_bytes;
   const char *metrics;
   household *watched;  // NULL without that
@@ -34,15 +31,15 @@ static const key train_options[] = {
 
 // Through the environment. They are for the job's `services`, since its own service is private.
 static bool pass_on_credentials(const training *self, status *error) {
-  if (self->plan.service_count == 0) {
+  if (self->job.plan.service_count == 0) {
     rpc_credentials_export(&(rpc_credential_files){"", "", "", ""});
     return true;
   }
   rpc_credentials_export(&self->files);
   rpc_credentials credentials;
   bool ok = rpc_credentials_load(&credentials, &self->files, error);
-  for (size_t i = 0; ok && i < self->plan.service_count; i++) {
-    ok = rpc_credentials_check_channel(&credentials, self->plan.services[i], error);
+  for (size_t i = 0; ok && i < self->job.plan.service_count; i++) {
+    ok = rpc_credentials_check_channel(&credentials, self->job.plan.services[i], error);
   }
   rpc_credentials_clear(&credentials);
   return ok;
@@ -50,32 +47,28 @@ static bool pass_on_credentials(const training *self, status *error) {
 
 // Changes nothing on the disk but caches.
 static bool check_job(training *self, status *error) {
-  if (!self->path && !demo_complete(&self->settings, &self->new_text, error)) return false;
-  if (!job_read(self->path, self->settings.words, self->settings.count, &self->plan, error)) {
-    return false;
-  }
-  if (self->plan.mirror && self->plan.service_count) {
+  if (self->job.plan.mirror && self->job.plan.service_count) {
     return status_fail(error, STATUS_INVALID,
                        "mirror is for train's own service: give each of the `services` --mirror");
   }
-  if (self->plan.service_uses_gpu && self->plan.service_count) {
+  if (self->job.plan.service_uses_gpu && self->job.plan.service_count) {
     return status_fail(error, STATUS_INVALID,
                        "service_device is for train's own service: give each of the `services` "
                        "--device cuda");
   }
-  if (self->plan.torch.task) return python_check(error);  // its workers check the rest
-  workload *native = native_tasks_open(&self->plan, self->new_text, true, error);
+  if (self->job.plan.torch.task) return python_check(error);  // its workers check the rest
+  workload *native = native_tasks_open(&self->job.plan, self->job.new_text, true, error);
   if (!native) return false;
   self->facts = json_incref(native->identity);
   native->table->destroy(native);
-  return self->plan.tasks.count || forecast_check(&self->plan, &self->service_bytes, error);
+  return self->job.plan.tasks.count || forecast_check(&self->job.plan, &self->service_bytes, error);
 }
 
 static void keep_name(training *self, const run_folder *folder) {
   const json_t *name = json_object_get(folder->identity, "name");
-  if (!strcmp(json_string_value(name), self->plan.name)) return;
+  if (!strcmp(json_string_value(name), self->job.plan.name)) return;
   char *quoted = json_dumps(name, JSON_ENCODE_ANY);
-  overrides_add(&self->settings, "name=%s", quoted);
+  overrides_add(&self->job.settings, "name=%s", quoted);
   free(quoted);
 }
 
@@ -90,22 +83,23 @@ static bool check_mirror(const char *mirror, const run_folder *folder, status *e
 }
 
 static outcome train_in(training *self, const run_folder *folder, status *error) {
-  if (!check_mirror(self->plan.mirror, folder, error)) return OUTCOME_FAILED;
-  const buffer *content = self->new_text;
-  if (content && !files_replace(self->plan.text, content->data, content->size, error)) {
+  if (!check_mirror(self->job.plan.mirror, folder, error)) return OUTCOME_FAILED;
+  const buffer *content = self->job.new_text;
+  if (content && !files_replace(self->job.plan.text, content->data, content->size, error)) {
     return OUTCOME_FAILED;
   }
   keep_name(self, folder);
-  job_words words = {self->path, self->settings.words, self->settings.count};
-  outcome result =
-      supervisor_run(&self->plan, &words, folder->state, self->service_bytes, self->watched, error);
+  job_words words = {self->job.path, self->job.settings.words, self->job.settings.count};
+  outcome result = supervisor_run(&self->job.plan, &words, folder->state, self->service_bytes,
+                                  self->watched, error);
   if (result != OUTCOME_DONE) return result;
-  bool has_tasks = self->plan.tasks.count > 0;
+  bool has_tasks = self->job.plan.tasks.count > 0;
   printf("%s model is in %s%s\n", has_tasks ? "Each task's" : "The", folder->model,
          has_tasks ? "/TASK" : "");
   fflush(stdout);
-  if (self->plan.torch.task || has_tasks) return OUTCOME_DONE;
-  if (!preview_print(&self->plan, folder->model, error)) log_line("no sample: %s", error->message);
+  if (self->job.plan.torch.task || has_tasks) return OUTCOME_DONE;
+  if (!preview_print(&self->job.plan, folder->model, error))
+    log_line("no sample: %s", error->message);
   return OUTCOME_DONE;
 }
 
@@ -114,8 +108,8 @@ static outcome train_checked(training *self, status *error) {
   if (!endpoint_start(&shown, self->metrics, 0, error)) return OUTCOME_FAILED;
   if (shown) self->watched = household_create();
   run_folder folder;
-  bool is_mirrored = self->plan.mirror && service_has_mirror(self->plan.mirror, NULL);
-  bool claimed = run_folder_claim(&self->plan, self->facts, is_mirrored, &folder, error);
+  bool is_mirrored = self->job.plan.mirror && service_has_mirror(self->job.plan.mirror, NULL);
+  bool claimed = run_folder_claim(&self->job.plan, self->facts, is_mirrored, &folder, error);
   outcome result = claimed ? train_in(self, &folder, error) : OUTCOME_FAILED;
   run_folder_release(&folder);
   endpoint_stop(shown);
@@ -124,21 +118,15 @@ static outcome train_checked(training *self, status *error) {
 }
 
 static outcome train(const arguments *given, status *error) {
-  job_words words = arguments_job_words(given);
-  training self = {.path = words.path};
-  for (size_t i = 0; i < words.override_count; i++) {
-    overrides_add(&self.settings, "%s", words.overrides[i]);
-  }
+  training self = {0};
   outcome result = OUTCOME_WRONG_USAGE;
   if (keys_read(train_options, given->options, "--", &self, error) &&
-      endpoint_check(self.metrics, error) && check_job(&self, error) &&
-      pass_on_credentials(&self, error)) {
+      endpoint_check(self.metrics, error) && given_job_read(given, &self.job, error) &&
+      check_job(&self, error) && pass_on_credentials(&self, error)) {
     result = train_checked(&self, error);
   }
-  buffer_release(self.new_text);
   json_decref(self.facts);
-  job_clear(&self.plan);
-  overrides_clear(&self.settings);
+  given_job_clear(&self.job);
   return result;
 }
 
