@@ -10,19 +10,24 @@
 #include "services/worker/fallback.h"
 #include "services/worker/retention.h"
 
-static bool describe(const team *self, part *target, bool with_metadata, PbComponent **found,
-                     status *error) {
+bool survey_describe(const team *self, client *service, char *name, bool with_metadata,
+                     PbComponent **found, status *error) {
   PbDescribeRequest message = PB_DESCRIBE_REQUEST__INIT;
-  message.component = target->name;
+  message.component = name;
   message.brief = true;
   message.commit_metadata = with_metadata;
+  client_request request = {&message, .limits = crew_limits(self->crew)};
+  return client_call(service, &request, (void *)found, error);
+}
+
+static bool describe(const team *self, part *target, bool with_metadata, PbComponent **found,
+                     status *error) {
   size_t count = self->job->service_count;
   assert(count > 0);
   for (size_t i = 0; i < count; i++) {
     client *service = self->services[(target->index + i) % count];
     if (target->service && target->service != service) continue;
-    client_request request = {&message, .limits = crew_limits(self->crew)};
-    if (client_call(service, &request, (void *)found, error)) {
+    if (survey_describe(self, service, target->name, with_metadata, found, error)) {
       if (!target->service) target->service = service;
       return true;
     }

@@ -15,6 +15,10 @@ typedef struct survey {
 bool survey_take(const team *self, bool with_metadata, survey *result, status *error);
 void survey_clear(survey *self);
 
+// One component, as a survey has it. A failure is left for the caller to judge.
+bool survey_describe(const team *self, client *service, char *name, bool with_metadata,
+                     PbComponent **found, status *error);
+
 // Has the next survey look for the parts on all services again.
 void survey_forget_places(const team *self);
 

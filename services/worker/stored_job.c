@@ -17,12 +17,9 @@ static bool add_component(const team *owner, client *service, const PbComponent 
                        listed->name, client_address(service));
   }
   self->services[place->index] = service;
-  PbDescribeRequest message = PB_DESCRIBE_REQUEST__INIT;
-  message.component = listed->name;
-  message.brief = true;
-  message.commit_metadata = true;
-  return team_call(owner, service, (client_request){&message},
-                   (void *)&self->all.found[place->index], error);
+  return survey_describe(owner, service, listed->name, true, &self->all.found[place->index],
+                         error) ||
+         team_judge(error);
 }
 
 bool stored_job_find(const team *owner, const char *name, stored_job *result, status *error) {
