@@ -40,6 +40,12 @@ def test_train_runs_a_task_and_shows_its_failure(weighpoint):
     weighpoint.run("train", *words, "pipeline.cuts=[blocks.1]")
     check_equals_the_unsplit_model(weighpoint.folder, weighpoint.metrics())
 
+    weighpoint.run("report", "run", "--trace=trace.json")
+    page = (weighpoint.folder / "run/report.html").read_text()
+    assert '"name":"val_tokens"' in page and '"state":"finished"' in page
+    spans = json.loads((weighpoint.folder / "trace.json").read_text())["traceEvents"]
+    assert len({each["pid"] for each in spans if each["name"] == "backward"}) == 2
+
     assert "only its task" in weighpoint.run("export", "run", "copy", status=1).stderr
 
     failing = [f"model.task={zoo.__file__}:failing", "out=other", "pipeline.stages=1"]
