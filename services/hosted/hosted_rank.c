@@ -8,6 +8,7 @@
 #include "services/cli/run_folder.h"
 #include "services/hosted/calls.h"
 #include "services/hosted/hosted_workload.h"
+#include "services/worker/balance.h"
 #include "services/worker/job_keys.h"
 
 struct wp_rank {
@@ -83,6 +84,12 @@ int64_t wp_rank_cut_buckets(const wp_rank *self, const int64_t *lengths, int64_t
   buckets_cut(&cut, &rule, lengths, examples);
   for (int64_t i = 0; in_order && i < examples; i++) order[i] = i;
   return cut.count;
+}
+
+bool wp_balance(const double *costs, size_t count, size_t stages, size_t *firsts) {
+  if (stages < 1 || stages > count) return false;
+  balance_cut(costs, count, stages, BALANCE_ALL, firsts);
+  return true;
 }
 
 const char *wp_rank_claim_folder(wp_rank *self, wp_call *call) {

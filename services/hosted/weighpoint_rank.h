@@ -94,6 +94,10 @@ typedef struct wp_workload {
   bool (*write_model)(void *context, const char *folder, const wp_result *result, wp_call *call);
 } wp_workload;
 
+// Cuts `count` layers of these costs into stages that are as even as can be. Sets firsts[s] to the
+// first layer of stage s, and firsts[stages] to `count`. False unless 1 <= stages <= count.
+bool wp_balance(const double *costs, size_t count, size_t stages, size_t *firsts);
+
 typedef struct wp_rank wp_rank;
 
 // `words` are those of `weighpoint worker`, and end with NULL. They must outlive the rank.

@@ -8,8 +8,12 @@ package(default_visibility = [
 
 cc_library(
     name = "module",
-    srcs = ["partition.c"],
+    srcs = [
+        "balance.c",
+        "partition.c",
+    ],
     hdrs = [
+        "balance.h",
         "module.h",
         "partition.h",
         "workload.h",

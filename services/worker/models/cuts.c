@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "services/base/memory.h"
+#include "services/worker/balance.h"
 
 block_work cuts_work_of(const model_config *config, int64_t index, int64_t length, int64_t lowest) {
   block_work work = {0};
@@ -26,47 +27,19 @@ block_work cuts_work_of(const model_config *config, int64_t index, int64_t lengt
   return work;
 }
 
-// [layers + 1]: the work below each layer. The head's counts as the last layer's.
-static double *work_below(const model_config *config) {
-  double *below = memory_new(double, (size_t)config->layers + 1);
+// The head's work counts as the last layer's.
+static void cut_by_cost(const model_config *config, int stages, int64_t *first_layers) {
+  double *costs = memory_new(double, (size_t)config->layers);
   int64_t length = config->length ? config->length : config->context;
   int64_t lowest = block_lowest_trainable(config);
-  double sum = 0;
   for (int64_t index = 1; index < block_count(config); index++) {
     block_work work = cuts_work_of(config, index, length, lowest);
-    sum += work.forward + work.backward;
-    below[MINIMUM(index, config->layers)] = sum;
+    costs[MINIMUM(index, config->layers) - 1] += work.forward + work.backward;
   }
-  return below;
-}
-
-// The best way to give the layers before some end to a number of stages.
-typedef struct split {
-  double squares;  // of the stages' work. Unlike the largest, their sum evens out all stages.
-  int64_t start;   // of the last of these stages
-} split;
-
-static void cut_by_cost(const model_config *config, int stages, int64_t *first_layers) {
-  double *below = work_below(config);
-  int64_t ends = config->layers + 1;
-  split *best = memory_new(split, (size_t)(stages * ends));
-  for (int64_t end = 1; end < ends; end++) best[end].squares = below[end] * below[end];
-  for (int stage = 1; stage < stages; stage++) {
-    for (int64_t end = stage + 1; end < ends; end++) {
-      split *here = &best[stage * ends + end];
-      here->squares = INFINITY;
-      for (int64_t start = stage; start < end; start++) {
-        double work = below[end] - below[start];
-        double squares = best[(stage - 1) * ends + start].squares + work * work;
-        if (squares < here->squares) *here = (split){squares, start};
-      }
-    }
-  }
-  for (int stage = stages - 1; stage > 0; stage--) {
-    first_layers[stage] = best[stage * ends + first_layers[stage + 1]].start;
-  }
-  free(best);
-  free(below);
+  size_t firsts[PARTITION_MAX_STAGES + 1];
+  balance_cut(costs, (size_t)config->layers, (size_t)stages, BALANCE_ALL, firsts);
+  for (int stage = 1; stage < stages; stage++) first_layers[stage] = (int64_t)firsts[stage];
+  free(costs);
 }
 
 void model_cut(const model_config *config, int stages, int64_t *first_layers) {

@@ -1,9 +1,8 @@
 #include "services/worker/plan/placement.h"
 
 #include <math.h>
-#include <stdlib.h>
 
-#include "services/base/memory.h"
+#include "services/worker/balance.h"
 
 static double stage_cost(const placement_problem *problem, const placement *chosen, int stage) {
   double sum = 0;
@@ -50,32 +49,6 @@ double placement_load(const placement_problem *problem, const placement *chosen)
 
 bool placement_fits(const placement_problem *problem, const placement *chosen) {
   return burden_of(problem, chosen).excess_bytes == 0;
-}
-
-// The cuts whose heaviest stage is lightest. After round s, best[n] is that weight for the first n
-// layers in s + 1 stages, and begins[s][n] is where the last of those begins.
-static void cut_evenly(const placement_problem *problem, placement *result) {
-  size_t width = problem->layers + 1;
-  double *best = memory_new(double, width);
-  size_t *begins = memory_new(size_t, width *(size_t)problem->stages);
-  for (size_t end = 1; end < width; end++) best[end] = best[end - 1] + problem->costs[end - 1];
-  for (size_t stage = 1; stage < (size_t)problem->stages; stage++) {
-    for (size_t end = problem->layers; end > stage; end--) {
-      double last = 0;
-      best[end] = INFINITY;
-      for (size_t first = end - 1; first >= stage && last < best[end]; first--) {
-        last += problem->costs[first];
-        if (fmax(best[first], last) >= best[end]) continue;
-        best[end] = fmax(best[first], last);
-        begins[stage * width + end] = first;
-      }
-    }
-  }
-  result->first_layers[problem->stages] = problem->layers;
-  for (size_t stage = (size_t)problem->stages; stage-- > 0;)
-    result->first_layers[stage] = begins[stage * width + result->first_layers[stage + 1]];
-  free(begins);
-  free(best);
 }
 
 // Devices are alike, so they are numbered in the order of their first stages.
@@ -142,7 +115,8 @@ static bool shift_boundaries(const placement_problem *problem, placement *best) 
 
 placement placement_find(const placement_problem *problem) {
   placement best = {.stages = problem->stages, .devices = problem->devices};
-  cut_evenly(problem, &best);
+  balance_cut(problem->costs, problem->layers, (size_t)problem->stages, BALANCE_HEAVIEST,
+              best.first_layers);
   placement_assign(problem, &best);
   for (bool has_moved = true; has_moved;) {
     has_moved = shift_boundaries(problem, &best);

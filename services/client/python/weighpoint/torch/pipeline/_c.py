@@ -78,6 +78,7 @@ _function = functools.partial(_declare, library=_load("libweighpoint_rank.so", "
 
 pass_claim = _function("pass_claim", c_void_p, Pass, c_size_t, Call)
 result_read = _function("result_read", c_bool, Result, c_size_t, c_void_p, Call)
+balance = _function("balance", c_bool, c_void_p, c_size_t, c_size_t, c_void_p)
 rank_open = _function("rank_open", c_void_p, POINTER(c_char_p), Call)
 rank_job = _function("rank_job", c_char_p, c_void_p)
 rank_cut_buckets = _function(

@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from torch import nn
 
 from ..._errors import Invalid
+from . import _c
 from ._intercept import module_of
 from ._relay import Border
 from ._survey import Survey
@@ -28,20 +30,11 @@ class Component:
 
 
 def balance(costs: Sequence[float], stages: int) -> list[int]:
-    """Each stage's first position. The least sum of squares keeps every stage near the mean."""
-    sums = [0, *itertools.accumulate(costs)]
-    # By end: the best way to share the layers before it among the stages so far.
-    best: dict[int, tuple[float, list[int]]] = {0: (0, [])}
-    for _ in range(stages):
-        best = {
-            end: min(
-                (squares + (sums[end] - sums[start]) ** 2, [*starts, start])
-                for start, (squares, starts) in best.items()
-                if start < end
-            )
-            for end in range(min(best) + 1, len(sums))
-        }
-    return best[len(costs)][1]
+    """Each stage's first position."""
+    given, firsts = np.array(costs, np.float64), np.empty(stages + 1, np.uintp)
+    if not _c.balance(given.ctypes.data, len(given), stages, firsts.ctypes.data):
+        raise Invalid(f"{len(given)} layers cannot make {stages} stages")
+    return [int(first) for first in firsts[:-1]]
 
 
 def _position(survey: Survey, cut: str) -> int:
