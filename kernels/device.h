@@ -149,6 +149,29 @@ typedef struct cross_entropy_args {
 
 typedef struct device device;
 
+// A device with memory of its own runs these beside each other, each in its own order. Operations,
+// `upload`, `download` and `zero` go on the first.
+typedef enum device_stream { STREAM_COMPUTE, STREAM_IN, STREAM_OUT, STREAM_COUNT } device_stream;
+
+// The point in a stream at which it was last recorded. One that never was counts as reached.
+typedef struct device_event device_event;
+
+// All but the last two are for the thread that queues operations, and none of those waits.
+typedef struct device_streams {
+  // The host's side must stay as it is until the copy is done. Unless it is pinned, this may wait.
+  void (*copy)(device *self, device_stream stream, void *to, const void *from, size_t size);
+  void (*zero)(device *self, device_stream stream, void *array, size_t size);
+  device_event *(*create_event)(device *self);  // a failure is kept, as an operation's is
+  void (*destroy_event)(device *self, device_event *event);  // accepts NULL
+  void (*record)(device *self, device_stream stream, device_event *event);
+  // What is queued on the stream from now on comes after the event's present point.
+  void (*await)(device *self, device_stream stream, device_event *event);
+  bool (*check)(device *self, status *error);  // reports a failure to queue something
+
+  bool (*wait)(device *self, device_event *event, status *error);
+  double (*seconds)(device *self, device_event *from, device_event *to);  // both have been reached
+} device_streams;
+
 typedef struct device_table {
   // NULL, with a message, when the device's memory is full. The content is unspecified.
   void *(*allocate)(device *self, size_t size, status *error);
@@ -157,7 +180,7 @@ typedef struct device_table {
   void (*upload)(device *self, void *array, const void *host, size_t size);
   void (*download)(device *self, void *host, const void *array, size_t size);
   void (*zero)(device *self, void *array, size_t size);
-  // Waits for all queued operations, and reports the first that failed.
+  // Waits for all that is queued, on any stream, and reports the first that failed.
   bool (*finish)(device *self, status *error);
   void (*destroy)(device *self);
 
@@ -167,6 +190,7 @@ typedef struct device_table {
   bool (*transfer)(device *self, void *to, const void *from, size_t size, status *error);
   void (*pin)(device *self, void *host, size_t size);
   void (*unpin)(device *self, void *host);
+  const device_streams *streams;
 
   void (*embedding_forward)(device *self, const embedding_args *args);
   void (*embedding_backward)(device *self, const embedding_args *args);
@@ -189,6 +213,7 @@ struct device {
   const device_table *table;
   dtype precision;
   bool uses_host_memory;  // so any host array can be passed to an operation as it is
+  size_t peak_bytes;      // that it has had allocated at once, in memory of its own
   char name[96];          // for people: "CPU (avx2, 2 threads)", "NVIDIA H100 80GB HBM3"
 };
 

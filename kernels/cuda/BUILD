@@ -18,6 +18,8 @@ cc_library(
         "gpu.h",
         "matmul.c",
         "matmul.h",
+        "streams.c",
+        "streams.h",
         ":operations",
     ] if CUDA_FOUND else ["absent.c"],
     hdrs = ["cuda.h"],

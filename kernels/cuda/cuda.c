@@ -7,6 +7,7 @@
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/matmul.h"
+#include "kernels/cuda/streams.h"
 #include "services/base/memory.h"
 
 enum { MINIMUM_COMPUTE_CAPABILITY = 8, MAX_GPUS = 64 };
@@ -15,36 +16,30 @@ static void *allocate(device *base, size_t size, status *error) {
   return gpu_allocate(gpu_enter(base), size, error);
 }
 
-static void wait_for_queue(gpu *self) {
-  gpu_check(self, cudaStreamSynchronize(self->stream), "run the queued operations");
-}
-
 static void release(device *base, void *array) {
   if (!array) return;
   gpu *self = gpu_enter(base);
-  wait_for_queue(self);
-  gpu_check(self, cudaFree(array), "free memory");
+  streams_wait(self);
+  gpu_free(self, array);
 }
 
 static void copy(device *base, void *to, const void *from, size_t size) {
-  gpu *self = gpu_enter(base);
-  gpu_check(self, cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, self->stream), "copy memory");
-  wait_for_queue(self);
+  gpu *self = (gpu *)base;
+  gpu_streams.copy(base, STREAM_COMPUTE, to, from, size);
+  gpu_check(self, cudaStreamSynchronize(self->stream), "run the queued operations");
+}
+
+static void upload(device *base, void *array, const void *host, size_t size) {
+  if (!streams_upload(gpu_enter(base), array, host, size)) copy(base, array, host, size);
 }
 
 static void zero(device *base, void *array, size_t size) {
-  gpu *self = gpu_enter(base);
-  gpu_check(self, cudaMemsetAsync(array, 0, size, self->stream), "clear memory");
+  gpu_streams.zero(base, STREAM_COMPUTE, array, size);
 }
 
 static bool finish(device *base, status *error) {
-  gpu *self = gpu_enter(base);
-  wait_for_queue(self);
-  if (!gpu_failed(self) && *self->bad_token) {
-    status_set(&self->failure, STATUS_INVALID, "a token or a target is outside the vocabulary");
-  }
-  if (gpu_failed(self)) *error = self->failure;
-  return !gpu_failed(self);
+  streams_wait(gpu_enter(base));
+  return gpu_streams.check(base, error);
 }
 
 // It leaves the queue's own failure alone, which belongs to the queue's thread.
@@ -70,18 +65,20 @@ static void unpin(device *base, void *host) {
 // Accepts a half-opened device.
 static void destroy(device *base) {
   gpu *self = gpu_enter(base);
-  if (self->stream) wait_for_queue(self);
+  streams_wait(self);
+  streams_close(self);
   matmul_destroy(self->matmul);
   for (int slot = 0; slot < SCRATCH_SLOTS; slot++) cudaFree(self->scratch[slot].array);
   cudaFreeHost(self->bad_token);
   if (self->stream) cudaStreamDestroy(self->stream);
+  free(self->holdings);
   free(self);
 }
 
 static const device_table TABLE = {
     .allocate = allocate,
     .release = release,
-    .upload = copy,
+    .upload = upload,
     .download = copy,
     .zero = zero,
     .finish = finish,
@@ -89,6 +86,7 @@ static const device_table TABLE = {
     .transfer = transfer,
     .pin = pin,
     .unpin = unpin,
+    .streams = &gpu_streams,
     .embedding_forward = cuda_embedding_forward,
     .embedding_backward = cuda_embedding_backward,
     .layer_norm_forward = cuda_layer_norm_forward,
@@ -170,6 +168,7 @@ static bool start(gpu *self) {
   snprintf(self->base.name, sizeof self->base.name, "%s", properties.name);
   if (gpu_failed(gpu_enter(&self->base)) ||
       !gpu_check(self, cudaStreamCreateWithFlags(&self->stream, cudaStreamNonBlocking), "start") ||
+      !streams_open(self) ||
       !gpu_check(self, cudaMallocHost((void **)&self->bad_token, sizeof(int)), "start")) {
     return false;
   }

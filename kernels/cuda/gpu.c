@@ -23,10 +23,31 @@ bool gpu_check(gpu *self, cudaError_t result, const char *action) {
                      self->base.name, action, cudaGetErrorString(result));
 }
 
+struct holding {
+  void *array;
+  size_t size;
+};
+
+static void *hold(gpu *self, void *array, size_t size) {
+  memory_append(self->holdings, self->holding_count) = (struct holding){array, size};
+  self->held_bytes += size;
+  self->base.peak_bytes = MAXIMUM(self->base.peak_bytes, self->held_bytes);
+  return array;
+}
+
+void gpu_free(gpu *self, void *array) {
+  for (size_t i = 0; i < self->holding_count; i++) {
+    if (self->holdings[i].array != array) continue;
+    self->held_bytes -= self->holdings[i].size;
+    self->holdings[i] = self->holdings[--self->holding_count];
+  }
+  gpu_check(self, cudaFree(array), "free memory");
+}
+
 void *gpu_allocate(gpu *self, size_t size, status *error) {
   void *array = NULL;
   cudaError_t result = cudaMalloc(&array, MAXIMUM(size, 1));
-  if (result == cudaSuccess) return array;
+  if (result == cudaSuccess) return hold(self, array, size);
   if (result != cudaErrorMemoryAllocation) {
     gpu_check(self, result, "allocate memory");
     *error = self->failure;

@@ -25,6 +25,7 @@ typedef struct gpu {
   device base;
   int ordinal;  // CUDA's number for it
   cudaStream_t stream;
+  struct streams *streams;  // the others
   status failure;
   int *bad_token;  // in host memory; a kernel sets it on meeting a token outside the vocabulary
   struct {
@@ -32,6 +33,8 @@ typedef struct gpu {
     size_t size;
   } scratch[SCRATCH_SLOTS];
   struct matmul *matmul;
+  struct holding *holdings;  // what gpu_allocate has given
+  size_t holding_count, held_bytes;
 } gpu;
 
 // The GPU behind a device, made current for the calling thread.
@@ -43,6 +46,7 @@ static inline bool gpu_failed(const gpu *self) { return self->failure.code != ST
 bool gpu_check(gpu *self, cudaError_t result, const char *action);
 
 void *gpu_allocate(gpu *self, size_t size, status *error);
+void gpu_free(gpu *self, void *array);
 
 // At least `size` bytes, until the slot is asked for again. NULL once the GPU has failed.
 void *gpu_scratch(gpu *self, scratch_slot slot, size_t size);

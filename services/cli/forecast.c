@@ -12,6 +12,7 @@
 #include "services/base/units.h"
 #include "services/cli/run_folder.h"
 #include "services/worker/devices.h"
+#include "services/worker/job_pipeline.h"
 #include "services/worker/job_rules.h"
 #include "services/worker/plan/profilers.h"
 
@@ -30,11 +31,12 @@ int forecast_devices(const profile *model, const machine_room *room) {
   return (int)MINIMUM(MAXIMUM(all / model->job->replicas, 1), model->job->stages);
 }
 
-bool forecast_begin(const job *plan, profile *model, machine_room *room, status *error) {
+bool forecast_begin(job *plan, profile *model, machine_room *room, status *error) {
   *model = (profile){.job = plan};
   workload_hardware present = devices_find(plan->device != JOB_DEVICE_CPU);
   if (!device_choose(&present, plan->device, plan->precision, 0, &model->choice, error))
     return false;
+  if (model->choice.gpu >= 0 && job_leaves_lag_open(plan)) plan->lag = job_gpu_lag(plan);
   *room = (machine_room){.ram = (double)machine_memory_bytes(),
                          .disk = free_disk(plan->out),
                          .gpu = present.gpus ? (double)devices_gpu_bytes() : INFINITY,
@@ -48,10 +50,11 @@ bool forecast_begin(const job *plan, profile *model, machine_room *room, status 
 }
 
 bool forecast_check(const job *plan, size_t *service_bytes, status *error) {
+  job settled = *plan;
   profile model;
   machine_room room;
   job_needs needs;
-  bool ok = forecast_begin(plan, &model, &room, error) && profile_native(&model, error) &&
+  bool ok = forecast_begin(&settled, &model, &room, error) && profile_native(&model, error) &&
             needs_reckon(&model, &model.present, &needs, error) &&
             needs_check(&model, &needs, &room, error);
   profile_clear(&model);

@@ -5,7 +5,7 @@
 #include "services/worker/plan/needs.h"
 
 // Begins a profile with the job, its device and precision, and its stages' devices.
-bool forecast_begin(const job *plan, profile *model, machine_room *room, status *error);
+bool forecast_begin(job *plan, profile *model, machine_room *room, status *error);
 
 // The devices that one replica has here: GPUs, or else processors.
 int forecast_devices(const profile *model, const machine_room *room);

@@ -6,6 +6,7 @@
 
 #include "services/base/memory.h"
 #include "services/rpc/tensors.h"
+#include "services/worker/job_pipeline.h"
 
 static char *optimizer_text(const team *self, const layout *tensors) {
   json_t *optimizer = job_optimizer(self->job, tensors, workload_is_hidden_matrix, self->work);
@@ -112,20 +113,26 @@ static json_t *describe_cuts(const model_partition *partition) {
 }
 
 json_t *creation_origin(const team *self, const json_t *identity) {
-  return json_pack("{sO sb so}", "job", identity, "bf16", self->precision == DTYPE_BF16, "cuts",
-                   describe_cuts(&self->partition));
+  return json_pack("{sO sb sb so}", "job", identity, "bf16", self->precision == DTYPE_BF16,
+                   "gpu_lag", self->has_gpu_lag, "cuts", describe_cuts(&self->partition));
+}
+
+static bool has_gpu_lag(const json_t *origin) {
+  return json_is_true(json_object_get(origin, "gpu_lag"));
 }
 
 bool creation_check_origin(team *self, const json_t *origin, const json_t *identity,
                            const char *whose, status *error) {
   if (!job_check_resumable(identity, json_object_get(origin, "job"), whose, error)) return false;
   self->precision = json_is_true(json_object_get(origin, "bf16")) ? DTYPE_BF16 : DTYPE_FP32;
+  if (creation_has_pipeline(self, origin, identity)) team_choose_lag(self, has_gpu_lag(origin));
   return true;
 }
 
 bool creation_has_pipeline(const team *self, const json_t *origin, const json_t *identity) {
   json_t *cuts = describe_cuts(&self->partition);
   bool is_same = json_equal(cuts, json_object_get(origin, "cuts")) &&
+                 (!has_gpu_lag(origin) || job_leaves_lag_open(self->job)) &&
                  job_check_identity(identity, json_object_get(origin, "job"), "", &(status){0});
   json_decref(cuts);
   return is_same;

@@ -22,8 +22,9 @@ typedef struct place {
 struct fetcher {
   const team *team;
   const part *source;
-  device *device;
+  const site *site;
   place places[PLACES];
+  size_t place_count;
 
   schedule plan;
   schedule_position start;
@@ -49,14 +50,19 @@ static bool renew_place(const fetcher *self, place *target, status *error) {
   target->is_abandoned = false;
   size_t size = (size_t)self->source->model->tensors.elements * dtype_size(self->team->precision);
   void *host = client_allocate(self->source->service, size, error);
-  return host && mirror_create(&target->weights, self->device, host, size, NULL, error);
+  if (!host || !mirror_create(&target->weights, self->site->memory, host, size, NULL, error))
+    return false;
+  mirror_pin(&target->weights, self->site->gpu);
+  return true;
 }
 
-fetcher *fetcher_create(const team *owner, const part *source, device *target) {
+fetcher *fetcher_create(const team *owner, const part *source, const site *where) {
   fetcher *self = memory_new(fetcher, 1);
   self->team = owner;
   self->source = source;
-  self->device = target;
+  self->site = where;
+  self->place_count =
+      where->gpu ? (size_t)schedule_weight_sets(&owner->schedule, owner->stage) : PLACES;
   return self;
 }
 
@@ -80,7 +86,7 @@ void fetcher_destroy(fetcher *self) {
 }
 
 static place *find(fetcher *self, weights_key wanted) {
-  for (place *each = self->places; each < self->places + PLACES; each++) {
+  for (place *each = self->places; each < self->places + self->place_count; each++) {
     if (each->is_filled && weights_key_equal(each->key, wanted)) return each;
   }
   return NULL;
@@ -88,7 +94,7 @@ static place *find(fetcher *self, weights_key wanted) {
 
 static place *least_recently_used(fetcher *self) {
   place *oldest = self->places;
-  for (place *each = oldest; each < self->places + PLACES; each++) {
+  for (place *each = oldest; each < self->places + self->place_count; each++) {
     if (each->last_use < oldest->last_use) oldest = each;
   }
   return oldest;
@@ -159,7 +165,8 @@ static void *run(void *context) {
 bool fetcher_follow(fetcher *self, const schedule *plan, schedule_position position,
                     const sampler *draws, status *error) {
   halt(self);
-  for (place *each = self->places; each < self->places + PLACES; each++) {
+  if (!trail_settle(self->site->trail, error)) return false;
+  for (place *each = self->places; each < self->places + self->place_count; each++) {
     each->last_use = -1;
     if ((!each->weights.host || each->is_abandoned) && !renew_place(self, each, error))
       return false;
@@ -173,11 +180,19 @@ bool fetcher_follow(fetcher *self, const schedule *plan, schedule_position posit
   return self->has_thread;
 }
 
-bool fetcher_next(fetcher *self, weights_key wanted, const void **weights, status *error) {
+static void finish_actions(const trail_task *task) {
+  fetcher *self = task->context;
   crew *threads = self->team->crew;
   pthread_mutex_lock(&threads->lock);
-  self->finished = self->begun++;
+  self->finished = task->number;
   pthread_cond_broadcast(&threads->changed);
+  pthread_mutex_unlock(&threads->lock);
+}
+
+bool fetcher_next(fetcher *self, weights_key wanted, const void **weights, status *error) {
+  crew *threads = self->team->crew;
+  trail_then(self->site->trail, (trail_task){finish_actions, self, .number = self->begun++});
+  pthread_mutex_lock(&threads->lock);
   bool is_needed = wanted.version != DUTY_NO_VERSION;
   bool ok = true;
   while (ok && is_needed && self->supplied < self->begun) ok = crew_wait(threads, error);

@@ -126,8 +126,8 @@ const key job_keys[] = {
      .help = "All but `async` drain the pipeline at each step. `auto` is `async` where that costs "
              "no quality, or the job has one of `async`'s own keys; else `sync`."},
     {"pipeline.lag", KEY_TREE, SETTING(lag),
-     .help = "Micro-batches that the service gets for a step in `async`: a number, by default 1, "
-             "or `step` for weights that are one whole step late."},
+     .help = "Micro-batches that the service gets for a step in `async`: a number, or `step` for "
+             "weights that are one whole step late. By default 1, and on a GPU up to a step."},
     {"pipeline.predict", KEY_CHOICE, JOB(predict), "linear",
      .choices = CHOICES("msnag", "linear", "none"),
      .help = "How `async` predicts the weights on which a gradient will land."},

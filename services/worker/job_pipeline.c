@@ -4,6 +4,11 @@
 
 enum { LONG_WARMUP_STEPS = 100 };
 
+// A service's step and a token both cost in proportion to the parameters. On an H100 beside 16
+// cores, the step with its transfers takes as long as 22,000 tokens of a small model. Larger ones
+// use the GPU better, and many hosts are slower.
+enum { TOKENS_IN_A_SERVICE_STEP = 65536 };
+
 static bool names(const job *self, const char *name) {
   return keys_lookup(json_object_get(self->document, "pipeline"), name) != NULL;
 }
@@ -18,6 +23,20 @@ static schedule_kind choose_schedule(const job *self, int64_t warmup_steps) {
   }
   return self->step_every >= self->stages && warmup_steps >= LONG_WARMUP_STEPS ? SCHEDULE_ASYNC
                                                                                : SCHEDULE_SYNC;
+}
+
+bool job_leaves_lag_open(const job *self) {
+  return self->schedule == SCHEDULE_ASYNC && !self->tasks.count && !names(self, "lag");
+}
+
+// Past half a step, `step` is hardly staler, and it needs one set of weights a step, not two. The
+// size of a PyTorch task's micro-batches is not known.
+int64_t job_gpu_lag(const job *self) {
+  if (self->step_every < self->stages) return self->lag;
+  if (self->torch.task) return JOB_LAG_STEP;
+  int64_t tokens = self->micro_batch * self->length;
+  int64_t lag = (TOKENS_IN_A_SERVICE_STEP + tokens - 1) / tokens;
+  return 2 * lag + self->stages - 1 <= self->step_every ? lag : JOB_LAG_STEP;
 }
 
 bool job_settle_pipeline(job *self, status *error) {

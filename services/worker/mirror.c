@@ -6,7 +6,7 @@ bool mirror_create(mirror *self, device *owner, void *host, size_t size, const m
                    status *error) {
   *self = (mirror){.device = owner, .host = host, .array = host, .size = size};
   if (!owner || owner->uses_host_memory || !size) return true;
-  owner->table->pin(owner, host, size);
+  mirror_pin(self, owner);
   self->owns_array = !twin;
   self->array = twin ? twin->array : owner->table->allocate(owner, size, error);
   return self->array != NULL;
@@ -14,8 +14,14 @@ bool mirror_create(mirror *self, device *owner, void *host, size_t size, const m
 
 void mirror_destroy(mirror *self) {
   if (self->owns_array) self->device->table->release(self->device, self->array);
-  if (self->array != self->host) self->device->table->unpin(self->device, self->host);
+  if (self->pinner) self->pinner->table->unpin(self->pinner, self->host);
   *self = (mirror){0};
+}
+
+void mirror_pin(mirror *self, device *gpu) {
+  if (!gpu || self->pinner || !self->size) return;
+  gpu->table->pin(gpu, self->host, self->size);
+  self->pinner = gpu;
 }
 
 void mirror_zero(const mirror *self) {

@@ -12,6 +12,7 @@ typedef struct mirror {
   void *array;  // the device's
   size_t size;
   bool owns_array;
+  device *pinner;  // for which `host` is pinned, or NULL
 } mirror;
 
 // `host` stays the caller's. With a `twin`, the two take turns with one array on the device.
@@ -19,6 +20,10 @@ typedef struct mirror {
 bool mirror_create(mirror *self, device *owner, void *host, size_t size, const mirror *twin,
                    status *error);
 void mirror_destroy(mirror *self);
+
+// Pins one that stays in the host's memory, for a GPU that copies parts of it. Accepts a NULL
+// `gpu`.
+void mirror_pin(mirror *self, device *gpu);
 
 // Queued on the device.
 void mirror_zero(const mirror *self);

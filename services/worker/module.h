@@ -30,6 +30,15 @@ typedef struct module_outlet {
   void *context;
 } module_outlet;
 
+// Lets a pass return while its work is still queued on the module's `gpu`, and hears how it goes.
+typedef struct module_watcher {
+  // What is queued between `false` and `true` only waits for transfers.
+  void (*note_work)(void *context, bool is_working);
+  // Or NULL. Backward will queue nothing more that touches these gradients on the device.
+  void (*note_gradients)(void *context, const float *gradients, int64_t count);
+  void *context;
+} module_watcher;
+
 // One micro-batch on one stage. Arrays are in the device's memory unless they are marked.
 // Backward gets the same weights' values as forward did, though maybe at another address, and the
 // same `input`, unchanged.
@@ -71,7 +80,8 @@ typedef struct module_pass {
   size_t d_output_size;
   void *d_input;  // backward, all but the first: input_bytes
 
-  module_outlet outlet;  // with `sizes_vary`, in place of `output` and `d_input`
+  module_outlet outlet;    // with `sizes_vary`, in place of `output` and `d_input`
+  module_watcher watcher;  // all zeros for a pass that is complete when it returns
 } module_pass;
 
 typedef struct module_bytes {
@@ -82,7 +92,9 @@ typedef struct module_bytes {
 typedef struct module module;
 struct json_t;
 
-// All are called from one thread. Forward and backward return when their results are complete.
+// All are called from one thread. Forward and backward return when their results are complete, or
+// with a watcher when they are queued: on the compute stream, but gradients for the host's memory
+// on the outgoing one.
 typedef struct module_table {
   bool (*forward)(module *self, module_pass *pass, status *error);
   bool (*backward)(module *self, const module_pass *pass, status *error);
@@ -99,11 +111,16 @@ typedef struct module_table {
   // May be NULL. On the last stage, after an evaluation's last forward: adds the task's own
   // figures, such as "accuracy", to a JSON object.
   bool (*end_evaluation)(module *self, struct json_t *figures, status *error);
+
+  // With a `gpu`, on the last stage: sets the `loss` that a watched forward has left open. It waits
+  // for that forward alone, and comes before the slot's next.
+  bool (*collect_loss)(module *self, module_pass *pass, status *error);
 } module_table;
 
 struct module {
   const module_table *table;
   size_t input_bytes, output_bytes;  // 0 at the pipeline's ends, and if sizes vary
+  struct device *gpu;                // on which it can leave passes queued, or NULL
   bool sizes_vary;
   bool keeps_d_input;      // no earlier stage has anything to train, so d_input is not sent
   bool reports_gradients;  // otherwise every tensor gets one

@@ -46,6 +46,11 @@ static bool backward(module *public, const module_pass *pass, status *error) {
   return model->table->backward(model, pass, error);
 }
 
+static bool collect_loss(module *public, module_pass *pass, status *error) {
+  module *model = ((fed_module *)public)->models[pass->batch.task].model;
+  return model->table->collect_loss(model, pass, error);
+}
+
 static void destroy(module *public) {
   fed_module *self = (fed_module *)public;
   for (fed_model *each = self->models; each < self->models + self->count; each++) {
@@ -96,7 +101,7 @@ static bool create_model(fed_module *self, fed_model *made, const workload_stage
 
 module *native_module_open(const native_source *sources, size_t count, const workload_stage *stage,
                            device **memory, status *error) {
-  static const module_table table = {forward, backward, destroy};
+  static const module_table table = {forward, backward, destroy, .collect_loss = collect_loss};
   fed_module *self = memory_new(fed_module, 1);
   *self = (fed_module){.models = memory_new(fed_model, count), .count = count};
   self->device = devices_open((device_choice){stage->gpu, stage->precision}, stage->threads, error);

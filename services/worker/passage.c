@@ -2,11 +2,15 @@
 
 #include "services/base/clock.h"
 
-static void note(const passage *self, double began, trace_kind kind, int64_t number) {
+static trace_mark mark_of(const passage *self, trace_kind kind, int64_t number) {
   trace_mark mark = self->weights;
   mark.kind = (int32_t)kind;
   mark.number = number;
-  trace_add(self->trace, began, mark);
+  return mark;
+}
+
+static void note(const passage *self, double began, trace_kind kind, int64_t number) {
+  trace_add(self->trace, began, mark_of(self, kind, number));
 }
 
 bool passage_receive(const passage *self, flight *current, int64_t number, status *error) {
@@ -42,16 +46,40 @@ static trace_kind forward_kind(const module_pass *pass) {
   return pass->is_repeat ? TRACE_RECOMPUTE : TRACE_FORWARD;
 }
 
+static void begin_span(const trail_task *task) {
+  ((passage *)task->context)->span_began = clock_seconds();
+}
+
+static void end_span(const trail_task *task) {
+  const passage *self = task->context;
+  trace_add(self->trace, self->span_began, task->span);
+}
+
 static bool compute(passage *self, flight *current, bool is_forward, status *error) {
   if (current->is_empty) return true;
   module *computer = self->module;
-  double began = clock_seconds();
+  trail_mark(self->trail, true);
+  trail_then(self->trail, (trail_task){begin_span, self});
   bool ok = is_forward ? computer->table->forward(computer, &current->pass, error)
                        : computer->table->backward(computer, &current->pass, error);
-  self->busy_seconds += clock_seconds() - began;
-  note(self, began, is_forward ? forward_kind(&current->pass) : TRACE_BACKWARD,
-       current->label.number);
+  trail_mark(self->trail, false);
+  trace_kind kind = is_forward ? forward_kind(&current->pass) : TRACE_BACKWARD;
+  trail_then(self->trail,
+             (trail_task){end_span, self, .span = mark_of(self, kind, current->label.number)});
   return ok;
+}
+
+static void send(const trail_task *task) {
+  links_send(task->context, (link_side)task->number, task->item);
+}
+
+static void give_back(const trail_task *task) {
+  links_give_back(task->context, (link_side)task->number, task->item);
+}
+
+static void when_computed(const passage *self, void (*run)(const trail_task *), link_side side,
+                          parcel *used) {
+  if (used) trail_then(self->trail, (trail_task){run, self->links, used, side});
 }
 
 bool passage_forward(passage *self, flight *current, status *error) {
@@ -69,7 +97,7 @@ bool passage_forward(passage *self, flight *current, status *error) {
     links_cancel_send(self->links, LINK_NEXT, output);
   } else {
     output->label = current->label;
-    links_send(self->links, LINK_NEXT, output);
+    when_computed(self, send, LINK_NEXT, output);
   }
   return true;
 }
@@ -86,25 +114,28 @@ bool passage_backward(passage *self, flight *current, parcel_label *reply, statu
     current->pass.d_output = received->tensor.array;
     current->pass.d_output_size = received->tensor.size;
   }
-  parcel *sent = NULL;
   current->pass.outlet = (module_outlet){claim};
   if (!self->is_first) {
-    sent = begin_result(self, current, LINK_PREVIOUS, computer->input_bytes, error);
-    if (!sent) return false;
-    current->pass.d_input = sent->tensor.array;
+    current->d_input = begin_result(self, current, LINK_PREVIOUS, computer->input_bytes, error);
+    if (!current->d_input) return false;
+    current->pass.d_input = current->d_input->tensor.array;
   }
   if (!compute(self, current, false, error)) return false;
-  if (sent) {
-    if (computer->keeps_d_input) sent->tensor.size = 0;
-    sent->label = *reply;
-    links_send(self->links, LINK_PREVIOUS, sent);
-  }
-  if (received) links_give_back(self->links, LINK_NEXT, received);
-  passage_end(self, current);
+  when_computed(self, give_back, LINK_NEXT, received);
   return true;
 }
 
+void passage_reply(const passage *self, flight *current, parcel_label reply) {
+  parcel *sent = current->d_input;
+  if (sent) {
+    if (self->module->keeps_d_input) sent->tensor.size = 0;
+    sent->label = reply;
+  }
+  when_computed(self, send, LINK_PREVIOUS, sent);
+  passage_end(self, current);
+}
+
 void passage_end(const passage *self, flight *current) {
-  if (current->input) links_give_back(self->links, LINK_PREVIOUS, current->input);
-  current->input = NULL;
+  when_computed(self, give_back, LINK_PREVIOUS, current->input);
+  current->input = current->d_input = NULL;
 }

@@ -5,6 +5,7 @@
 #include "services/worker/link.h"
 #include "services/worker/module.h"
 #include "services/worker/trace.h"
+#include "services/worker/trail.h"
 
 // A micro-batch between its forward and its backward.
 typedef struct flight {
@@ -12,14 +13,16 @@ typedef struct flight {
   bool is_empty;  // it fills up an epoch's short last step, and only its label travels
   parcel_label label;
   parcel *input;
+  parcel *d_input;  // between its backward and the reply
 } flight;
 
 typedef struct passage {
   module *module;
   links *links;
   bool is_first, is_last;
-  double busy_seconds;  // in the module, added up
+  trail *trail;  // holds parcels back until the device is done with them
   trace *trace;
+  double span_began;   // for the trail's tasks
   trace_mark weights;  // the version and `ahead` of the present action
 } passage;
 
@@ -29,9 +32,11 @@ bool passage_receive(const passage *self, flight *current, int64_t number, statu
 // Sends the output on, with the flight's label, unless the pass is a repeat.
 bool passage_forward(passage *self, flight *current, status *error);
 
-// Waits for the output's gradient, and sends the input's. *reply is the label that goes with them:
-// the last stage gives it, and the others get it. It ends the flight.
+// Waits for the output's gradient and sets *reply to its label, unless the stage is the last.
 bool passage_backward(passage *self, flight *current, parcel_label *reply, status *error);
+
+// Sends the input's gradient with that label, or with the last stage's own, and ends the flight.
+void passage_reply(const passage *self, flight *current, parcel_label reply);
 
 // Ends a flight that has no backward.
 void passage_end(const passage *self, flight *current);

@@ -55,6 +55,7 @@ static bool copy_job(const recut *self, stored_job *source, const char *name, st
   team target;
   team_init(&target, &renamed, own->work, own->rank, own->credentials, own->crew);
   target.precision = own->precision;
+  team_choose_lag(&target, own->has_gpu_lag);
   json_t *origin = creation_origin(&target, self->identity);
   json_object_set_new(origin, "whole_at", json_integer(stored_job_step(source)));
   bool ok = regroup_run(&target, source, origin, error);

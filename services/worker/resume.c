@@ -16,7 +16,7 @@
 
 enum { NEW_RUN = -1 };
 
-// Checks that a component was made by this job, and takes its precision.
+// Checks that a component was made by this job, and takes its precision and lag.
 static bool check_origin(team *self, const part *each, const PbComponent *found,
                          const json_t *identity, status *error) {
   json_t *origin = commits_parse(found->definition->metadata);
@@ -114,12 +114,15 @@ static bool agree(team *self, const json_t *identity, bool is_running, int64_t *
   if (self->rank == 0 && !await_decision(self, identity, known, step, error)) return false;
   double start = (double)*step;
   double precision = self->precision;
+  double has_gpu_lag = self->has_gpu_lag;
   if (!team_broadcast(self, "start", 0, &start, error) ||
-      !team_broadcast(self, "precision", 0, &precision, error)) {
+      !team_broadcast(self, "precision", 0, &precision, error) ||
+      !team_broadcast(self, "lag", 0, &has_gpu_lag, error)) {
     return false;
   }
   *step = (int64_t)start;
   self->precision = (dtype)precision;
+  team_choose_lag(self, has_gpu_lag > 0);
   return true;
 }
 

@@ -29,6 +29,11 @@ int schedule_slots(const schedule *self, int stage) {
   return (int)(self->kind == SCHEDULE_SYNC ? MINIMUM(in_flight, self->step_every) : in_flight);
 }
 
+int schedule_weight_sets(const schedule *self, int stage) {
+  bool backward_is_older = self->kind == SCHEDULE_ASYNC && self->stash && depth_of(self, stage) > 0;
+  return 2 + backward_is_older;
+}
+
 int64_t schedule_delay(const schedule *self, int stage) {
   if (self->kind != SCHEDULE_ASYNC) return 0;
   int64_t depth = depth_of(self, stage);

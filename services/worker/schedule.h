@@ -36,6 +36,9 @@ typedef struct schedule {
 // How many micro-batches a stage may have between their forward and their backward.
 int schedule_slots(const schedule *self, int stage);
 
+// The fewest sets of weights with which the stage's next ones can arrive while it computes.
+int schedule_weight_sets(const schedule *self, int stage);
+
 // d + lag: by how many micro-batches a stage's weights are behind. A component's delay is that of
 // the first stage that its steps wait for.
 int64_t schedule_delay(const schedule *self, int stage);

@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernels/update/update.h"
 #include "services/base/clock.h"
@@ -17,10 +18,11 @@ typedef struct stage {
   stage_options with;
   const team *team;
   const job *job;
+  site site;
   passage way;
   schedule plan;
   schedule_position position;
-  double committed_at, step_began;
+  double committed_at;
 
   sampler draws;
 
@@ -106,6 +108,14 @@ static bool take_and_forward(stage *self, flight *current, int64_t number, statu
          passage_forward(&self->way, current, error);
 }
 
+static void note_work(void *context, bool is_working) {
+  trail_mark(((stage *)context)->site.trail, is_working);
+}
+
+static void note_gradients(void *context, const float *gradients, int64_t count) {
+  stepper_release(((stage *)context)->stepper, gradients, count);
+}
+
 static flight *begin_flight(stage *self, int64_t number, module_mode mode) {
   flight *current = &self->flights[number % self->slots];
   *current = (flight){
@@ -113,6 +123,8 @@ static flight *begin_flight(stage *self, int64_t number, module_mode mode) {
                .slot = (int)(number % job_module_slots(self->job, self->team->stage)),
                .will_repeat = mode == MODULE_TRAIN && job_recomputes(self->job, self->team->stage),
                .loss_scale = (float)self->job->loss_multiplier}};
+  if (self->site.overlaps && mode == MODULE_TRAIN)
+    current->pass.watcher = (module_watcher){note_work, .context = self};
   return current;
 }
 
@@ -207,7 +219,13 @@ static bool evaluate(stage *self, schedule_action next, status *error) {
 }
 
 // On the last stages: the label for a backward, which with a step's last one has the step's count.
-static bool make_reply(stage *self, const flight *current, parcel_label *reply, status *error) {
+// A GPU has that backward to work on while this waits for the forward's loss.
+static bool make_reply(stage *self, flight *current, parcel_label *reply, status *error) {
+  module *computer = self->with.module;
+  if (self->site.overlaps && !current->is_empty &&
+      !computer->table->collect_loss(computer, &current->pass, error)) {
+    return false;
+  }
   int64_t number = current->label.number;
   *reply = (parcel_label){.number = number};
   if (self->plan.steps < self->job->steps) reply->early_end = self->plan.steps;
@@ -222,16 +240,12 @@ static bool make_reply(stage *self, const flight *current, parcel_label *reply, 
 }
 
 static bool end_step(stage *self, const parcel_label *label, double count, status *error) {
-  double now = clock_seconds();
   // The commit at a stop is made once everything is at rest.
   step_order order = {.step = step_of(self, label->number),
                       .count = count,
                       .loss = self->with.journal->loss,
-                      .busy_seconds = self->way.busy_seconds,
-                      .idle_seconds = now - self->step_began - self->way.busy_seconds,
+                      .gpu_bytes = self->site.gpu ? self->site.gpu->peak_bytes : 0,
                       .commits = label->commit_step && !label->stop};
-  self->step_began = now;
-  self->way.busy_seconds = 0;
   json_t **states = &self->states[label->number % self->slots];
   bool ok =
       journal_end_step(self->with.journal, &self->plan, order.step, error) &&
@@ -256,14 +270,29 @@ static bool backward(stage *self, schedule_action next, status *error) {
   equip(self, pass);
   pass->is_repeat = pass->will_repeat;
   pass->will_repeat = false;
+  if (self->site.overlaps && ends_step(self, next.number))
+    pass->watcher.note_gradients = note_gradients;
   parcel_label reply;
   if ((pass->is_repeat && !passage_forward(&self->way, current, error)) ||
-      (self->way.is_last && !make_reply(self, current, &reply, error)) ||
       !passage_backward(&self->way, current, &reply, error) ||
-      !end_early(self, reply.early_end, error)) {
+      (self->way.is_last && !make_reply(self, current, &reply, error))) {
     return false;
   }
-  return !ends_step(self, next.number) || end_step(self, &current->label, reply.count, error);
+  passage_reply(&self->way, current, reply);
+  return end_early(self, reply.early_end, error) &&
+         (!ends_step(self, next.number) || end_step(self, &current->label, reply.count, error));
+}
+
+static bool open_site(stage *self, status *error) {
+  const char *wish = getenv("WEIGHPOINT_OVERLAP");
+  device *gpu = self->with.module->gpu;
+  self->site = (site){.memory = self->with.device,
+                      .gpu = gpu,
+                      .has_gpu = self->with.has_gpu,
+                      .overlaps = gpu && (!wish || strcmp(wish, "0") != 0)};
+  self->way.trail = self->site.trail =
+      trail_create(self->team->crew, self->site.overlaps ? gpu : NULL, error);
+  return self->site.trail != NULL;
 }
 
 static bool open_stage(stage *self, status *error) {
@@ -272,20 +301,22 @@ static bool open_stage(stage *self, status *error) {
   sampler_seek(&self->draws, with->start.forwards / self->plan.step_every);
   self->flights = memory_new(flight, (size_t)self->slots);
   self->states = memory_new(json_t *, (size_t)self->slots);
+  if (!open_site(self, error)) return false;
   size_t sizes[LINK_SIDES] = {with->module->input_bytes, with->module->output_bytes};
   for (link_side side = 0; side < LINK_SIDES; side++) {
     if (!links_provide(with->links, side, with->device, sizes[side], self->slots, error))
       return false;
   }
   for (size_t i = 0; i < self->team->used_count; i++) {
-    self->fetchers[i] = fetcher_create(self->team, self->team->used[i], with->device);
+    self->fetchers[i] = fetcher_create(self->team, self->team->used[i], &self->site);
   }
-  self->stepper = stepper_create(self->team, with->reports, with->device,
+  self->stepper = stepper_create(self->team, with->reports, &self->site,
                                  with->module->reports_gradients, error);
   return self->stepper && follow_plan(self, error);
 }
 
 static void close_stage(stage *self) {
+  trail_destroy(self->site.trail);
   for (size_t i = 0; i < self->team->used_count; i++) fetcher_destroy(self->fetchers[i]);
   stepper_destroy(self->stepper);
   for (int i = 0; i < self->slots; i++) json_decref(self->states[i]);
@@ -299,8 +330,10 @@ static bool run_actions(stage *self, status *error) {
       [ACTION_FORWARD] = forward, [ACTION_BACKWARD] = backward, [ACTION_EVALUATE] = evaluate};
   for (;;) {
     schedule_action next = schedule_advance(&self->plan, self->team->stage, &self->position);
-    if (next.kind == ACTION_END)
-      return stepper_finish(self->stepper, error) && reporter_finish(self->with.reports, error);
+    if (next.kind == ACTION_END) {
+      return trail_settle(self->site.trail, error) && stepper_finish(self->stepper, error) &&
+             reporter_finish(self->with.reports, error);
+    }
     if (!handlers[next.kind](self, next, error)) return false;
   }
 }
@@ -318,7 +351,6 @@ bool stage_run(const stage_options *options, stage_reach *reach, status *error) 
                 .plan = owner->schedule,
                 .position = options->start,
                 .committed_at = clock_seconds(),
-                .step_began = clock_seconds(),
                 .slots = schedule_slots(&owner->schedule, owner->stage)};
   bool ok =
       (open_stage(&self, error) && run_actions(&self, error)) || crew_fail(owner->crew, error);

@@ -52,11 +52,12 @@ void statistics_close(statistics *self) {
 }
 
 static json_t *describe_stage(const PbStageReport *report) {
-  return json_pack("{so so so so so si}", "grad_norm", metrics_number(sqrt(report->squared_norm)),
-                   "gap", metrics_number(report->gap), "staleness",
-                   metrics_number(report->staleness), "busy_seconds",
-                   metrics_number(report->busy_seconds), "idle_seconds",
-                   metrics_number(report->idle_seconds), "skipped", report->skipped != 0);
+  return json_pack(
+      "{so so so so so si so*}", "grad_norm", metrics_number(sqrt(report->squared_norm)), "gap",
+      metrics_number(report->gap), "staleness", metrics_number(report->staleness), "busy_seconds",
+      metrics_number(report->busy_seconds), "idle_seconds", metrics_number(report->idle_seconds),
+      "skipped", report->skipped != 0, "gpu_bytes",
+      report->gpu_bytes ? json_integer((json_int_t)report->gpu_bytes) : NULL);
 }
 
 static json_t *describe_step(const statistics *self, const PbStageReport *reports) {

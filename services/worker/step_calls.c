@@ -119,6 +119,7 @@ static PbStageReport begin_report(const team *owner, const step_order *order) {
   report.count = order->count;
   report.busy_seconds = order->busy_seconds;
   report.idle_seconds = order->idle_seconds;
+  report.gpu_bytes = order->gpu_bytes;
   return report;
 }
 

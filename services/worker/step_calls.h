@@ -9,6 +9,7 @@ typedef struct step_order {
   int64_t step;
   double count;                             // see tally_step
   double loss, busy_seconds, idle_seconds;  // for its report
+  size_t gpu_bytes;                         // likewise
   bool commits;
   char *metadata;  // for the commit, or NULL; the stepper frees it
   duty *duties;    // the stepper's to set

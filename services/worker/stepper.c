@@ -5,7 +5,7 @@
 
 #include "services/base/memory.h"
 #include "services/base/thread.h"
-#include "services/worker/mirror.h"
+#include "services/worker/drain.h"
 
 enum { SETS = 2 };
 
@@ -13,16 +13,20 @@ typedef struct gradient_set {
   step_order order;
   mirror arrays[PARTITION_MAX_USED];
   bool *flags[PARTITION_MAX_USED];
+  device_event *arrived;  // with a drain
 } gradient_set;
 
 struct stepper {
   const team *team;
+  const site *site;
+  drain *drain;  // NULL where a thread downloads the gradients whole
   step_caller caller;
   bool flags_count;
   gradient_set sets[SETS];
   gradient_set *open;  // the one that the stage is adding to
   queue empty, full;
-  queue downloaded;  // the sets share one array on a GPU, which is free while this has an item
+  // The sets share one array on a GPU. Without a drain, that is free while this has an item.
+  queue downloaded;
   // Under global clipping a step waits for every stage. If its gradients waited with it, a late
   // stage could run no further ahead than it has sets. So they are pushed, and a second thread
   // takes the steps from this queue of orders.
@@ -39,6 +43,10 @@ static void clear_order(step_order *self) {
 
 static bool is_trained(const stepper *self, const gradient_set *set, size_t index) {
   return set->order.duties[self->team->used[index]->index].is_own;
+}
+
+static void list_trained(const stepper *self, const gradient_set *set, bool *list) {
+  for (size_t i = 0; i < self->team->used_count; i++) list[i] = is_trained(self, set, i);
 }
 
 // Moves the flagged tensors together, so that they still travel as one run of shared memory. The
@@ -89,16 +97,33 @@ static bool send_gradients(stepper *self, gradient_set *set, payload *gradients,
   return ok;
 }
 
-static bool deliver(stepper *self, gradient_set *set, status *error) {
-  const team *owner = self->team;
-  for (size_t i = 0; i < owner->used_count; i++) {
+static bool download(stepper *self, gradient_set *set, status *error) {
+  device *gpu = self->site->gpu;
+  if (self->drain) return gpu->table->streams->wait(gpu, set->arrived, error);
+  for (size_t i = 0; i < self->team->used_count; i++) {
     if (is_trained(self, set, i) && !mirror_download(&set->arrays[i], error)) return false;
   }
   queue_put(&self->downloaded, set);
+  return true;
+}
+
+// A GPU that adds to gradients in the host's memory would wait while the stage cleared them.
+static bool clears_behind(const stepper *self) {
+  return self->site->has_gpu && !self->site->memory;
+}
+
+static bool deliver(stepper *self, gradient_set *set, status *error) {
+  const team *owner = self->team;
+  if (!download(self, set, error)) return false;
+  bool was_used[PARTITION_MAX_USED];
+  list_trained(self, set, was_used);
   payload *gradients = memory_new(payload, owner->used_count);
   bool ok = send_gradients(self, set, gradients, error);
   for (size_t i = 0; i < owner->used_count; i++) free((void *)gradients[i].description.tensors);
   free(gradients);
+  for (size_t i = 0; ok && clears_behind(self) && i < owner->used_count; i++) {
+    if (was_used[i]) mirror_zero(&set->arrays[i]);
+  }
   if (ok) queue_put(&self->empty, set);
   return ok;
 }
@@ -130,8 +155,9 @@ static bool start_thread(stepper *self, void *(*run)(void *), status *error) {
   return started;
 }
 
-static bool allocate(stepper *self, device *source, status *error) {
+static bool allocate(stepper *self, status *error) {
   const team *owner = self->team;
+  device *source = self->site->memory;
   for (size_t i = 0; i < owner->used_count; i++) {
     const part *each = owner->used[i];
     size_t size = (size_t)each->model->tensors.elements * sizeof(float);
@@ -140,21 +166,31 @@ static bool allocate(stepper *self, device *source, status *error) {
       void *host = client_allocate(each->service, size, error);
       const mirror *twin = set > self->sets ? &self->sets[0].arrays[i] : NULL;
       if (!host || !mirror_create(&set->arrays[i], source, host, size, twin, error)) return false;
+      mirror_pin(&set->arrays[i], self->site->gpu);
+      if (self->drain || clears_behind(self)) mirror_zero(&set->arrays[i]);
     }
   }
   return true;
 }
 
-stepper *stepper_create(const team *owner, reporter *reports, device *source, bool flags_count,
+static void open_drain(stepper *self) {
+  device *gpu = self->site->gpu;
+  self->drain = drain_create(gpu);
+  for (size_t i = 0; i < SETS; i++) self->sets[i].arrived = gpu->table->streams->create_event(gpu);
+}
+
+stepper *stepper_create(const team *owner, reporter *reports, const site *where, bool flags_count,
                         status *error) {
   stepper *self = memory_new(stepper, 1);
   self->team = owner;
+  self->site = where;
   self->flags_count = flags_count;
+  if (where->overlaps) open_drain(self);
   self->caller = (step_caller){owner, reports, memory_new(int, owner->partition.count)};
   self->empty.crew = self->full.crew = self->downloaded.crew = self->pushed.crew = owner->crew;
   queue_put(&self->downloaded, self->sets);
   for (size_t i = 0; i < SETS; i++) queue_put(&self->empty, &self->sets[i]);
-  if (allocate(self, source, error) && start_thread(self, deliver_sets, error) &&
+  if (allocate(self, error) && start_thread(self, deliver_sets, error) &&
       (!job_clips_globally(owner->job) || start_thread(self, step_pushed, error))) {
     return self;
   }
@@ -180,7 +216,9 @@ void stepper_destroy(stepper *self) {
       client_free(self->team->used[i]->service, host);
     }
     clear_order(&set->order);
+    if (set->arrived) self->site->gpu->table->streams->destroy_event(self->site->gpu, set->arrived);
   }
+  drain_destroy(self->drain);
   for (size_t i = 0; i < self->pushed.count; i++) {
     clear_order(self->pushed.items[i]);
     free(self->pushed.items[i]);
@@ -196,24 +234,47 @@ void stepper_destroy(stepper *self) {
 bool stepper_begin(stepper *self, duty *duties, step_gradients *gradients, status *error) {
   gradient_set *previous;
   if (!queue_take(&self->empty, (void *)&self->open, error) ||
-      !queue_take(&self->downloaded, (void *)&previous, error)) {
+      (!self->drain && !queue_take(&self->downloaded, (void *)&previous, error))) {
     free(duties);
     return false;
   }
   self->open->order.duties = duties;
+  if (self->drain) drain_begin(self->drain);
   for (size_t i = 0; i < self->team->used_count; i++) {
     if (!is_trained(self, self->open, i)) continue;
     const mirror *each = &self->open->arrays[i];
     gradients->arrays[i] = each->array;
     gradients->flags[i] = self->open->flags[i];
-    mirror_zero(each);
+    if (!self->drain && !clears_behind(self)) mirror_zero(each);
     memset(gradients->flags[i], false, self->team->used[i]->model->tensors.count);
   }
   return true;
 }
 
+void stepper_release(stepper *self, const float *gradients, int64_t count) {
+  if (!self->drain) return;
+  drain_piece(self->drain, self->open->arrays, self->team->used_count, gradients,
+              (size_t)count * sizeof *gradients);
+}
+
+static void hand_over(const trail_task *task) {
+  stepper *self = task->context;
+  gradient_set *set = task->item;
+  trail_times times = trail_take_times(self->site->trail);
+  set->order.busy_seconds = times.busy_seconds;
+  set->order.idle_seconds = times.idle_seconds;
+  queue_put(&self->full, set);
+}
+
 void stepper_submit(stepper *self, step_order order) {
-  order.duties = self->open->order.duties;
-  self->open->order = order;
-  queue_put(&self->full, self->open);
+  gradient_set *set = self->open;
+  order.duties = set->order.duties;
+  set->order = order;
+  if (self->drain) {
+    bool used[PARTITION_MAX_USED];
+    list_trained(self, set, used);
+    drain_end(self->drain, set->arrays, used, self->team->used_count, set->arrived);
+  }
+  trail_mark(self->site->trail, false);
+  trail_then(self->site->trail, (trail_task){hand_over, self, set});
 }

@@ -2,13 +2,13 @@
 #ifndef SERVICES_WORKER_STEPPER_H
 #define SERVICES_WORKER_STEPPER_H
 
-#include "kernels/device.h"
+#include "services/worker/site.h"
 #include "services/worker/step_calls.h"
 
 typedef struct stepper stepper;
 
 // With `flags_count`, only the tensors whose flags are raised get a gradient.
-stepper *stepper_create(const team *owner, reporter *reports, device *source, bool flags_count,
+stepper *stepper_create(const team *owner, reporter *reports, const site *where, bool flags_count,
                         status *error);
 
 // The crew must have failed, unless stepper_finish has been called. Accepts NULL.
@@ -24,7 +24,10 @@ typedef struct step_gradients {
 // lowered flags.
 bool stepper_begin(stepper *self, duty *duties, step_gradients *gradients, status *error);
 
-// Hands over the gradients that stepper_begin gave.
+// Where passes overlap, in the step's last backward: these gradients may leave the device.
+void stepper_release(stepper *self, const float *gradients, int64_t count);
+
+// Hands over the gradients that stepper_begin gave, and completes the order with the step's times.
 void stepper_submit(stepper *self, step_order order);
 
 // Waits until every step has been taken.

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "services/base/memory.h"
+#include "services/worker/job_pipeline.h"
 
 enum { REST_MICROSECONDS = 250000 };
 
@@ -43,6 +44,15 @@ void team_init(team *self, const job *settings, workload *work, int rank,
     self->parts[i].use = self->used_count;
     self->used[self->used_count++] = &self->parts[i];
   }
+}
+
+void team_choose_lag(team *self, bool is_for_gpu) {
+  job lagged = *self->job;
+  self->has_gpu_lag = is_for_gpu && job_leaves_lag_open(&lagged);
+  if (self->has_gpu_lag) lagged.lag = job_gpu_lag(&lagged);
+  self->schedule.lag = lagged.lag;
+  for (part *each = self->parts; each < self->parts + self->partition.count; each++)
+    each->delay = job_delay(&lagged, each->model);
 }
 
 void team_clear(team *self) {

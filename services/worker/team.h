@@ -30,6 +30,7 @@ typedef struct team {
   trace *trace;       // or NULL
   schedule schedule;  // of the whole job
   dtype precision;
+  bool has_gpu_lag;        // see job_gpu_lag
   uint64_t generation;     // Join's
   atomic_bool is_pausing;  // the job is to commit soon, and to end the generation there
 
@@ -43,6 +44,10 @@ typedef struct team {
 
 void team_init(team *self, const job *settings, workload *work, int rank,
                const rpc_credentials *credentials, crew *threads);
+
+// Sets the schedule's lag and the components' delays, for a run that has begun on a GPU or not.
+void team_choose_lag(team *self, bool is_for_gpu);
+
 void team_clear(team *self);  // accepts {0}
 
 // Whether a call that failed so may work once the service is back.

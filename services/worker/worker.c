@@ -54,6 +54,7 @@ static bool choose_device(worker *self, status *error) {
     return false;
   self->gpu = choice.gpu;
   self->team.precision = choice.precision;
+  team_choose_lag(&self->team, choice.gpu >= 0);
   return true;
 }
 
@@ -165,6 +166,7 @@ static bool train(worker *self, int64_t *steps_done, status *error) {
   int64_t first = self->start.step * self->job->step_every;
   stage_options stage = {.team = &self->team,
                          .device = self->device,
+                         .has_gpu = self->gpu >= 0,
                          .module = self->module,
                          .links = self->links,
                          .journal = &self->journal,

@@ -121,6 +121,7 @@ size_t transformer_carve(transformer *self) {
   for (stage_slot *slot = self->slots; slot < self->slots + self->options.slots; slot++) {
     if (self->first) slot->tokens = carve_numbers(&from, 1);
     slot->positions = carve_numbers(&from, 1);
+    if (self->last) slot->losses = carve_numbers(&from, 1);
     for (int i = 0; i < self->block_count; i++) {
       carve_block(&from, &self->blocks[i], &slot->blocks[i]);
     }
@@ -131,9 +132,10 @@ size_t transformer_carve(transformer *self) {
   }
   if (transformer_has_backward(self, &self->blocks[self->block_count - 1])) carve_gradients(&from);
   if (self->last) carve_head(&from, &self->head);
-  if (self->transfers) {
-    self->window_bytes = stream_window_bytes(self);
-    self->window = carve(&from, self->window_bytes);
+  if (self->transfers) stream_size_berths(self);
+  for (berth *each = self->berths; each < self->berths + BERTHS; each++) {
+    each->weights = carve(&from, each->weight_bytes);
+    each->gradients = carve(&from, each->gradient_bytes);
   }
   return from.used;
 }

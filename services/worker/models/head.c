@@ -75,7 +75,7 @@ static linear_args describe_chunk(const run *self, int64_t start) {
                        .d_weight = run_gradient(self, PART_HEAD, ROLE_WEIGHT)};
 }
 
-static void score_chunk(const run *self, int64_t start, bool trains) {
+static void score_chunk(const run *self, int64_t start, float *losses, bool trains) {
   device *on = self->device;
   const head_arrays *head = &self->stage->head;
   linear_args product = describe_chunk(self, start);
@@ -84,25 +84,37 @@ static void score_chunk(const run *self, int64_t start, bool trains) {
                                                      .vocabulary = product.outputs,
                                                      .logits = head->logits,
                                                      .targets = head->targets + start,
-                                                     .losses = head->losses + start,
+                                                     .losses = losses + start,
                                                      .d_logits = trains ? head->logits : NULL,
                                                      .scale = self->slot->loss_scale});
 }
 
-double head_forward(const run *self, bool trains) {
+void head_forward(const run *self, bool trains) {
   device *on = self->device;
   head_arrays *head = &self->stage->head;
   layer_norm_args norm = describe_final_norm(self);
   on->table->layer_norm_forward(on, &norm);
   pick_rows(self);
   for (int64_t chunk = (head->count + head->chunk_rows - 1) / head->chunk_rows; chunk-- > 0;) {
-    score_chunk(self, chunk * head->chunk_rows, trains && chunk == 0);
+    score_chunk(self, chunk * head->chunk_rows, self->slot->losses, trains && chunk == 0);
   }
   head->holder = trains ? self->slot : NULL;
-  on->table->download(on, head->host_losses, head->losses, (size_t)head->count * sizeof(float));
-  double loss = 0;
-  for (int64_t row = 0; row < head->count; row++) loss += head->host_losses[row];
-  return loss;
+  self->slot->loss_count = head->count;
+  if (self->slot->scored) on->table->streams->record(on, STREAM_COMPUTE, self->slot->scored);
+}
+
+bool head_loss(const transformer *stage, const stage_slot *slot, double *loss, status *error) {
+  device *on = stage->options.device;
+  const float *losses = on->uses_host_memory ? slot->losses : stage->head.host_losses;
+  size_t size = (size_t)slot->loss_count * sizeof *losses;
+  if (!on->uses_host_memory &&
+      !(on->table->streams->check(on, error) && on->table->streams->wait(on, slot->scored, error) &&
+        (!size || on->table->transfer(on, stage->head.host_losses, slot->losses, size, error)))) {
+    return false;
+  }
+  *loss = 0;
+  for (int64_t row = 0; row < slot->loss_count; row++) *loss += losses[row];
+  return true;
 }
 
 void head_backward(const run *self) {
@@ -113,7 +125,7 @@ void head_backward(const run *self) {
   head->holder = NULL;
   if (!held) pick_rows(self);
   for (int64_t start = 0; start < head->count; start += head->chunk_rows) {
-    if (start || !held) score_chunk(self, start, true);
+    if (start || !held) score_chunk(self, start, head->losses, true);
     linear_args product = describe_chunk(self, start);
     on->table->linear_backward(on, &product);
   }

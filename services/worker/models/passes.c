@@ -13,6 +13,7 @@ static run start_run(transformer *stage, const module_pass *pass) {
               .slot = &stage->slots[pass->slot],
               .sequences = pass->sequences ? pass->sequences : stage->options.sequences,
               .length = pass->sequences ? pass->length : stage->options.length,
+              .watcher = pass->watcher,
               .weights[SOURCE_FROZEN] = stage->frozen.values};
   made.rows = made.sequences * made.length;
   assert(made.rows <= stage->rows && made.length <= stage->options.length);
@@ -117,8 +118,19 @@ static void forward_block(run *self, int position, void *context) {
   } else if (self->extension) {
     head_predict(self, self->extension->logits);
   } else {
-    pass->loss = head_forward(self, pass->mode == MODULE_TRAIN);
+    head_forward(self, pass->mode == MODULE_TRAIN);
   }
+}
+
+static bool end_run(const run *self, status *error) {
+  device *on = self->device;
+  return self->watcher.note_work ? on->table->streams->check(on, error)
+                                 : on->table->finish(on, error);
+}
+
+static bool collect_loss(module *public, module_pass *pass, status *error) {
+  const transformer *stage = (transformer *)public;
+  return head_loss(stage, &stage->slots[pass->slot], &pass->loss, error);
 }
 
 static bool forward(module *public, module_pass *pass, status *error) {
@@ -133,9 +145,11 @@ static bool forward(module *public, module_pass *pass, status *error) {
   if (stage->transfers && !stage->first) {
     on->table->upload(on, self.slot->blocks[0].input, pass->input, public->input_bytes);
   }
-  return stream_walk(&self, 0, stage->block_count - 1, forward_block, pass, error) &&
-         (!stage->transfers || stage->last ||
-          on->table->transfer(on, pass->output, stage->scratch.input, public->output_bytes, error));
+  stream_walk(&self, 0, stage->block_count - 1, forward_block, pass);
+  if (stage->transfers && !stage->last)
+    on->table->download(on, pass->output, stage->scratch.input, public->output_bytes);
+  return end_run(&self, error) &&
+         (!stage->last || self.watcher.note_work || collect_loss(public, pass, error));
 }
 
 static void backward_block(run *self, int position, void *context) {
@@ -158,24 +172,22 @@ static void backward_block(run *self, int position, void *context) {
 }
 
 // Where nothing below is trained, d_input is zeros, which a pipeline does not send.
-static bool hand_down(const transformer *stage, const module_pass *pass, status *error) {
+static void hand_down(const transformer *stage, const module_pass *pass) {
   device *on = stage->options.device;
   size_t size = stage->public.input_bytes;
   if (transformer_trains_below(stage, stage->blocks, 0)) {
-    return !stage->transfers ||
-           on->table->transfer(on, pass->d_input, stage->d_stream, size, error);
-  }
-  if (stage->transfers) {
+    if (stage->transfers) on->table->download(on, pass->d_input, stage->d_stream, size);
+  } else if (stage->transfers) {
     memset(pass->d_input, 0, size);
   } else {
     on->table->zero(on, pass->d_input, size);
   }
-  return on->table->finish(on, error);
 }
 
 static bool backward(module *public, const module_pass *pass, status *error) {
   transformer *stage = (transformer *)public;
   run self = start_run(stage, pass);
+  self.is_backward = true;
   self.positions = self.slot->packed ? self.slot->positions : NULL;
   memcpy((void *)self.gradients, (const void *)pass->gradients, sizeof pass->gradients);
   int top = stage->block_count - 1;
@@ -186,15 +198,17 @@ static bool backward(module *public, const module_pass *pass, status *error) {
       self.device->table->upload(self.device, stage->d_stream, pass->d_output,
                                  public->output_bytes);
     }
-    if (!stream_walk(&self, top, bottom, backward_block, (void *)pass, error)) return false;
+    stream_walk(&self, top, bottom, backward_block, (void *)pass);
   }
-  return stage->first || hand_down(stage, pass, error);
+  if (!stage->first) hand_down(stage, pass);
+  return end_run(&self, error);
 }
 
 static void destroy(module *public) { transformer_destroy((transformer *)public); }
 
 module *model_create_module(const model_config *config, const model_stage *stage, status *error) {
-  static const module_table table = {.forward = forward, .backward = backward, .destroy = destroy};
+  static const module_table table = {
+      .forward = forward, .backward = backward, .destroy = destroy, .collect_loss = collect_loss};
   transformer *made = transformer_create(config, stage, error);
   if (!made) return NULL;
   made->public.table = &table;
@@ -214,6 +228,7 @@ bool model_extend(module *only_stage, const model_extension *extension, status *
   if (stage->rotary_table) {
     rotary_upload(&stage->config, self.device, stage->rotary_table, extension->cached, self.length);
   }
-  return take_tokens(&self, extension->tokens, error) &&
-         stream_walk(&self, 0, stage->block_count - 1, forward_block, &pass, error);
+  if (!take_tokens(&self, extension->tokens, error)) return false;
+  stream_walk(&self, 0, stage->block_count - 1, forward_block, &pass);
+  return end_run(&self, error);
 }

@@ -12,6 +12,8 @@ typedef struct run {
   int64_t sequences, length, rows;
   const int32_t *positions;          // on the device, or NULL
   const model_extension *extension;  // NULL without a cache
+  module_watcher watcher;
+  bool is_backward;
   const void *weights[SOURCE_COUNT];
   float *gradients[SOURCE_COUNT];  // NULL in a forward
 
@@ -51,9 +53,12 @@ layer_norm_args run_describe_norm(const run *self, model_part part, const void *
 void layer_forward(const run *self);
 void layer_backward(const run *self);
 
-// Scores the slot's targets, and returns the sum of their losses.
-double head_forward(const run *self, bool trains);
+// Scores the slot's targets.
+void head_forward(const run *self, bool trains);
 void head_backward(const run *self);
+
+// Waits for the slot's forward, and for nothing after it, and gives the sum of its losses.
+bool head_loss(const transformer *stage, const stage_slot *slot, double *loss, status *error);
 
 // Downloads the logits of the last row.
 void head_predict(const run *self, void *logits);

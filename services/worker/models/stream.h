@@ -4,12 +4,12 @@
 
 #include "services/worker/models/run.h"
 
-size_t stream_window_bytes(const transformer *stage);
+void stream_size_berths(transformer *stage);
 
 // Visits the stage's blocks from `first` to `last`, in either direction, with self->block and
-// self->memory set. If the stage transfers, the block before leaves the device and the next one
-// arrives while the visit's operations run. It returns when all is complete.
+// self->memory set. If the stage transfers, earlier blocks leave the device and later ones arrive
+// while a visit's operations run, also across passes. It only queues all that.
 typedef void block_visit(run *self, int position, void *context);
-bool stream_walk(run *self, int first, int last, block_visit *visit, void *context, status *error);
+void stream_walk(run *self, int first, int last, block_visit *visit, void *context);
 
 #endif

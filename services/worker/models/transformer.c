@@ -133,6 +133,27 @@ static bool allocate_arrays(transformer *self, status *error) {
   return true;
 }
 
+typedef void event_visit(device *gpu, device_event **event);
+
+static void create_event(device *gpu, device_event **event) {
+  *event = gpu->table->streams->create_event(gpu);
+}
+
+static void destroy_event(device *gpu, device_event **event) {
+  gpu->table->streams->destroy_event(gpu, *event);
+}
+
+static void visit_events(transformer *self, event_visit *visit) {
+  device *gpu = self->public.gpu;
+  if (!gpu) return;
+  for (int slot = 0; slot < self->options.slots; slot++) visit(gpu, &self->slots[slot].scored);
+  for (berth *each = self->berths; each < self->berths + BERTHS; each++) {
+    visit(gpu, &each->weights_free);
+    visit(gpu, &each->gradients_free);
+  }
+  visit(gpu, &self->arrived);
+}
+
 static bool load_frozen(transformer *self, status *error) {
   return !self->frozen_tensors.count ||
          weights_load(&self->frozen, &self->config, &self->frozen_tensors, self->options.device,
@@ -143,7 +164,10 @@ static bool load_frozen(transformer *self, status *error) {
 transformer *transformer_create(const model_config *config, const model_stage *options,
                                 status *error) {
   transformer *self = transformer_plan(config, options, error);
-  if (!self || (allocate_arrays(self, error) && load_frozen(self, error))) return self;
+  if (!self) return NULL;
+  if (!options->device->uses_host_memory) self->public.gpu = options->device;
+  visit_events(self, create_event);
+  if (allocate_arrays(self, error) && load_frozen(self, error)) return self;
   transformer_destroy(self);
   return NULL;
 }
@@ -151,6 +175,7 @@ transformer *transformer_create(const model_config *config, const model_stage *o
 void transformer_destroy(transformer *self) {
   device *on = self->options.device;
   if (self->memory) on->table->release(on, self->memory);
+  visit_events(self, destroy_event);
   weights_unload(&self->frozen, on);
   layout_clear(&self->frozen_tensors);
   for (int slot = 0; slot < self->options.slots; slot++) {

@@ -65,6 +65,9 @@ typedef struct stage_slot {
   bool packed;                  // whether `positions` is in use
   int32_t *host_tokens, *host_targets;
   float loss_scale;
+  float *losses;  // [rows], of which the forward has written `loss_count`
+  int64_t loss_count;
+  device_event *scored;  // on a GPU: when it has
 } stage_slot;
 
 // The head works on the rows that have a target, a chunk at a time.
@@ -73,7 +76,7 @@ typedef struct head_arrays {
   int64_t count;             // of the rows that it works on; if that is all, none are picked
   int32_t *picks, *returns;  // [rows]: each picked row's origin, and each row's picked row
   int32_t *targets;          // [count]
-  float *losses;             // [count]
+  float *losses;             // [count]: those that backward makes again
   void *picked;              // [count, width]
   void *d_picked;            // [count + 1, width]; the last row is zeros
   void *logits;              // [chunk_rows, vocabulary]; in training, their gradient replaces them
@@ -81,6 +84,19 @@ typedef struct head_arrays {
   int32_t *host_numbers;     // [3, rows]
   float *host_losses;
 } head_arrays;
+
+// Room on the device for the weights and gradients of one block, while a stage transfers.
+typedef struct berth {
+  size_t weight_bytes, gradient_bytes;
+  char *weights, *gradients;
+  device_event *weights_free, *gradients_free;
+  const stage_block *block;  // whose weights it has, as this slot's forward brought them
+  const stage_slot *slot;
+} berth;
+
+// The layers take turns in three, so that one arrives and one leaves while one runs. The embedding
+// and the head, which may be far larger, share the last.
+enum { LAYER_BERTHS = 3, BERTHS = LAYER_BERTHS + 1 };
 
 typedef struct transformer {
   module public;
@@ -107,8 +123,8 @@ typedef struct transformer {
   void *d_wide;         // of qkv or of the feed-forward activations
   void *d_reduced;      // [rows, rank]
   head_arrays head;
-  void *window;  // if it transfers: holds any two neighbouring blocks with their gradients
-  size_t window_bytes;
+  berth berths[BERTHS];
+  device_event *arrived;  // the block that was last sent to its berth
 } transformer;
 
 // Knows where everything goes, but holds no memory on the device. NULL on failure.

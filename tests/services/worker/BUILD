@@ -1,5 +1,10 @@
 load("//tools:test.bzl", "c_test")
 
+WITH_MODELS = [
+    "overlap_test.c",
+    "passage_test.c",
+]
+
 [c_test(
     name = source[:-2],
     deps = [
@@ -10,13 +15,13 @@ load("//tools:test.bzl", "c_test")
     ],
 ) for source in glob(
     ["*_test.c"],
-    exclude = ["passage_test.c"],
+    exclude = WITH_MODELS,
 )]
 
-c_test(
-    name = "passage_test",
+[c_test(
+    name = source[:-2],
     deps = [
         "//services/worker",
         "//tests/services/worker/models:fixtures",
     ],
-)
+) for source in WITH_MODELS]

@@ -27,15 +27,18 @@ static size_t gradient_bytes(const model_config *config) {
     assert_ok(links_connect(ends[stage], 1, addresses, &error));
 
   passage way = {.module = last, .links = ends[1], .is_last = true};
+  assert_ok((way.trail = trail_create(&threads, NULL, &error)));
   flight current = {.pass = pipeline_pass(&model, 1, 0, MODULE_TRAIN)};
   parcel *received;
   assert_ok(passage_forward(&way, &current, &error));
-  assert_ok(passage_backward(&way, &current, &(parcel_label){.number = 7}, &error));
+  assert_ok(passage_backward(&way, &current, NULL, &error));
+  passage_reply(&way, &current, (parcel_label){.number = 7});
   assert_ok((received = links_receive(ends[0], LINK_NEXT, 7, &error)));
   size_t bytes = received->tensor.size;
 
   crew_fail(&threads, &(status){.code = STATUS_CANCELLED});
   for (int stage = 0; stage < 2; stage++) links_destroy(ends[stage]);
+  trail_destroy(way.trail);
   pipeline_close(&model);
   shape.device->table->destroy(shape.device);
   return bytes;

@@ -51,14 +51,16 @@ static const model_config deep = {.type = MODEL_LLAMA,
 static const size_t layer_bytes = (4 * 64 * 64 + 3 * 64 * 192) * sizeof(float);
 
 // Its 32 layers and their gradients would take 64.
-static void a_model_runs_in_the_memory_of_five_layers(void **state) {
+static void a_model_runs_in_the_memory_of_eight_layers(void **state) {
   (void)state;
-  model_stage shape = {remote_open(DTYPE_FP32, 5 * layer_bytes),
+  model_stage shape = {remote_open(DTYPE_FP32, 8 * layer_bytes),
                        .stages = 1,
                        .slots = 1,
                        .sequences = 1,
                        .length = 8,
                        .streams = true};
+  remote_habits_of(shape.device)->is_eager[STREAM_IN] = true;
+  remote_habits_of(shape.device)->is_eager[STREAM_OUT] = true;
   size_t planned;
   assert_ok(model_stage_bytes(&deep, &shape, &planned, &error));
   remote_counts counts = check_same_bits(&deep, shape);
@@ -72,7 +74,7 @@ static void frozen_layers_cost_no_backward_and_no_gradient(void **state) {
   (void)state;
   model_config config = deep;
   config.frozen = json_integer(31);
-  model_stage shape = {remote_open(DTYPE_FP32, 4 * layer_bytes), .stages = 1, .slots = 1,
+  model_stage shape = {remote_open(DTYPE_FP32, 6 * layer_bytes), .stages = 1, .slots = 1,
                        .sequences = 1, .length = 8};
   assert_refused(STATUS_EXHAUSTED, "frozen weights", model_create_module(&config, &shape, &error));
   remote_counts counts = check_same_bits(&config, shape);
@@ -84,7 +86,7 @@ static void frozen_layers_cost_no_backward_and_no_gradient(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(streaming_changes_no_bit),
-      cmocka_unit_test(a_model_runs_in_the_memory_of_five_layers),
+      cmocka_unit_test(a_model_runs_in_the_memory_of_eight_layers),
       cmocka_unit_test(frozen_layers_cost_no_backward_and_no_gradient)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
