@@ -20,10 +20,20 @@ static cudaStream_t stream_of(const gpu *self, device_stream stream) {
   return stream == STREAM_IN ? self->streams->in : self->streams->out;
 }
 
+static bool is_pageable(gpu *self, const void *array) {
+  struct cudaPointerAttributes attributes;
+  return gpu_check(self, cudaPointerGetAttributes(&attributes, array), "copy memory") &&
+         attributes.type == cudaMemoryTypeUnregistered;
+}
+
+// CUDA may read pageable memory as a copy is queued, whatever the stream waits for. So what is
+// written to such memory has to be there when this returns.
 static void copy(device *base, device_stream stream, void *to, const void *from, size_t size) {
   gpu *self = gpu_enter(base);
   gpu_check(self, cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, stream_of(self, stream)),
             "copy memory");
+  if (is_pageable(self, to))
+    gpu_check(self, cudaStreamSynchronize(stream_of(self, stream)), "run the queued operations");
 }
 
 static void zero(device *base, device_stream stream, void *array, size_t size) {

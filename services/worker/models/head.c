@@ -100,7 +100,6 @@ void head_forward(const run *self, bool trains) {
   }
   head->holder = trains ? self->slot : NULL;
   self->slot->loss_count = head->count;
-  if (self->slot->scored) on->table->streams->record(on, STREAM_COMPUTE, self->slot->scored);
 }
 
 bool head_loss(const transformer *stage, const stage_slot *slot, double *loss, status *error) {

@@ -146,6 +146,7 @@ static bool forward(module *public, module_pass *pass, status *error) {
     on->table->upload(on, self.slot->blocks[0].input, pass->input, public->input_bytes);
   }
   stream_walk(&self, 0, stage->block_count - 1, forward_block, pass);
+  if (public->gpu && stage->last) on->table->streams->record(on, STREAM_COMPUTE, self.slot->scored);
   if (stage->transfers && !stage->last)
     on->table->download(on, pass->output, stage->scratch.input, public->output_bytes);
   return end_run(&self, error) &&

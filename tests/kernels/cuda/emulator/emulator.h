@@ -13,9 +13,10 @@ extern "C" {
 #pragma GCC visibility push(default)
 
 // How often this process has done one of: allocation, host_allocation, launch, product,
-// pinned_copy, pageable_copy, device_copy, wait, capture, graph_instantiation, graph_launch. What
-// is captured counts once, then. Each is also a line "NAME BYTES" in the file
-// $WEIGHPOINT_EMULATOR_TRACE/PID, if that variable is set.
+// pinned_copy, pageable_copy, device_copy, wait, stream_wait (a wait for all of a stream that is
+// not the thread's own), capture, graph_instantiation, graph_launch. What is captured counts once,
+// then. Each is also a line "NAME BYTES" in the file $WEIGHPOINT_EMULATOR_TRACE/PID, if that
+// variable is set.
 int64_t emulator_count(const char *name);
 void emulator_record(const char *name, size_t bytes);
 

@@ -141,6 +141,14 @@ cudaError_t cudaHostUnregister(void *host) {
   return cudaSuccess;
 }
 
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const void *pointer) {
+  int place = place_of(pointer, 1);
+  *attributes = {place == PAGEABLE ? cudaMemoryTypeUnregistered
+                 : place >= 0      ? cudaMemoryTypeDevice
+                                   : cudaMemoryTypeHost};
+  return cudaSuccess;
+}
+
 // A pageable source is read before the call returns. All else happens when the stream gets there.
 cudaError_t cudaMemcpy2DAsync(void *to, size_t to_pitch, const void *from, size_t from_pitch,
                               size_t width, size_t height, cudaMemcpyKind kind,

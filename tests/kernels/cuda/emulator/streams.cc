@@ -40,6 +40,7 @@ struct point {
 struct CUevent_st {
   int gpu;
   point recorded;
+  std::shared_ptr<std::chrono::steady_clock::time_point> reached_at;
 };
 
 namespace {
@@ -181,6 +182,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   forbid_during_capture();
+  if (stream != cudaStreamPerThread) emulator_record("stream_wait", 0);
   return wait_for(end_of(stream));
 }
 
@@ -213,10 +215,25 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  emulator_require(!is_capturing(stream), "a capturing stream was given an event");
+  auto reached_at = std::make_shared<std::chrono::steady_clock::time_point>();
+  enqueue(stream, [=] { *reached_at = std::chrono::steady_clock::now(); });
   point end = end_of(stream);
   emulator_require(event->gpu == end.stream->gpu, "an event was recorded on another GPU's stream");
   std::lock_guard hold(lock);
   event->recorded = end;
+  event->reached_at = reached_at;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t from, cudaEvent_t to) {
+  std::lock_guard hold(lock);
+  for (point each : {from->recorded, to->recorded}) {
+    emulator_require(each.stream && each.stream->done >= each.count,
+                     "an event was timed before it was reached");
+  }
+  *milliseconds =
+      std::chrono::duration<float, std::milli>(*to->reached_at - *from->reached_at).count();
   return cudaSuccess;
 }
 
