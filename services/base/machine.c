@@ -92,5 +92,8 @@ double machine_processor_quota(void) { return cgroup_limit("cpu", folder_quota);
 
 size_t machine_memory_bytes(void) {
   double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+  const char *text = getenv("WEIGHPOINT_MEMORY_LIMIT");  // sandboxes may hide the cgroup
+  double stated = text ? strtod(text, NULL) : 0;
+  if (stated > 0) installed = fmin(installed, stated);
   return (size_t)fmin(installed, cgroup_limit("memory", folder_memory));
 }

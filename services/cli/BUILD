@@ -5,6 +5,7 @@ RANK = [
     "arguments",
     "command",
     "credentials",
+    "done_file",
     "launcher",
     "log_relay",
     "outcome",

@@ -15,6 +15,9 @@
   {"tls-ca", KEY_TEXT, offsetof(type, files.tls_ca),                                              \
    .help = "A PEM file with the authorities that sign servers' certificates, and where there is " \
            "no token, clients' too. By default $WEIGHPOINT_TLS_CA."},                             \
+  {"tls-name", KEY_TEXT, offsetof(type, files.tls_name),                                          \
+   .help = "The name that servers' certificates must have, in place of the host that is called. " \
+           "By default $WEIGHPOINT_TLS_NAME."},                                                   \
   {"token-file", KEY_TEXT, offsetof(type, files.token_file),                                      \
    .help = "A file with the token that callers must show. By default $WEIGHPOINT_TOKEN_FILE."},   \
   {"insecure", KEY_FLAG, offsetof(type, files.insecure),                                          \

@@ -17,7 +17,7 @@ typedef struct launcher {
 static const launcher launchers[] = {
     {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
     {"SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE", "SLURM_NODEID"},
-    {"JOB_COMPLETION_INDEX"},
+    {"JOB_COMPLETION_INDEX", "WEIGHPOINT_RANKS"},
 };
 
 static const char *variable(const char *name) {

@@ -16,11 +16,12 @@ bool outcome_send(outcome result, const status *detail) {
   return descriptor && write((int)strtol(descriptor, NULL, 10), &message, sizeof message) > 0;
 }
 
-int outcome_exit_status(outcome result) {
-  static const int statuses[] = {
-      [OUTCOME_DONE] = 0, [OUTCOME_FAILED] = 1, [OUTCOME_STOPPED] = 1, [OUTCOME_WRONG_USAGE] = 2};
-  return statuses[result];
-}
+static int statuses[] = {
+    [OUTCOME_DONE] = 0, [OUTCOME_FAILED] = 1, [OUTCOME_STOPPED] = 1, [OUTCOME_WRONG_USAGE] = 2};
+
+int outcome_exit_status(outcome result) { return statuses[result]; }
+
+void outcome_set_stop_status(int exit_status) { statuses[OUTCOME_STOPPED] = exit_status; }
 
 int outcome_end(outcome result, const status *detail) {
   if (result != OUTCOME_DONE && !outcome_send(result, detail)) {

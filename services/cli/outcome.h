@@ -22,6 +22,9 @@ bool outcome_send(outcome result, const status *detail);
 
 int outcome_exit_status(outcome result);
 
+// Gives OUTCOME_STOPPED an exit status of its own, in place of a failure's.
+void outcome_set_stop_status(int exit_status);
+
 // Reports any outcome but OUTCOME_DONE, or else prints it, and returns the exit status.
 int outcome_end(outcome result, const status *detail);
 

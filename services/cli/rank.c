@@ -1,7 +1,9 @@
 #include "services/cli/rank.h"
 
+#include <arpa/inet.h>
 #include <inttypes.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,7 +12,9 @@
 #include "services/base/memory.h"
 #include "services/cli/arguments.h"
 #include "services/cli/credentials.h"
+#include "services/cli/done_file.h"
 #include "services/cli/launcher.h"
+#include "services/cli/outcome.h"
 #include "services/cli/signals.h"
 #include "services/worker/vitals.h"
 
@@ -25,6 +29,14 @@ const key rank_options[] = {
      .help = "Where the neighbouring stages can reach this one."},
     {"patience", KEY_NUMBER, SETTING(patience), "0", "[0, inf)",
      .help = "Seconds to wait for the services at the start. 0 has no end."},
+    {"handover", KEY_NUMBER, SETTING(handover), "0", "[0, inf)",
+     .help = "Seconds to wait for the end of a running job that has this name and other settings."},
+    {"stop-status", KEY_INTEGER, SETTING(stop_status), "1", "[1, 255]",
+     .help = "The exit status after SIGINT or SIGTERM, for launchers that must tell that from a "
+             "failure."},
+    {"done-file", KEY_TEXT, SETTING(done_file),
+     .help = "For services that end with their workers: a new path that all ranks share. It is "
+             "made after the model. No rank is done before that, and any is after."},
     ENDPOINT_OPTION(rank_settings,
                     " Without --rank, $LOCAL_RANK or $SLURM_LOCALID is added to the port."),
     CREDENTIAL_OPTIONS(rank_settings),
@@ -87,7 +99,8 @@ bool rank_place(rank *self, status *error) {
                                    .credentials = &settings->credentials,
                                    .link_credentials = &settings->for_links,
                                    .stop = &stop_requested,
-                                   .patience_seconds = settings->patience};
+                                   .patience_seconds = settings->patience,
+                                   .handover_seconds = settings->handover};
   if (!launcher_place(settings->rank, &self->options, error)) return false;
   if (settings->serves && !self->plan.service_count)
     self->store = memory_format("%s/served%d", self->plan.out, self->options.rank);
@@ -109,10 +122,8 @@ bool rank_check_services(const rank *self, status *error) {
                      "`weighpoint train` starts a service of its own");
 }
 
-outcome rank_run(rank *self, workload *work, status *error) {
+static outcome train(rank *self, status *error) {
   const job *plan = &self->plan;
-  self->options.work = work;
-  catch_stop_signals();
   int64_t steps_done = 0;
   if (!worker_run(&self->options, &steps_done, error)) {
     if (error->code != STATUS_CANCELLED || !atomic_load(&stop_requested)) return OUTCOME_FAILED;
@@ -124,6 +135,18 @@ outcome rank_run(rank *self, workload *work, status *error) {
              "stopped at step %" PRId64 " of %" PRId64 "; run the same command to resume",
              steps_done, plan->steps);
   return OUTCOME_STOPPED;
+}
+
+outcome rank_run(rank *self, workload *work, status *error) {
+  self->options.work = work;
+  catch_stop_signals();
+  done_file ending = {self->settings.done_file, &stop_requested};
+  if (done_file_exists(&ending)) return OUTCOME_DONE;
+  if (!done_file_watch(&ending, error)) return OUTCOME_FAILED;
+  outcome result =
+      done_file_end(&ending, train(self, error), worker_is_writer(&self->options), error);
+  if (result == OUTCOME_STOPPED) outcome_set_stop_status((int)self->settings.stop_status);
+  return result;
 }
 
 outcome rank_serve(rank *self, workload *work, const serving_schema *schema, status *error) {
@@ -170,10 +193,18 @@ static bool read_credentials(rank_settings *settings, status *error) {
   return rpc_credentials_check_server(&settings->for_links, settings->host, error);
 }
 
+// Kubernetes gives a pod's IPv6 address without the brackets that it needs before a port.
+static void bracket_host(rank_settings *settings) {
+  if (inet_pton(AF_INET6, settings->host, &(struct in6_addr){0}) != 1) return;
+  snprintf(settings->bracketed_host, sizeof settings->bracketed_host, "[%s]", settings->host);
+  settings->host = settings->bracketed_host;
+}
+
 bool rank_read(const arguments *given, rank *self, status *error) {
   job_words words = arguments_job_words(given);
   if (!keys_read(rank_options, given->options, "--", &self->settings, error)) return false;
   if (!endpoint_check(self->settings.metrics, error)) return false;
+  bracket_host(&self->settings);
   if (self->settings.serves) {
     return read_serving(&self->settings, error) &&
            job_read_served(words.path, words.overrides, words.override_count, &self->plan, error);

@@ -2,6 +2,8 @@
 #ifndef SERVICES_CLI_RANK_H
 #define SERVICES_CLI_RANK_H
 
+#include <netinet/in.h>
+
 #include "services/cli/command.h"
 #include "services/monitor/endpoint.h"
 #include "services/worker/serving/serving.h"
@@ -11,7 +13,10 @@
 typedef struct rank_settings {
   int64_t rank;
   const char *host, *metrics;
-  double patience;
+  double patience, handover;
+  int64_t stop_status;
+  const char *done_file;
+  char bracketed_host[INET6_ADDRSTRLEN + 2];
   bool is_private;
   bool serves;
   serving_settings serving;

@@ -13,16 +13,20 @@
 #include "services/cli/connection.h"
 #include "services/cli/credentials.h"
 #include "services/cli/outcome.h"
+#include "services/cli/serve_role.h"
 #include "services/cli/signals.h"
 #include "services/monitor/endpoint.h"
 #include "services/parameter/service.h"
+#include "services/rpc/health.h"
 
 typedef struct serve_settings {
-  const char *data, *listen, *peers, *follow, *mirror, *memory, *device_memory, *metrics;
+  const char *data, *listen, *health, *memory, *device_memory, *metrics;
   const char *read_token_file;
   int device;  // 1 for cuda
   size_t device_bytes;
+  serve_role role;
   int64_t threads;
+  double grace;
   bool is_private, until_stdin_closes;
   rpc_credential_files files;
   rpc_credentials credentials;
@@ -34,18 +38,29 @@ static const key serve_options[] = {
     {"data", KEY_TEXT, SETTING(data), .help = "The folder of the service's store. Required."},
     {"listen", KEY_TEXT, SETTING(listen), "127.0.0.1:7070",
      .help = "HOST:PORT. Port 0 takes a free one."},
-    {"peers", KEY_TEXT, SETTING(peers),
+    {"peers", KEY_TEXT, SETTING(role.peers),
      .help = "HOST:PORT,HOST:PORT,... Before it answers calls, it loads the components that these "
              "services have and that it lacks or has at an older version."},
-    {"follow", KEY_TEXT, SETTING(follow),
+    {"follow", KEY_TEXT, SETTING(role.follow),
      .help = "HOST:PORT. Makes this a replica of that service: it keeps a copy of its components, "
              "serves reads and refuses writes."},
-    {"mirror", KEY_TEXT, SETTING(mirror),
+    {"members", KEY_TEXT, SETTING(role.members),
+     .help =
+         "HOST:PORT,HOST:PORT,... A service and its replicas, in place of --peers and --follow. "
+         "With a new store, the first waits for all the others and loads what they have."},
+    {"member", KEY_INTEGER, SETTING(role.member), .range = "[0, inf)",
+     .help = "Which of the --members this is, from 0."},
+    {"health", KEY_TEXT, SETTING(health),
+     .help = "HOST:PORT, without TLS, for gRPC probes: it answers only the health checks "
+             "'liveness' and 'readiness', also while the service loads."},
+    {"mirror", KEY_TEXT, SETTING(role.mirror),
      .help = "A second folder, such as a mounted bucket, to which commits are copied. Components "
              "that it has and the store never had are restored from it."},
     {"memory", KEY_TEXT, SETTING(memory), "0",
      .help = "A size such as 8G. Past it, stashes, gradients and state lie in the store. 0 is "
              "three quarters of what the machine or the cgroup has."},
+    {"grace", KEY_NUMBER, SETTING(grace), .range = "(0, 1e9]",
+     .help = "Seconds that its jobs get to commit after SIGINT or SIGTERM. By default 20."},
     {"threads", KEY_INTEGER, SETTING(threads), "0", "[0, 1024]",
      .help = "Threads for steps. 0 is one for each processor."},
     ENDPOINT_OPTION(serve_settings, ""),
@@ -88,35 +103,6 @@ static bool check_listen(serve_settings *settings, status *error) {
          rpc_credentials_check_server(own, parts.host, error);
 }
 
-// The caller frees the list and its addresses, also on failure.
-static bool read_peers(const char *text, char ***peers, size_t *count, status *error) {
-  for (const char *rest = text; rest;) {
-    size_t length = strcspn(rest, ",");
-    char *address = memory_format("%.*s", (int)length, rest);
-    memory_append(*peers, *count) = address;
-    address_parts parts;
-    if (!address_split(address, &parts) || parts.port == 0) {
-      return status_fail(error, STATUS_INVALID, "--peers must be HOST:PORT,..., not '%s'", text);
-    }
-    rest = rest[length] ? rest + length + 1 : NULL;
-  }
-  return true;
-}
-
-static bool check_follow(const serve_settings *settings, status *error) {
-  if (!settings->follow) return true;
-  address_parts parts;
-  if (!address_split(settings->follow, &parts) || parts.port == 0) {
-    return status_fail(error, STATUS_INVALID, "--follow must be HOST:PORT, not '%s'",
-                       settings->follow);
-  }
-  if (settings->peers || settings->mirror) {
-    return status_fail(error, STATUS_INVALID,
-                       "a replica has only what it follows, so it takes no --peers or --mirror");
-  }
-  return rpc_credentials_check_channel(&settings->credentials, settings->follow, error);
-}
-
 // Whoever writes 8 or 8192 does not mean bytes, and would step at the disk's speed.
 static bool read_memory(const char *option, const char *text, size_t *bytes, status *error) {
   if (!arguments_read_size(option, text, bytes, error)) return false;
@@ -143,13 +129,16 @@ static bool read_options(const arguments *given, serve_settings *settings, servi
   }
   *options = (service_options){.data = settings->data,
                                .listen = settings->listen,
-                               .follow = settings->follow,
-                               .mirror = settings->mirror,
                                .threads = (int)settings->threads,
+                               .grace_seconds = settings->grace,
                                .credentials = settings->is_private ? NULL : &settings->credentials,
                                .peer_credentials = &settings->credentials};
+  if (settings->health && !address_split(settings->health, &(address_parts){0})) {
+    return status_fail(error, STATUS_INVALID, "--health must be HOST:PORT, not '%s'",
+                       settings->health);
+  }
   return endpoint_check(settings->metrics, error) && check_listen(settings, error) &&
-         check_follow(settings, error) &&
+         serve_role_apply(&settings->role, options, error) &&
          read_memory("--memory", settings->memory, &options->memory_bytes, error) &&
          read_device(settings, options, error);
 }
@@ -180,13 +169,27 @@ static void leave_address(const serve_settings *settings, const char *address) {
   free(path);
 }
 
-static outcome run(const serve_settings *settings, const service_options *options, status *error) {
+static bool has_signal(void *signals) {
+  return poll(&(struct pollfd){*(int *)signals, POLLIN}, 1, 0) > 0;
+}
+
+static outcome run(const serve_settings *settings, service_options options, status *error) {
   log_set_source("service");
   int signals = signals_open((const int[]){SIGINT, SIGTERM, 0}, error);
   if (signals < 0) return OUTCOME_FAILED;
+  atomic_bool is_ready = false;
+  options.is_ready = &is_ready;
+  options.is_stopped = has_signal;
+  options.context = &signals;
   endpoint *watched;
+  rpc_server *probes = NULL;
   bool is_open = endpoint_start(&watched, settings->metrics, 0, error);
-  service *running = is_open ? service_start(options, error) : NULL;
+  if (is_open && settings->health) {
+    probes = health_start_probes(settings->health, &is_ready, error);
+    is_open = probes != NULL;
+  }
+  service *running = is_open ? service_start(&options, error) : NULL;
+  if (!running && has_signal(&signals)) status_add_context(error, "stopped before it was ready");
   if (running) {
     leave_address(settings, service_address(running));
     announce(service_address(running));
@@ -195,19 +198,17 @@ static outcome run(const serve_settings *settings, const service_options *option
   }
   endpoint_stop(watched);
   close(signals);
-  return running && service_stop(running, error) ? OUTCOME_DONE : OUTCOME_FAILED;
+  bool ok = running && service_stop(running, error);
+  rpc_server_stop(probes, 0);
+  return ok ? OUTCOME_DONE : OUTCOME_FAILED;
 }
 
 static outcome serve(const arguments *given, status *error) {
   serve_settings settings = {0};
   service_options options = {0};
-  char **peers = NULL;
-  bool ok = read_options(given, &settings, &options, error) &&
-            read_peers(settings.peers, &peers, &options.peer_count, error);
-  options.peers = peers;
-  outcome result = ok ? run(&settings, &options, error) : OUTCOME_WRONG_USAGE;
-  for (size_t i = 0; peers && i < options.peer_count; i++) free(peers[i]);
-  free((void *)peers);
+  bool ok = read_options(given, &settings, &options, error);
+  outcome result = ok ? run(&settings, options, error) : OUTCOME_WRONG_USAGE;
+  serve_role_clear(&settings.role);
   rpc_credentials_clear(&settings.credentials);
   return result;
 }

@@ -1,5 +1,6 @@
 #include "services/parameter/follower.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,6 +21,7 @@ struct follower {
   rpc_channel *channel;
   pthread_t thread;
   atomic_bool is_stopping;
+  atomic_bool *has_caught_up;
 
   rpc_call *call;         // Compare
   PbInventories *failed;  // the last round's answer, with its `problem`s filled in
@@ -131,6 +133,7 @@ static bool catch_up(follower *self, PbInventories *all, uint64_t epoch) {
   status trouble = {0};
   status error;
   bool may_hurry = true;
+  bool has_all = true;
   size_t unrelated = 0;
   for (size_t i = 0; i < all->n_components && !self->is_stopping; i++) {
     PbInventory **each = &all->components[i];
@@ -142,6 +145,7 @@ static bool catch_up(follower *self, PbInventories *all, uint64_t epoch) {
     }
     if (!is_to_copy(*each) || update(self, each, epoch, &error)) continue;
     set_problem(*each, error.message);
+    has_all = false;
     if (error.code == STATUS_NOT_FOUND) continue;
     may_hurry &= error.code == STATUS_UNAVAILABLE;
     status_set(&trouble, error.code, "cannot copy '%s': %s", (*each)->component, error.message);
@@ -153,6 +157,7 @@ static bool catch_up(follower *self, PbInventories *all, uint64_t epoch) {
     status_set(&trouble, error.code, "cannot release '%s': %s", each->component, error.message);
   }
   set_trouble(self, trouble.message);
+  if (has_all && !unrelated && self->has_caught_up) *self->has_caught_up = true;
   return may_hurry;
 }
 
@@ -187,11 +192,21 @@ static void destroy(follower *self) {
   free(self);
 }
 
-follower *follower_start(catalog *components, const char *own_address, status *error) {
+// Replicas that listen on all their addresses would otherwise have one name.
+static char *name_for_others(const char *address) {
+  char host[HOST_NAME_MAX + 1];
+  bool is_any = !strncmp(address, "0.0.0.0:", 8) || !strncmp(address, "[::]:", 5);
+  if (!is_any || gethostname(host, sizeof host)) return memory_string(address);
+  return memory_format("%s%s", host, strrchr(address, ':'));
+}
+
+follower *follower_start(catalog *components, const char *own_address, atomic_bool *has_caught_up,
+                         status *error) {
   resources *shared = &components->shared;
   follower *self = memory_new(follower, 1);
   self->components = components;
-  self->own_address = memory_string(own_address);
+  self->own_address = name_for_others(own_address);
+  self->has_caught_up = has_caught_up;
   self->channel = rpc_channel_create(shared->leader, &shared->credentials);
   if (thread_start(&self->thread, follow, self, error)) return self;
   destroy(self);

@@ -6,8 +6,10 @@
 
 typedef struct follower follower;
 
-// Follows components->shared.leader, to whom it is known by its own address.
-follower *follower_start(catalog *components, const char *own_address, status *error);
+// Follows components->shared.leader, to whom it is known by its own address. It sets
+// `has_caught_up`, unless that is NULL, once it has had a copy of all that the leader has.
+follower *follower_start(catalog *components, const char *own_address, atomic_bool *has_caught_up,
+                         status *error);
 void follower_stop(follower *self);  // accepts NULL
 
 #endif

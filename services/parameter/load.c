@@ -4,11 +4,14 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/parameter/arrival.h"
 #include "services/parameter/download.h"
+
+enum { RETRY_MICROSECONDS = 250000, TELL_SECONDS = 60 };
 
 typedef struct load {
   peer_group *group;
@@ -184,14 +187,22 @@ bool load_component(catalog *components, const PbLoadFromPeersRequest *request,
   return ok;
 }
 
-// Returns whether it had to be loaded. A peer that was down or stalled is not asked again.
-static bool catch_up(catalog *components, peer_group *group,
-                     const PbSurveyResponse__Entry *offered) {
+static bool is_behind(catalog *components, const PbSurveyResponse__Entry *offered) {
+  uint64_t own;
+  return !find_own_version(components, offered->component, &own) || own < offered->version;
+}
+
+// A peer that was down or stalled is not asked again.
+static bool catch_up(catalog *components, peer_group *group, const PbSurveyResponse__Entry *offered,
+                     bool needs_all, status *error) {
   load self = {group, {components, offered->component}};
   if (find_own_version(components, offered->component, &self.least_version)) self.least_version++;
-  if (offered->version < self.least_version) return false;
-  status error;
-  if (!run(&self, &error)) log_warning("cannot load '%s': %s", offered->component, error.message);
+  if (needs_all) self.least_version = offered->version;
+  if (!run(&self, error)) {
+    status_add_context(error, "cannot load '%s'", offered->component);
+    if (needs_all || group->is_cancelled) return false;
+    log_warning("%s", error->message);
+  }
   for (peer *each = group->peers; each < group->peers + group->count; each++) {
     status_code code = each->failure.code;
     bool is_gone = !each->survey || code == STATUS_UNAVAILABLE || code == STATUS_DEADLINE;
@@ -229,16 +240,39 @@ static bool report_no_load(const peer_group *group, status *error) {
   return true;
 }
 
-bool load_all(catalog *components, char *const *peers, size_t peer_count, status *error) {
-  peer_group group = {&components->shared};
-  bool ok = peers_survey(&group, peers, peer_count, "", error);
+static bool check_answers(const peer_group *group, status *error) {
+  char *reasons = peers_explain(group);
+  bool is_clean = !*reasons || status_fail(error, STATUS_UNAVAILABLE, "%s", reasons);
+  free(reasons);
+  return is_clean;
+}
+
+static bool await_answers(peer_group *group, const load_sources *sources, status *error) {
+  for (double told_at = -INFINITY;; usleep(RETRY_MICROSECONDS)) {
+    if (!peers_survey(group, sources->peers, sources->count, "", error)) return false;
+    if (!sources->needs_all || check_answers(group, error)) return true;
+    if (clock_seconds() - told_at >= TELL_SECONDS) {
+      log_warning("this store is new, and waits for what its replicas have: %s", error->message);
+      told_at = clock_seconds();
+    }
+    if (sources->caller && sources->caller->has_left(sources->caller->context)) return false;
+    peers_clear(group);
+    *group = (peer_group){group->shared, group->caller};
+  }
+}
+
+bool load_all(catalog *components, const load_sources *sources, status *error) {
+  peer_group group = {&components->shared, sources->caller};
+  bool ok = await_answers(&group, sources, error);
   bool was_behind = false;
   for (size_t i = 0; ok && i < group.count; i++) {
     const PbSurveyResponse *survey = group.peers[i].survey;
-    for (size_t j = 0; survey && j < survey->n_entries; j++) {
+    for (size_t j = 0; ok && survey && j < survey->n_entries; j++) {
       const PbSurveyResponse__Entry *entry = survey->entries[j];
       if (entry != find_best_entry(&group, entry->component)) continue;
-      was_behind |= catch_up(components, &group, entry);
+      if (!is_behind(components, entry)) continue;
+      was_behind = true;
+      ok = catch_up(components, &group, entry, sources->needs_all, error);
     }
   }
   if (ok && !was_behind) ok = report_no_load(&group, error);

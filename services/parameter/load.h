@@ -8,8 +8,16 @@
 bool load_component(catalog *components, const PbLoadFromPeersRequest *request,
                     const waiter *caller, status *error);
 
+typedef struct load_sources {
+  char *const *peers;
+  size_t count;
+  bool needs_all;        // waits until each peer answers, and fails unless it gets all they have
+  const waiter *caller;  // or NULL
+} load_sources;
+
 // Loads each component that the peers have, and that is missing or older here. It logs what it did
-// and what it could not do, and fails only for a wrong list.
-bool load_all(catalog *components, char *const *peers, size_t peer_count, status *error);
+// and what it could not do. Without `needs_all`, it fails only for a wrong list, wrong credentials
+// or a caller who has left.
+bool load_all(catalog *components, const load_sources *sources, status *error);
 
 #endif

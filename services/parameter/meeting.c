@@ -18,8 +18,6 @@ enum { MAX_ALL_NOTES_BYTES = 4 << 20 };
 // More than there can be calls, so some job is always idle and can be forgotten.
 enum { MAX_JOBS = 2 * RPC_MAX_CALLS };
 
-// Within the 30 seconds that Kubernetes and Slurm give a process by default.
-static const double DISMISSAL_SECONDS = 20;
 // The calls of a job that has just been killed take a moment to end.
 static const double STRANGER_SECONDS = 2;
 
@@ -52,8 +50,8 @@ void meetings_destroy(meetings *self) {
   free(self);
 }
 
-void meetings_dismiss(meetings *self) {
-  double deadline = clock_seconds() + DISMISSAL_SECONDS;
+void meetings_dismiss(meetings *self, double grace_seconds) {
+  double deadline = clock_seconds() + grace_seconds;
   pthread_mutex_lock(&self->lock);
   self->is_ending = true;
   pthread_cond_broadcast(&self->changed);

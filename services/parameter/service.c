@@ -27,7 +27,11 @@
 #include "services/rpc/port.h"
 #include "services/rpc/reflection.h"
 
+#define CAUGHT_UP_FILE "CAUGHT_UP"
+
 static const double TIDY_SECONDS = 0.5;
+// Within the 30 seconds that Kubernetes and Slurm give a process by default.
+static const double DEFAULT_GRACE_SECONDS = 20;
 static const double SPARE_BUFFER_SECONDS = 10;
 
 enum { READERS = 8, OVERHEAD_BYTES = 256 << 20 };
@@ -42,6 +46,8 @@ struct service {
   meetings *meetings;
   rpc_service *offered;  // ends with {0}
   rpc_server *server;
+  atomic_bool *is_ready;
+  double grace_seconds;
 
   pthread_t housekeeper;
   pthread_mutex_t lock;
@@ -128,6 +134,19 @@ static bool open_gpu(pager *room, const size_t *budget, status *error) {
   return true;
 }
 
+// A file says that the store has had all, so that a load which is cut off leaves it a new one.
+static bool load_from_peers(service *self, const service_options *options, status *error) {
+  char *mark = memory_format("%s/" CAUGHT_UP_FILE, options->data);
+  waiter starter = {options->is_stopped, options->context};
+  load_sources sources = {options->peers, options->peer_count,
+                          options->leads_peers && !files_exist(mark),
+                          options->is_stopped ? &starter : NULL};
+  bool ok = (!sources.count || load_all(&self->components, &sources, error)) &&
+            (!sources.needs_all || files_replace(mark, "", 0, error));
+  free(mark);
+  return ok;
+}
+
 static bool open_parts(service *self, const service_options *options, status *error) {
   // Before the store is created or read, which can take long.
   if (!port_check_free(options->listen, error)) return false;
@@ -153,10 +172,7 @@ static bool open_parts(service *self, const service_options *options, status *er
     self->mirror = mirror_start(&self->components, options->mirror, error);
     if (!self->mirror) return false;
   }
-  if (options->peer_count &&
-      !load_all(&self->components, options->peers, options->peer_count, error)) {
-    return false;
-  }
+  if (!load_from_peers(self, options, error)) return false;
   self->donor.components = &self->components;
   self->handlers = (handlers){&self->components, region_registry_start(error)};
   if (!self->handlers.regions) return false;
@@ -166,9 +182,18 @@ static bool open_parts(service *self, const service_options *options, status *er
   self->server = start_server(self, options, error);
   if (self->server) rpc_server_limit_buffers(self->server, shared->room.memory_bytes / 8);
   self->has_housekeeper = self->server && thread_start(&self->housekeeper, keep_house, self, error);
-  if (!self->has_housekeeper || !options->follow) return self->has_housekeeper;
-  self->follower = follower_start(&self->components, service_address(self), error);
-  return self->follower != NULL;
+  return self->has_housekeeper;
+}
+
+static bool become_ready(service *self, const service_options *options, status *error) {
+  self->is_ready = options->is_ready;
+  if (options->follow) {
+    self->follower =
+        follower_start(&self->components, service_address(self), self->is_ready, error);
+    return self->follower != NULL;
+  }
+  if (self->is_ready) *self->is_ready = true;
+  return true;
 }
 
 bool service_has_store(const char *folder) { return store_exists(folder); }
@@ -191,7 +216,8 @@ bool service_has_mirror(const char *folder, const char *job) {
 
 service *service_start(const service_options *options, status *error) {
   service *self = memory_new(service, 1);
-  if (open_parts(self, options, error)) return self;
+  self->grace_seconds = options->grace_seconds > 0 ? options->grace_seconds : DEFAULT_GRACE_SECONDS;
+  if (open_parts(self, options, error) && become_ready(self, options, error)) return self;
   status ignored;
   service_stop(self, &ignored);
   return NULL;
@@ -211,8 +237,9 @@ static void commit_last(component *each, void *first_error) {
 bool service_stop(service *self, status *error) {
   page_remove_sources(&self->gauges);
   free(self->gauges.folder);
-  if (self->server) meetings_dismiss(self->meetings);
   follower_stop(self->follower);
+  if (self->is_ready) *self->is_ready = false;
+  if (self->server) meetings_dismiss(self->meetings, self->grace_seconds);
   rpc_server_stop(self->server, 0);
   pthread_mutex_lock(&self->lock);
   self->stopping = true;

@@ -2,6 +2,7 @@
 #ifndef SERVICES_PARAMETER_SERVICE_H
 #define SERVICES_PARAMETER_SERVICE_H
 
+#include <stdatomic.h>
 #include <stddef.h>
 
 #include "services/rpc/credentials.h"
@@ -20,6 +21,12 @@ typedef struct service_options {
   const char *follow;  // HOST:PORT of the service whose replica it is, or NULL
   const char *mirror;  // a second folder for its commits, or NULL
   const rpc_credentials *credentials, *peer_credentials;  // to listen, and to call; may be NULL
+  // The peers are its replicas. Until the store has once had all that each has, it waits for them.
+  bool leads_peers;
+  double grace_seconds;               // for its jobs to commit when it stops; 0: the default
+  bool (*is_stopped)(void *context);  // ends the loading from peers, and the start; may be NULL
+  void *context;
+  atomic_bool *is_ready;  // set while it answers calls, by a replica once it has caught up; or NULL
 } service_options;
 
 // Whether a service has been started on this folder before.

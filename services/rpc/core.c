@@ -106,6 +106,14 @@ const grpc_channel_args *core_start(void) {
   return &arguments;
 }
 
+grpc_channel_args core_settings_with(grpc_arg more) {
+  grpc_channel_args all = {0};
+  for (size_t i = 0; i < ARRAY_LENGTH(settings); i++)
+    memory_append(all.args, all.num_args) = settings[i];
+  memory_append(all.args, all.num_args) = more;
+  return all;
+}
+
 // By the clock, since a long stream never waits long for one batch.
 static void check_interruption(rpc_call *call) {
   if (!call->limits.interrupted || clock_seconds() < call->next_check_at) return;

@@ -37,6 +37,9 @@ struct rpc_call {
 // Starts gRPC, once, and returns the settings that channels and servers share.
 const grpc_channel_args *core_start(void);
 
+// Those settings and one more. The caller frees `args`.
+grpc_channel_args core_settings_with(grpc_arg more);
+
 // Runs a batch to its end, and returns whether it succeeded.
 bool core_run(rpc_call *call, const grpc_op *operations, size_t count);
 

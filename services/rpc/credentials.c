@@ -13,6 +13,7 @@
 #define CERT_VARIABLE "WEIGHPOINT_TLS_CERT"
 #define KEY_VARIABLE "WEIGHPOINT_TLS_KEY"
 #define CA_VARIABLE "WEIGHPOINT_TLS_CA"
+#define NAME_VARIABLE "WEIGHPOINT_TLS_NAME"
 #define TOKEN_VARIABLE "WEIGHPOINT_TOKEN_FILE"
 #define READ_TOKEN_VARIABLE "WEIGHPOINT_READ_TOKEN_FILE"
 #define INSECURE_VARIABLE "WEIGHPOINT_INSECURE"
@@ -91,12 +92,20 @@ static bool read_authority(const char *path, char **authority, status *error) {
          status_wrap(error, "the TLS CA '%s'", path);
 }
 
+static bool read_server_name(const char *given, char **name, status *error) {
+  if (!given) return true;
+  *name = memory_string(given);
+  return !strpbrk(given, ":/*, \t\r\n") ||
+         status_fail(error, STATUS_INVALID, "the TLS name must be a host name, not '%s'", given);
+}
+
 bool rpc_credentials_load(rpc_credentials *self, const rpc_credential_files *files, status *error) {
   const char *insecure = getenv(INSECURE_VARIABLE);
   *self = (rpc_credentials){.insecure = files->insecure || (insecure && !strcmp(insecure, "1"))};
   return read_identity(self, choose_path(files->tls_cert, CERT_VARIABLE),
                        choose_path(files->tls_key, KEY_VARIABLE), error) &&
          read_authority(choose_path(files->tls_ca, CA_VARIABLE), &self->authority, error) &&
+         read_server_name(choose_path(files->tls_name, NAME_VARIABLE), &self->server_name, error) &&
          read_token("the token file", choose_path(files->token_file, TOKEN_VARIABLE), &self->token,
                     error);
 }
@@ -123,6 +132,7 @@ void rpc_credentials_export(const rpc_credential_files *files) {
   export_path(CERT_VARIABLE, files->tls_cert);
   export_path(KEY_VARIABLE, files->tls_key);
   export_path(CA_VARIABLE, files->tls_ca);
+  export_path(NAME_VARIABLE, files->tls_name);
   export_path(TOKEN_VARIABLE, files->token_file);
   if (files->insecure) setenv(INSECURE_VARIABLE, "1", true);
 }
@@ -133,12 +143,14 @@ rpc_credentials rpc_credentials_copy(const rpc_credentials *self) {
   if (!self) return (rpc_credentials){0};
   return (rpc_credentials){copy_text(self->certificate), copy_text(self->key),
                            copy_text(self->authority),   copy_text(self->token),
-                           copy_text(self->read_token),  self->insecure};
+                           copy_text(self->read_token),  self->insecure,
+                           copy_text(self->server_name)};
 }
 
 void rpc_credentials_clear(rpc_credentials *self) {
   free(self->certificate);
   free(self->authority);
+  free(self->server_name);
   forget(&self->key);
   forget(&self->token);
   forget(&self->read_token);

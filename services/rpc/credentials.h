@@ -8,6 +8,7 @@
 typedef struct rpc_credential_files {
   const char *tls_cert, *tls_key, *tls_ca, *token_file;
   bool insecure;
+  const char *tls_name;  // no path, but the name itself
 } rpc_credential_files;
 
 // The files' contents, each of which may be NULL. {0} is none at all, which suits only loopback.
@@ -18,8 +19,9 @@ typedef struct rpc_credential_files {
 typedef struct rpc_credentials {
   char *certificate, *key, *authority;  // PEM
   char *token;
-  char *read_token;  // a server admits its holders to the methods that only read
-  bool insecure;     // lifts the rules for hosts that are not loopback
+  char *read_token;   // a server admits its holders to the methods that only read
+  bool insecure;      // lifts the rules for hosts that are not loopback
+  char *server_name;  // a channel expects it in certificates, in place of the host
 } rpc_credentials;
 
 // Reads and checks the files. Clear `self` after a failure too.

@@ -1,12 +1,18 @@
 #include "services/rpc/handshake.h"
 
 #include <grpc/credentials.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { PROBE_MS = 2000 };
 
-static grpc_channel *open_with(const char *address, grpc_channel_credentials *transport) {
-  grpc_channel *core = grpc_channel_create(address, transport, core_start());
+// A certificate is checked against the channel's authority, which without a `name` is the host.
+static grpc_channel *open_with(const char *address, char *name,
+                               grpc_channel_credentials *transport) {
+  grpc_channel_args all = core_settings_with(
+      (grpc_arg){GRPC_ARG_STRING, GRPC_ARG_DEFAULT_AUTHORITY, .value.string = name});
+  grpc_channel *core = grpc_channel_create(address, transport, name ? &all : core_start());
+  free(all.args);
   grpc_channel_credentials_release(transport);
   return core;
 }
@@ -14,11 +20,12 @@ static grpc_channel *open_with(const char *address, grpc_channel_credentials *tr
 grpc_channel *handshake_open(const char *address, const rpc_credentials *own) {
   core_start();
   if (!rpc_credentials_call_with_tls(own)) {
-    return open_with(address, grpc_insecure_credentials_create());
+    return open_with(address, NULL, grpc_insecure_credentials_create());
   }
   grpc_ssl_pem_key_cert_pair identity = {own->key, own->certificate};
-  return open_with(address, grpc_ssl_credentials_create_ex(
-                                own->authority, own->key ? &identity : NULL, NULL, NULL));
+  return open_with(
+      address, own->server_name,
+      grpc_ssl_credentials_create_ex(own->authority, own->key ? &identity : NULL, NULL, NULL));
 }
 
 // Only ever for a probe, which makes no call.
@@ -28,7 +35,7 @@ static grpc_channel *open_trusting(const char *address) {
   grpc_tls_credentials_options_set_verify_server_cert(options, false);
   grpc_tls_credentials_options_set_certificate_verifier(options, verifier);
   grpc_tls_certificate_verifier_release(verifier);
-  return open_with(address, grpc_tls_credentials_create(options));
+  return open_with(address, NULL, grpc_tls_credentials_create(options));
 }
 
 // Whether the channel connects. It is destroyed.

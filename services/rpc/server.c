@@ -211,15 +211,12 @@ void rpc_server_limit_buffers(rpc_server *self, size_t bytes) {
 }
 
 static void create_core(rpc_server *self) {
-  const grpc_channel_args *common = core_start();
+  core_start();
   self->quota = grpc_resource_quota_create(NULL);
   rpc_server_limit_buffers(self, RPC_DEFAULT_BUFFER_BYTES);
-  grpc_channel_args all = {0};
-  for (size_t i = 0; i < common->num_args; i++)
-    memory_append(all.args, all.num_args) = common->args[i];
-  memory_append(all.args, all.num_args) =
+  grpc_channel_args all = core_settings_with(
       (grpc_arg){GRPC_ARG_POINTER, GRPC_ARG_RESOURCE_QUOTA,
-                 .value.pointer = {self->quota, grpc_resource_quota_arg_vtable()}};
+                 .value.pointer = {self->quota, grpc_resource_quota_arg_vtable()}});
   self->core = grpc_server_create(&all, NULL);
   free(all.args);
 }

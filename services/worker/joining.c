@@ -75,13 +75,25 @@ static bool await_services(vigil *self, status *error) {
   return true;
 }
 
+// A launcher may start a changed job while the one before it still makes its last commit.
+static bool awaits_handover(const vigil *self, double since, const status *error) {
+  const membership *member = self->member;
+  bool waits = error->code == STATUS_CONFLICT && !member->tenure && !*member->stop &&
+               clock_seconds() - since < member->handover_seconds;
+  if (waits) log_line("waiting for the job before this one to end: %s", error->message);
+  if (waits) sleep(1);
+  return waits;
+}
+
 static bool call_join(vigil *self, PbJoinRequest *message, PbJoinResponse **met, status *error) {
   client_request request = {message, .limits = {.interrupted = is_over, .context = self}};
+  double since = clock_seconds();
   do {
     if (!await_services(self, error)) return false;
     await(self, NULL);
     if (client_call(self->team->services[0], &request, (void *)met, error)) return true;
-  } while (!self->is_finished && may_retry(self, 0, error));
+  } while (!self->is_finished &&
+           (awaits_handover(self, since, error) || may_retry(self, 0, error)));
   return self->is_finished;
 }
 

@@ -9,6 +9,7 @@ typedef struct membership {
   const json_t *identity;
   const atomic_bool *stop;  // ends a wait, with STATUS_CANCELLED
   double patience_seconds;  // for a service, before the first meeting; 0 has no end
+  double handover_seconds;  // for another job of this name to end, likewise
   uint64_t tenure;          // Join's
   status last_break;        // what ended the last generation, if not a pause
 } membership;

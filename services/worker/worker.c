@@ -262,7 +262,8 @@ static void record_end(worker *self, int64_t steps_done, bool goes_on, const sta
 
 // Whether the rank is to meet the others again after a failure. If not, they are told.
 static bool may_heal(worker *self, setbacks *failures, int64_t step, status *error) {
-  if (!self->team.generation) return false;
+  // The model of a finished job is written without a generation.
+  if (!self->team.generation && step < self->job->steps) return false;
   if (error->code == STATUS_UNAVAILABLE && setbacks_allow(failures, step, error)) return true;
   status told = *error;
   status_add_context(&told, "%s failed", job_rank_name(self->job, self->team.rank).text);
@@ -273,14 +274,15 @@ static bool may_heal(worker *self, setbacks *failures, int64_t step, status *err
 bool worker_run(const worker_options *options, int64_t *steps_done, status *error) {
   const job *settings = options->job;
   json_t *identity = job_identity(settings, options->work->identity);
-  membership member = {identity, options->stop, options->patience_seconds};
+  membership member = {identity, options->stop, options->patience_seconds,
+                       options->handover_seconds};
   setbacks failures = {0};
   bool ok = true;
   *steps_done = 0;
   for (bool goes_on = true; goes_on;) {
     worker self = {.options = options,
                    .job = settings,
-                   .is_writer = options->rank == settings->stages - 1,
+                   .is_writer = worker_is_writer(options),
                    .member = &member};
     team_init(&self.team, settings, options->work, options->rank, options->credentials, &self.crew);
     self.team.trace = trace_create(options->rank);

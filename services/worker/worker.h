@@ -19,7 +19,13 @@ typedef struct worker_options {
   // flag is not raised then wait for it to come back.
   const atomic_bool *stop;
   double patience_seconds;  // for the services, until the ranks have first met; 0 has no end
+  double handover_seconds;  // for the end of a running job of this name that has other settings
 } worker_options;
+
+// Of the run's folder.
+static inline bool worker_is_writer(const worker_options *options) {
+  return options->rank == options->job->stages - 1;
+}
 
 // Resumes from the job's newest complete commit, or starts it. The first replica's last stage
 // writes metrics.jsonl, and model/ when all steps are done. `*steps_done` is less than the job's
