@@ -172,6 +172,9 @@ typedef struct device_streams {
   double (*seconds)(device *self, device_event *from, device_event *to);  // both have been reached
 } device_streams;
 
+// Queues operations on `on`, and uses nothing else of its table. It may be called more than once.
+typedef void device_work(device *on, const void *context);
+
 typedef struct device_table {
   // NULL, with a message, when the device's memory is full. The content is unspecified.
   void *(*allocate)(device *self, size_t size, status *error);
@@ -191,6 +194,12 @@ typedef struct device_table {
   void (*pin)(device *self, void *host, size_t size);
   void (*unpin)(device *self, void *host);
   const device_streams *streams;
+
+  // These may be NULL. `repeat` does the work, at less cost to the host if it has come before with
+  // equal arguments. `rehearse` touches no array, and only sets aside the device's own memory that
+  // the work needs, as do its operations on fewer tokens.
+  void (*repeat)(device *self, device_work *work, const void *context);
+  void (*rehearse)(device *self, device_work *work, const void *context);
 
   void (*embedding_forward)(device *self, const embedding_args *args);
   void (*embedding_backward)(device *self, const embedding_args *args);

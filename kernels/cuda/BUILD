@@ -16,6 +16,8 @@ cc_library(
         "cuda.c",
         "gpu.c",
         "gpu.h",
+        "graphs.c",
+        "graphs.h",
         "matmul.c",
         "matmul.h",
         "streams.c",
@@ -30,6 +32,7 @@ cc_library(
     deps = [
         "//kernels:device",
         "@cuda//:toolkit",
+        "@env//:xxhash",
     ] + (["@cuda//:runtime"] if CUDA_FOUND else []),
 )
 

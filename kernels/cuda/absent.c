@@ -18,3 +18,8 @@ device *cuda_open(dtype precision, int index, status *error) {
   cuda_device_count(error);
   return NULL;
 }
+
+void cuda_limit_memory(device *opened, size_t bytes) {
+  (void)opened;
+  (void)bytes;
+}

@@ -3,22 +3,35 @@
 // has one owner and needs no atomics. Scores are kept in base 2.
 #include <float.h>
 
+#include <type_traits>
+
 #include "kernels/cuda/attention_head.cuh"
 
 namespace {
 
-// Sizes tuned on an H100. Their shared memory also fits the smallest Ampere GPU.
-template <typename T>
-struct sweeps {
-  using forward = sweep<T, 1, 32, 64>;
-  using queries = sweep<T, 2, 32, 64>;
-  using keys = sweep<T, 2, 16, 64>;
+// The sweeps of the three kernels, and whether they are the instances for plain attention. Their
+// shared memory fits the smallest Ampere GPU. The sizes for panels of 64 were tuned on an H100.
+template <typename T, bool PLAIN_>
+struct narrow {
+  static constexpr bool PLAIN = PLAIN_;
+  using forward = sweep<T, 1, 32, 64, 64>;
+  using queries = sweep<T, 2, 32, 64, 64>;
+  using keys = sweep<T, 2, 16, 64, 64>;
 };
 
-template <>
-struct sweeps<float> {
-  using forward = sweep<float, 1, 16, 32>;
-  using queries = sweep<float, 2, 16, 32>;
+template <bool PLAIN_>
+struct narrow<float, PLAIN_> {
+  static constexpr bool PLAIN = PLAIN_;
+  using forward = sweep<float, 1, 16, 32, 64>;
+  using queries = sweep<float, 2, 16, 32, 64>;
+  using keys = queries;
+};
+
+// One panel holds a head of up to 128 in bf16, so its scores are made once and not for each half.
+struct wide {
+  static constexpr bool PLAIN = false;
+  using forward = sweep<bf16, 1, 32, 32, 128>;
+  using queries = sweep<bf16, 2, 16, 32, 128>;
   using keys = queries;
 };
 
@@ -37,26 +50,29 @@ __host__ __device__ int64_t padded_length(int64_t length) {
 template <typename T, bool PLAIN, typename Sweep, typename Visit>
 __device__ void run_over_keys(const head<T, PLAIN> &own, const Sweep &pass, Visit visit) {
   int row = pass.warp_row(), cached = own.cached(), diagonal = cached + row;
-  int seen_by_all = own.first_key(row + Sweep::WARP_ROWS - 1);
   position_range block = {own.first_key(pass.first_row) / Sweep::STEP * Sweep::STEP,
                           cached + min(pass.first_row + Sweep::ROWS, pass.kept[0].length)};
   position_range warp = {own.first_key(row), diagonal + Sweep::WARP_ROWS};
+  int firsts[Sweep::result::OWN_ROWS];
+  UNROLLED for (int r = 0; r < Sweep::result::OWN_ROWS; r++) {
+    firsts[r] = own.first_key(row + fragment_row(r));
+  }
   pass.run(block, warp, [&](int key, auto &sums, auto keys, auto values) {
     if (key + Sweep::STEP > diagonal) {
       sums[0].for_each([&](float &score, int r, int c) {
         if (key + fragment_column(c) > diagonal + fragment_row(r)) score = -INFINITY;
       });
     }
-    if (!PLAIN && key < seen_by_all) {
+    if (!PLAIN && key < firsts[Sweep::result::OWN_ROWS - 1]) {
       sums[0].for_each([&](float &score, int r, int c) {
-        if (key + fragment_column(c) < own.first_key(row + fragment_row(r))) score = -INFINITY;
+        if (key + fragment_column(c) < firsts[r]) score = -INFINITY;
       });
     }
     visit(sums, keys, values);
   });
 }
 
-template <typename T, bool PLAIN, typename Sweep = typename sweeps<T>::forward>
+template <typename T, bool PLAIN, typename Sweep>
 __global__ void __launch_bounds__(SWEEP_THREADS, 2)
     attend(const __grid_constant__ attention_args args) {
   constexpr int OWN_ROWS = Sweep::result::OWN_ROWS;
@@ -98,7 +114,7 @@ __global__ void __launch_bounds__(SWEEP_THREADS, 2)
   own.output().write(pass.warp_row(), output);
 }
 
-constexpr int STATISTICS_LANES = PANEL / PACK, STATISTICS_ROWS = BLOCK / STATISTICS_LANES;
+constexpr int STATISTICS_LANES = 8, STATISTICS_ROWS = BLOCK / STATISTICS_LANES;
 
 template <typename T>
 __global__ void gather_statistics(const __grid_constant__ attention_args args,
@@ -108,7 +124,7 @@ __global__ void gather_statistics(const __grid_constant__ attention_args args,
   int64_t row = own.rank * STATISTICS_ROWS + threadIdx.x / STATISTICS_LANES;
   int lane = threadIdx.x % STATISTICS_LANES, width = row < args.length ? output.width : 0;
   float product = 0;
-  for (int first = lane * PACK; first < width; first += PANEL) {
+  for (int first = lane * PACK; first < width; first += STATISTICS_LANES * PACK) {
     pack a = load(output.data + row * output.stride, first, width);
     pack b = load(d_output.data + row * output.stride, first, width);
     UNROLLED for (int i = 0; i < PACK; i++) product += a.at[i] * b.at[i];
@@ -125,7 +141,7 @@ __device__ void differentiate(float &score, float &gradient, float scale, query_
   gradient = score * (gradient - query.mean_product);
 }
 
-template <typename T, bool PLAIN, typename Sweep = typename sweeps<T>::queries>
+template <typename T, bool PLAIN, typename Sweep>
 __global__ void __launch_bounds__(SWEEP_THREADS, 2)
     query_gradient(const __grid_constant__ attention_args args,
                    const query_statistics *statistics) {
@@ -158,7 +174,10 @@ __device__ void run_over_queries(const head<T, PLAIN> &own,
   Sweep pass = {
       {own.input(KEYS), own.input(VALUES)}, {own.input(QUERIES), own.d_output()}, first_row};
   statistics += own.index * padded_length(own.args.length);
-  int row = pass.warp_row(), end_seeing_all = own.end_of_queries(row);
+  int row = pass.warp_row(), ends[Sweep::result::OWN_ROWS];
+  UNROLLED for (int r = 0; r < Sweep::result::OWN_ROWS; r++) {
+    ends[r] = own.end_of_queries(row + fragment_row(r));
+  }
   position_range block = {first_row, own.end_of_queries(first_row + Sweep::ROWS - 1)};
   position_range warp = {row, own.end_of_queries(row + Sweep::WARP_ROWS - 1)};
   pass.run(block, warp, [&](int query, auto &sums, const T *queries, const T *d_output) {
@@ -167,9 +186,9 @@ __device__ void run_over_queries(const head<T, PLAIN> &own,
         if (row + fragment_row(r) > query + fragment_column(c)) score = -INFINITY;
       });
     }
-    if (!PLAIN && query + Sweep::STEP > end_seeing_all) {
+    if (!PLAIN && query + Sweep::STEP > ends[0]) {
       sums[0].for_each([&](float &score, int r, int c) {
-        if (row + fragment_row(r) < own.first_key(query + fragment_column(c))) score = -INFINITY;
+        if (query + fragment_column(c) >= ends[r]) score = -INFINITY;
       });
     }
     const query_statistics *of_step = statistics + query;
@@ -182,7 +201,7 @@ __device__ void run_over_queries(const head<T, PLAIN> &own,
 }
 
 // A block takes the heads that share its keys one after another.
-template <typename T, bool PLAIN, typename Sweep = typename sweeps<T>::keys>
+template <typename T, bool PLAIN, typename Sweep>
 __global__ void __launch_bounds__(SWEEP_THREADS, PLAIN ? 3 : 2)
     key_and_value_gradients(const __grid_constant__ attention_args args,
                             const query_statistics *__restrict__ statistics) {
@@ -205,7 +224,7 @@ __global__ void __launch_bounds__(SWEEP_THREADS, PLAIN ? 3 : 2)
 template <typename Sweep>
 launch_shape shape_of(const attention_args &args, int64_t heads) {
   return {args.sequences * heads * divide_up(args.length, Sweep::ROWS), SWEEP_THREADS,
-          divide_up(args.head_width, PANEL), Sweep::SHARED_BYTES};
+          divide_up(args.head_width, Sweep::WIDTH), Sweep::SHARED_BYTES};
 }
 
 template <typename T>
@@ -223,24 +242,59 @@ void add_to_cache(gpu *self, const attention_args &args) {
   }
 }
 
-template <typename T>
-void forward(gpu *self, const attention_args &args) {
-  if (args.cache) add_to_cache<T>(self, args);
-  launch(self, is_plain(args) ? attend<T, true> : attend<T, false>,
-         shape_of<typename sweeps<T>::forward>(args, args.heads), args);
+// Calls visit(the sweeps that suit the heads).
+template <typename T, typename Visit>
+void with_sweeps(const attention_args &args, Visit visit) {
+  if constexpr (std::is_same_v<T, bf16>) {
+    if (divide_up(args.head_width, wide::forward::WIDTH / 2) == 2) return visit(wide{});
+  }
+  is_plain(args) ? visit(narrow<T, true>{}) : visit(narrow<T, false>{});
 }
 
 template <typename T>
-void backward(gpu *self, const attention_args &args) {
-  int64_t rows = args.sequences * args.heads * padded_length(args.length);
-  auto *statistics =
-      (query_statistics *)gpu_scratch(self, SCRATCH_STATISTICS, rows * sizeof(query_statistics));
-  launch(self, gather_statistics<T>, {rows / STATISTICS_ROWS}, args, statistics);
-  bool plain = is_plain(args);
-  launch(self, plain ? query_gradient<T, true> : query_gradient<T, false>,
-         shape_of<typename sweeps<T>::queries>(args, args.heads), args, statistics);
-  launch(self, plain ? key_and_value_gradients<T, true> : key_and_value_gradients<T, false>,
-         shape_of<typename sweeps<T>::keys>(args, args.key_heads), args, statistics);
+void forward(gpu *self, const attention_args &args) {
+  if (args.cache) add_to_cache<T>(self, args);
+  with_sweeps<T>(args, [&](auto sweeps) {
+    using Sweeps = decltype(sweeps);
+    using Sweep = typename Sweeps::forward;
+    launch(self, attend<T, Sweeps::PLAIN, Sweep>, shape_of<Sweep>(args, args.heads), args);
+  });
+}
+
+template <typename T>
+attention_args some_sequences(attention_args args, int64_t first, int64_t most) {
+  int64_t rows = first * args.length, outputs = rows * args.heads * args.head_width;
+  int64_t inputs = outputs + rows * 2 * args.key_heads * args.head_width;
+  args.sequences = min(most, args.sequences - first);
+  if (args.positions) args.positions += rows;
+  args.qkv = (const T *)args.qkv + inputs;
+  args.d_qkv = (T *)args.d_qkv + inputs;
+  args.output = (T *)args.output + outputs;
+  args.d_output = (const T *)args.d_output + outputs;
+  args.log_sum_exp += rows * args.heads;
+  return args;
+}
+
+// Padding makes many short sequences need more statistics than few long ones. They are taken as
+// many at a time as fit, so that the longest sequence alone decides how much memory is reserved.
+template <typename T>
+void backward(gpu *self, const attention_args &all) {
+  int64_t rows = all.heads * padded_length(all.length), bytes = rows * sizeof(query_statistics);
+  int64_t most = max(int64_t{LEAST_STATISTICS_BYTES} / bytes, int64_t{1});
+  auto *statistics = (query_statistics *)gpu_scratch(self, SCRATCH_STATISTICS, most * bytes);
+  for (int64_t first = 0; first < all.sequences; first += most) {
+    attention_args args = some_sequences<T>(all, first, most);
+    launch(self, gather_statistics<T>, {args.sequences * rows / STATISTICS_ROWS}, args, statistics);
+    with_sweeps<T>(args, [&](auto sweeps) {
+      using Sweeps = decltype(sweeps);
+      using Queries = typename Sweeps::queries;
+      using Keys = typename Sweeps::keys;
+      launch(self, query_gradient<T, Sweeps::PLAIN, Queries>, shape_of<Queries>(args, args.heads),
+             args, statistics);
+      launch(self, key_and_value_gradients<T, Sweeps::PLAIN, Keys>,
+             shape_of<Keys>(args, args.key_heads), args, statistics);
+    });
+  }
 }
 
 }  // namespace

@@ -3,9 +3,11 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/gpu.h"
+#include "kernels/cuda/graphs.h"
 #include "kernels/cuda/matmul.h"
 #include "kernels/cuda/streams.h"
 #include "services/base/memory.h"
@@ -62,12 +64,20 @@ static void unpin(device *base, void *host) {
   if (cudaHostUnregister(host)) cudaGetLastError();
 }
 
+static void rehearse(device *base, device_work *work, const void *context) {
+  gpu *self = (gpu *)base;
+  self->rehearsing = true;
+  work(base, context);
+  self->rehearsing = false;
+}
+
 // Accepts a half-opened device.
 static void destroy(device *base) {
   gpu *self = gpu_enter(base);
   streams_wait(self);
   streams_close(self);
   matmul_destroy(self->matmul);
+  graphs_drop(self);
   for (int slot = 0; slot < SCRATCH_SLOTS; slot++) cudaFree(self->scratch[slot].array);
   cudaFreeHost(self->bad_token);
   if (self->stream) cudaStreamDestroy(self->stream);
@@ -87,6 +97,8 @@ static const device_table TABLE = {
     .pin = pin,
     .unpin = unpin,
     .streams = &gpu_streams,
+    .repeat = graphs_repeat,
+    .rehearse = rehearse,
     .embedding_forward = cuda_embedding_forward,
     .embedding_backward = cuda_embedding_backward,
     .layer_norm_forward = cuda_layer_norm_forward,
@@ -138,7 +150,9 @@ static int list_gpus(int ordinals[MAX_GPUS], status *why) {
     if (capability >= MINIMUM_COMPUTE_CAPABILITY) ordinals[usable++] = ordinal;
   }
   if (usable == 0) {
-    status_set(why, STATUS_UNSUPPORTED, "no GPU here has compute capability %d.0 (Ampere) or later",
+    status_set(why, STATUS_UNSUPPORTED,
+               "no GPU here has compute capability %d.0 (Ampere) or later: use another machine, or "
+               "device=cpu",
                MINIMUM_COMPUTE_CAPABILITY);
     return 0;
   }
@@ -194,8 +208,12 @@ device *cuda_open(dtype precision, int index, status *error) {
   gpu *self = memory_new(gpu, 1);
   self->base = (device){.table = &TABLE, .precision = precision};
   self->ordinal = ordinals[index];
+  const char *graphs = getenv("WEIGHPOINT_CUDA_GRAPHS");
+  self->uses_graphs = !graphs || strcmp(graphs, "0") != 0;
   if (start(self)) return &self->base;
   *error = self->failure;
   destroy(&self->base);
   return NULL;
 }
+
+void cuda_limit_memory(device *opened, size_t bytes) { ((gpu *)opened)->memory_limit = bytes; }

@@ -13,4 +13,10 @@ size_t cuda_least_memory(void);
 
 device *cuda_open(dtype precision, int index, status *error);
 
+// An allowance for what CUDA itself takes of a GPU for each process: its context, code and graphs.
+#define CUDA_PROCESS_BYTES 600e6
+
+// Allocations fail once they and that allowance would come to more than `bytes`. 0 for no limit.
+void cuda_limit_memory(device *opened, size_t bytes);
+
 #endif

@@ -5,11 +5,10 @@
 
 #include "kernels/cuda/kernel.cuh"
 
-// A panel is some rows of PANEL columns in shared memory. The gap after each row spreads a column
+// A panel is some rows of WIDTH columns in shared memory. The gap after each row spreads a column
 // over all the banks.
-constexpr int PANEL = 64;
-template <typename T>
-constexpr int PITCH = PANEL + 16 / sizeof(T);
+template <typename T, int WIDTH>
+constexpr int PITCH = WIDTH + 16 / sizeof(T);
 
 constexpr int QUAD = 4;  // the neighbouring threads that share a fragment's rows
 
@@ -42,42 +41,42 @@ __device__ void add_square(fragment<ROWS, COLUMNS> &sums, int row, int column, u
 }
 
 // sums += left x right', for panels of ROWS and of COLUMNS rows.
-template <int ROWS, int COLUMNS>
+template <int WIDTH, int ROWS, int COLUMNS>
 __device__ void add_row_products(fragment<ROWS, COLUMNS> &sums, const bf16 *left,
                                  const bf16 *right) {
   int lane = threadIdx.x % WARP;
-  left += lane % 16 * PITCH<bf16> + lane / 16 * 8;
-  right += (lane % 8 + lane / 16 * 8) * PITCH<bf16> + lane / 8 % 2 * 8;
-  UNROLLED for (int k = 0; k < PANEL; k += 16) {
+  left += lane % 16 * PITCH<bf16, WIDTH> + lane / 16 * 8;
+  right += (lane % 8 + lane / 16 * 8) * PITCH<bf16, WIDTH> + lane / 8 % 2 * 8;
+  UNROLLED for (int k = 0; k < WIDTH; k += 16) {
     uint4 a[ROWS / 16];
     UNROLLED for (int m = 0; m < ROWS; m += 16) a[m / 16] =
-        load_matrices(left + m * PITCH<bf16> + k);
+        load_matrices(left + m * PITCH<bf16, WIDTH> + k);
     UNROLLED for (int n = 0; n < COLUMNS; n += 16) {
-      uint4 b = load_matrices(right + n * PITCH<bf16> + k);
+      uint4 b = load_matrices(right + n * PITCH<bf16, WIDTH> + k);
       UNROLLED for (int m = 0; m < ROWS; m += 16) add_square(sums, m, n, a[m / 16], b);
     }
   }
 }
 
-template <int ROWS, int COLUMNS>
+template <int WIDTH, int ROWS, int COLUMNS>
 __device__ void add_row_products(fragment<ROWS, COLUMNS> &sums, const float *left,
                                  const float *right) {
 #pragma unroll 2
-  for (int k = 0; k < PANEL; k += 4) {
+  for (int k = 0; k < WIDTH; k += 4) {
     sums.for_each([&](float &sum, int r, int c) {
-      float4 a = *(const float4 *)(left + fragment_row(r) * PITCH<float> + k);
-      float4 b = *(const float4 *)(right + fragment_column(c) * PITCH<float> + k);
+      float4 a = *(const float4 *)(left + fragment_row(r) * PITCH<float, WIDTH> + k);
+      float4 b = *(const float4 *)(right + fragment_column(c) * PITCH<float, WIDTH> + k);
       sum = fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
     });
   }
 }
 
 // sums += left x right, for a panel of DEPTH rows.
-template <int ROWS, int DEPTH>
-__device__ void add_product(fragment<ROWS, PANEL> &sums, const fragment<ROWS, DEPTH> &left,
+template <int WIDTH, int ROWS, int DEPTH>
+__device__ void add_product(fragment<ROWS, WIDTH> &sums, const fragment<ROWS, DEPTH> &left,
                             const bf16 *right) {
   int lane = threadIdx.x % WARP;
-  right += lane % 16 * PITCH<bf16> + lane / 16 * 8;
+  right += lane % 16 * PITCH<bf16, WIDTH> + lane / 16 * 8;
   UNROLLED for (int k = 0; k < DEPTH; k += 16) {
     uint4 a[ROWS / 16];
     UNROLLED for (int m = 0; m < ROWS; m += 16) {
@@ -85,21 +84,21 @@ __device__ void add_product(fragment<ROWS, PANEL> &sums, const fragment<ROWS, DE
       a[m / 16] = {round_pair(upper), round_pair(lower), round_pair(upper + 2),
                    round_pair(lower + 2)};
     }
-    UNROLLED for (int n = 0; n < PANEL; n += 16) {
-      uint4 b = load_matrices_transposed(right + k * PITCH<bf16> + n);
+    UNROLLED for (int n = 0; n < WIDTH; n += 16) {
+      uint4 b = load_matrices_transposed(right + k * PITCH<bf16, WIDTH> + n);
       UNROLLED for (int m = 0; m < ROWS; m += 16) add_square(sums, m, n, a[m / 16], b);
     }
   }
 }
 
 // Each thread of a quad in turn hands its part of `left` to the others.
-template <int ROWS, int DEPTH>
-__device__ void add_product(fragment<ROWS, PANEL> &sums, const fragment<ROWS, DEPTH> &left,
+template <int WIDTH, int ROWS, int DEPTH>
+__device__ void add_product(fragment<ROWS, WIDTH> &sums, const fragment<ROWS, DEPTH> &left,
                             const float *right) {
 #pragma unroll 1
   for (int giver = 0; giver < QUAD; giver++) {
     UNROLLED for (int k = 0; k < DEPTH / QUAD; k++) {
-      const float *row = right + (k / 2 * 8 + giver * 2 + k % 2) * PITCH<float>;
+      const float *row = right + (k / 2 * 8 + giver * 2 + k % 2) * PITCH<float, WIDTH>;
       float factors[ROWS / 8];
       UNROLLED for (int r = 0; r < ROWS / 8; r++) {
         factors[r] = __shfl_sync(ALL_LANES, left.at[r][k], giver, QUAD);

@@ -1,9 +1,13 @@
 #include "kernels/cuda/gpu.h"
 
+#include "kernels/cuda/cuda.h"
+#include "kernels/cuda/graphs.h"
 #include "services/base/memory.h"
+#include "services/base/units.h"
 
 static const char MEMORY_ADVICE[] =
-    "lower micro_batch or model.context, use bf16, or spread the stages over more GPUs";
+    "set model.stream=true or pipeline.recompute=true, lower micro_batch or model.context, or "
+    "spread the stages over more GPUs";
 
 gpu *gpu_enter(device *base) {
   gpu *self = (gpu *)base;
@@ -44,7 +48,18 @@ void gpu_free(gpu *self, void *array) {
   gpu_check(self, cudaFree(array), "free memory");
 }
 
+static bool check_limit(const gpu *self, size_t size, status *error) {
+  double used = CUDA_PROCESS_BYTES + (double)self->held_bytes, limit = (double)self->memory_limit;
+  return !self->memory_limit || used + (double)size <= limit ||
+         status_fail(error, STATUS_EXHAUSTED,
+                     "GPU %d (%s) is out of memory: %s more are needed, and %s of the %s that "
+                     "gpu_memory_gib allows are taken; raise that, %s",
+                     self->ordinal, self->base.name, units_bytes((double)size).text,
+                     units_bytes(used).text, units_bytes(limit).text, MEMORY_ADVICE);
+}
+
 void *gpu_allocate(gpu *self, size_t size, status *error) {
+  if (!check_limit(self, size, error)) return NULL;
   void *array = NULL;
   cudaError_t result = cudaMalloc(&array, MAXIMUM(size, 1));
   if (result == cudaSuccess) return hold(self, array, size);
@@ -57,14 +72,16 @@ void *gpu_allocate(gpu *self, size_t size, status *error) {
   cudaMemGetInfo(&available, &total);
   cudaGetLastError();
   status_set(error, STATUS_EXHAUSTED,
-             "GPU %d (%s) is out of memory: %zu MiB more are needed, and %zu of %zu are free; %s",
-             self->ordinal, self->base.name, size >> 20, available >> 20, total >> 20,
-             MEMORY_ADVICE);
+             "GPU %d (%s) is out of memory: %s more are needed, and %s of %s are free; %s",
+             self->ordinal, self->base.name, units_bytes((double)size).text,
+             units_bytes((double)available).text, units_bytes((double)total).text, MEMORY_ADVICE);
   return NULL;
 }
 
 void *gpu_scratch(gpu *self, scratch_slot slot, size_t size) {
+  if (slot == SCRATCH_STATISTICS) size = MAXIMUM(size, LEAST_STATISTICS_BYTES);
   if (!gpu_failed(self) && size > self->scratch[slot].size) {
+    graphs_drop(self);
     self->base.table->release(&self->base, self->scratch[slot].array);
     self->scratch[slot].array = gpu_allocate(self, size, &self->failure);
     self->scratch[slot].size = size;

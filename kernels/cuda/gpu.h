@@ -21,6 +21,9 @@ typedef enum scratch_slot {
   SCRATCH_SLOTS,
 } scratch_slot;
 
+// That slot is never smaller, which covers the uses that do not grow with the number of tokens.
+enum { LEAST_STATISTICS_BYTES = 4 << 20 };
+
 typedef struct gpu {
   device base;
   int ordinal;  // CUDA's number for it
@@ -35,6 +38,10 @@ typedef struct gpu {
   struct matmul *matmul;
   struct holding *holdings;  // what gpu_allocate has given
   size_t holding_count, held_bytes;
+  bool rehearsing;  // operations take their scratch memory, and do nothing else
+  bool uses_graphs;
+  struct graphs *graphs;
+  size_t memory_limit;  // of the process on this GPU, or 0
 } gpu;
 
 // The GPU behind a device, made current for the calling thread.

@@ -122,7 +122,7 @@ inline launch_shape one_thread_a_pack(int64_t rows, int64_t width) {
 template <typename... Parameters, typename... Arguments>
 void launch(gpu *self, void (*kernel)(Parameters...), launch_shape shape, Arguments... arguments) {
   if (shape.blocks > INT32_MAX) gpu_check(self, cudaErrorInvalidConfiguration, "start a kernel");
-  if (gpu_failed(self) || shape.blocks == 0 || shape.layers == 0) return;
+  if (gpu_failed(self) || self->rehearsing || shape.blocks == 0 || shape.layers == 0) return;
   if (shape.shared_bytes > 0) {
     gpu_check(self,
               cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,

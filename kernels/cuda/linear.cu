@@ -100,7 +100,7 @@ void for_each_band(gpu *self, const linear_args &args, Visit visit) {
   int64_t rows = args.rows;
   if (args.inputs % PACK || args.outputs % PACK) {
     int64_t row_bytes = padded(max(args.inputs, args.outputs)) * sizeof(T);
-    while (rows > 1 && rows * row_bytes > MAX_BAND_BYTES) rows = divide_up(rows, 2);
+    rows = max(MAX_BAND_BYTES / row_bytes / PACK, int64_t{1}) * PACK;
   }
   for (int64_t first = 0; first < args.rows; first += rows) {
     visit(band<T>{self, args, first, min(rows, args.rows - first)});

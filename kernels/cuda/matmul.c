@@ -163,7 +163,7 @@ static cublasStatus_t find_plan(matmul *self, dtype precision, const matmul_args
 
 void matmul_run_scaled(gpu *owner, const matmul_args *args, float addend_scale) {
   void *workspace = gpu_scratch(owner, SCRATCH_BLAS, WORKSPACE_BYTES);
-  if (!workspace) return;
+  if (!workspace || owner->rehearsing) return;
   matmul *self = owner->matmul;
   plan *chosen = NULL;
   cublasStatus_t result = find_plan(self, owner->base.precision, args, &chosen);

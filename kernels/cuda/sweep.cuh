@@ -16,9 +16,9 @@ struct head_matrix {
   int stride, length, width;
 
   // Starts to copy ROWS rows of a panel; wait_for_panels ends that. Past the edges it gets zeros.
-  template <int ROWS>
+  template <int ROWS, int WIDTH>
   __device__ void fetch(T *panel, int first_row, int first_column) const {
-    constexpr int CHUNK = 16 / sizeof(T), CHUNKS = PANEL / CHUNK;
+    constexpr int CHUNK = 16 / sizeof(T), CHUNKS = WIDTH / CHUNK;
     const T *corner = data + int64_t{first_row} * stride + first_column;
     int rows = length - first_row, columns = width - first_column;
     if (width % CHUNK == 0) {
@@ -26,27 +26,27 @@ struct head_matrix {
       UNROLLED for (int above = 0; above < ROWS; above += SWEEP_THREADS / CHUNKS) {
         int row = above + threadIdx.x / CHUNKS;
         bool inside = row < rows && column < columns;
-        start_copy(panel + row * PITCH<T> + column, corner + (inside ? row * stride + column : 0),
-                   inside ? 16 : 0);
+        start_copy(panel + row * PITCH<T, WIDTH> + column,
+                   corner + (inside ? row * stride + column : 0), inside ? 16 : 0);
       }
       return;
     }
 #pragma unroll 1
-    for (int i = threadIdx.x; i < ROWS * PANEL; i += SWEEP_THREADS) {
-      int row = i / PANEL, column = i % PANEL;
+    for (int i = threadIdx.x; i < ROWS * WIDTH; i += SWEEP_THREADS) {
+      int row = i / WIDTH, column = i % WIDTH;
       bool inside = row < rows && column < columns;
-      panel[row * PITCH<T> + column] = inside ? corner[row * stride + column] : T(0.0F);
+      panel[row * PITCH<T, WIDTH> + column] = inside ? corner[row * stride + column] : T(0.0F);
     }
   }
 
   // Writes a warp's rows of the block's panel.
-  template <int ROWS>
-  __device__ void write(int first_row, const fragment<ROWS, PANEL> &values) const {
+  template <int ROWS, int WIDTH>
+  __device__ void write(int first_row, const fragment<ROWS, WIDTH> &values) const {
     struct alignas(2 * sizeof(T)) pair {
       T first, second;
     };
     UNROLLED for (int r = 0; r < values.OWN_ROWS; r++) {
-      int row = first_row + fragment_row(r), first_column = blockIdx.y * PANEL;
+      int row = first_row + fragment_row(r), first_column = blockIdx.y * WIDTH;
       if (row >= length) continue;
       T *to = data + int64_t{row} * stride + first_column;
       if (width % 2 == 0) {
@@ -73,15 +73,18 @@ struct position_range {
 };
 
 // Each warp keeps WARP_ROWS positions of KEPT matrices, and two others pass by, STEP positions at a
-// time. The grid has one layer for each panel of a head's width.
-template <typename T, int KEPT, int WARP_ROWS_, int STEP_>
+// time. The grid has one layer for each panel of a head's width. A wide panel must hold all
+// of it: there are no registers for going round several.
+template <typename T, int KEPT, int WARP_ROWS_, int STEP_, int WIDTH_>
 struct sweep {
-  static constexpr int WARP_ROWS = WARP_ROWS_, STEP = STEP_, ROWS = SWEEP_WARPS * WARP_ROWS;
-  static constexpr int KEPT_PANEL = ROWS * PITCH<T>, STREAMED_PANEL = STEP * PITCH<T>;
+  static constexpr int WARP_ROWS = WARP_ROWS_, STEP = STEP_, WIDTH = WIDTH_;
+  static constexpr int ROWS = SWEEP_WARPS * WARP_ROWS;
+  static constexpr int KEPT_PANEL = ROWS * PITCH<T, WIDTH>, STREAMED_PANEL = STEP * PITCH<T, WIDTH>;
   static constexpr size_t SHARED_BYTES = (KEPT * KEPT_PANEL + 4 * STREAMED_PANEL) * sizeof(T);
   static_assert(MAX_SWEEP_ROWS % ROWS == 0 && ROWS % STEP == 0 && SHARED_BYTES <= MAX_SHARED_BYTES);
+  static constexpr bool IS_WIDE = WIDTH > 64;
   using products = fragment<WARP_ROWS, STEP>;
-  using result = fragment<WARP_ROWS, PANEL>;
+  using result = fragment<WARP_ROWS, WIDTH>;
 
   head_matrix<T> kept[KEPT], streamed[2];
   int first_row;  // of the block
@@ -95,18 +98,20 @@ struct sweep {
   __device__ void run(position_range block, position_range warp, Visit visit) const {
     T *kept_panels = (T *)dynamic_shared_memory();
     T *arriving = kept_panels + KEPT * KEPT_PANEL, *present = arriving + 2 * STREAMED_PANEL;
-    const T *warp_panels = kept_panels + threadIdx.x / WARP * WARP_ROWS * PITCH<T>;
+    const T *warp_panels = kept_panels + threadIdx.x / WARP * WARP_ROWS * PITCH<T, WIDTH>;
     // Panels go round so that the block's own comes last, and is still there for the visit.
-    auto after = [](int panel) { return panel + 1 < gridDim.y ? panel + 1 : 0; };
-    int panel = blockIdx.y;
+    int panels = IS_WIDE ? 1 : gridDim.y, own_panel = IS_WIDE ? 0 : blockIdx.y, panel = own_panel;
+    auto after = [=](int before) { return before + 1 < panels ? before + 1 : 0; };
     fetch<STEP>(streamed, arriving, block.first, after(panel));
+    if (IS_WIDE) fetch<ROWS>(kept, kept_panels, first_row, 0);
 
+    if (warp_row() >= kept[0].length) warp.end = 0;
     for (int position = block.first; position < block.end; position += STEP) {
       bool wanted = position < warp.end && position + STEP > warp.first;
       products sums[KEPT] = {};
       do {
         panel = after(panel);
-        if (gridDim.y > 1 || position == block.first) {
+        if (!IS_WIDE && (panels > 1 || position == block.first)) {
           __syncthreads();
           fetch<ROWS>(kept, kept_panels, first_row, panel);
         }
@@ -114,13 +119,14 @@ struct sweep {
         T *spent = present;
         present = arriving;
         arriving = spent;
-        int next = panel == blockIdx.y ? position + STEP : position;
+        int next = panel == own_panel ? position + STEP : position;
         if (next < block.end) fetch<STEP>(streamed, arriving, next, after(panel));
         if (!wanted) continue;
         UNROLLED for (int i = 0; i < KEPT; i++) {
-          add_row_products(sums[i], warp_panels + i * KEPT_PANEL, present + i * STREAMED_PANEL);
+          add_row_products<WIDTH>(sums[i], warp_panels + i * KEPT_PANEL,
+                                  present + i * STREAMED_PANEL);
         }
-      } while (panel != blockIdx.y);
+      } while (panel != own_panel);
       if (wanted) visit(position, sums, present, present + STREAMED_PANEL);
     }
   }
@@ -130,7 +136,8 @@ struct sweep {
   static __device__ void fetch(const head_matrix<T> (&matrices)[MATRICES], T *panels, int row,
                                int panel) {
     UNROLLED for (int i = 0; i < MATRICES; i++) {
-      matrices[i].template fetch<COUNT>(panels + i * COUNT * PITCH<T>, row, panel * PANEL);
+      matrices[i].template fetch<COUNT, WIDTH>(panels + i * COUNT * PITCH<T, WIDTH>, row,
+                                               panel * WIDTH);
     }
   }
 };

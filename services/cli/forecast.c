@@ -39,7 +39,7 @@ bool forecast_begin(job *plan, profile *model, machine_room *room, status *error
   if (model->choice.gpu >= 0 && job_leaves_lag_open(plan)) plan->lag = job_gpu_lag(plan);
   *room = (machine_room){.ram = (double)machine_memory_bytes(),
                          .disk = free_disk(plan->out),
-                         .gpu = present.gpus ? (double)devices_gpu_bytes() : INFINITY,
+                         .gpu = present.gpus ? (double)devices_gpu_bytes(plan) : INFINITY,
                          .gpus = present.gpus};
   placement *places = &model->present;
   places->stages = (int)plan->stages;

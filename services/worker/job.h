@@ -66,6 +66,7 @@ typedef struct job {
   int64_t steps_per_epoch;  // 0 if the data has no end; see job_fit_epochs
   double loss_multiplier;
   job_device device;
+  double gpu_memory_gib;  // 0 for no limit
   job_precision precision;
   int64_t threads;  // of each worker; 0 shares this machine's processors among its workers
 

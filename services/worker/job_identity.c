@@ -18,6 +18,7 @@ static bool may_change(const char *name) {
   static const char *const names[] = {"out",
                                       "steps",
                                       "device",
+                                      "gpu_memory_gib",
                                       "threads",
                                       "commit_every",
                                       "commit_seconds",

@@ -103,6 +103,8 @@ const key job_keys[] = {
      .help = "Decides the first weights and the order of the data."},
     {"device", KEY_CHOICE, JOB(device), "auto", .choices = CHOICES("auto", "cpu", "cuda"),
      .help = "`auto` takes a GPU where there is one."},
+    {"gpu_memory_gib", KEY_NUMBER, JOB(gpu_memory_gib), "0", "[0, 1e6]",
+     .help = "The most memory that a native model's workers take of a GPU. 0 for no limit."},
     {"precision", KEY_CHOICE, JOB(precision), "auto", .choices = CHOICES("auto", "fp32", "bf16"),
      .help = "Of forward and backward. `auto` is bf16 where the hardware has it."},
     {"threads", KEY_INTEGER, JOB(threads), "0", "[0, 1024]",

@@ -12,7 +12,7 @@ static bool starts_with(const char *text, const char *start) {
 bool job_torch_ignores(const char *name) {
   if (!strcmp(name, "model.task") || !strcmp(name, "model.args")) return false;
   return starts_with(name, "model.") || starts_with(name, "data.") || starts_with(name, "lora.") ||
-         !strcmp(name, "pipeline.layers");
+         !strcmp(name, "pipeline.layers") || !strcmp(name, "gpu_memory_gib");
 }
 
 static bool refuse_native_keys(const job *self, status *error) {

@@ -104,13 +104,13 @@ module *native_module_open(const native_source *sources, size_t count, const wor
   static const module_table table = {forward, backward, destroy, .collect_loss = collect_loss};
   fed_module *self = memory_new(fed_module, 1);
   *self = (fed_module){.models = memory_new(fed_model, count), .count = count};
-  self->device = devices_open((device_choice){stage->gpu, stage->precision}, stage->threads, error);
-  bool ok = self->device != NULL;
+  bool ok = true;
   for (size_t i = 0; ok && i < count; i++) {
     fed_model *made = &self->models[i];
     made->source = sources[i];
     if (!sources[i].job) continue;
-    ok = borrow_model(self, made) || create_model(self, made, stage, error);
+    if (!self->device) self->device = devices_open_for(sources[i].job, stage, error);
+    ok = self->device && (borrow_model(self, made) || create_model(self, made, stage, error));
     if (ok) self->public = *made->model;
     *memory = sources[i].job->streams ? NULL : self->device;
   }

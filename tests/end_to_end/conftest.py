@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import time
@@ -38,10 +39,16 @@ class Weighpoint:
     def __init__(self, folder):
         self.folder = folder
         self.program = os.environ.get("WEIGHPOINT_PROGRAM", BINARIES / "services/cli/weighpoint")
+        self.device = "cpu"  # takes the place of the CPU wherever a job or its words ask for that
         self.started = []
 
     def start(self, *words, env=None, **options):
         """A Popen, by default with its output in text pipes."""
+        if self.device != "cpu":
+            words = [self._move(str(word)) for word in words]
+            job = self.folder / "job.yaml"
+            if (moved := self._move(job.read_text())) != job.read_text():
+                job.write_text(moved)
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         places = {"WEIGHPOINT_HOME": str(ROOT), "WEIGHPOINT_CACHE": str(self.folder / "cache")}
         process = subprocess.Popen(
@@ -53,6 +60,9 @@ class Weighpoint:
         )
         self.started.append(process)
         return process
+
+    def _move(self, text):
+        return re.sub(r'(device"?[:=] ?"?)cpu', rf"\1{self.device}", text)
 
     def finish(self, process, status=0):
         """Waits for a started process, which must end with this exit status."""
@@ -144,11 +154,9 @@ def weighpoint(tmp_path, text):
 
 @pytest.fixture
 def emulator(weighpoint, monkeypatch):
-    """Makes `weighpoint` the program with an emulated GPU, and its tiny job one for that GPU."""
+    """Makes `weighpoint` the program with an emulated GPU, which its jobs then use."""
     emulation = Emulation(BINARIES, weighpoint.folder, monkeypatch)
-    weighpoint.program = emulation.program
-    job = weighpoint.folder / "job.yaml"
-    job.write_text(job.read_text().replace("device: cpu", "device: cuda"))
+    weighpoint.program, weighpoint.device = emulation.program, "cuda"
     return emulation
 
 

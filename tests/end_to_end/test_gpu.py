@@ -3,15 +3,22 @@
 import pytest
 import torch
 
-from tests.end_to_end import test_overlap, test_resume, test_training
+from tests.end_to_end import (
+    test_fine_tuning,
+    test_models,
+    test_multitask,
+    test_overlap,
+    test_resume,
+    test_serving,
+    test_training,
+)
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 @pytest.fixture
 def weighpoint(weighpoint):
-    job = weighpoint.folder / "job.yaml"
-    job.write_text(job.read_text().replace("device: cpu", "device: cuda"))
+    weighpoint.device = "cuda"
     return weighpoint
 
 
@@ -19,6 +26,13 @@ test_loss_and_every_gradient = test_training.test_loss_and_every_gradient
 test_twenty_flushed_steps_equal_adamw = test_training.test_twenty_flushed_steps_equal_adamw
 test_async_equals_its_formula = test_training.test_async_equals_its_formula
 test_ctrl_c_loses_nothing = test_resume.test_ctrl_c_loses_nothing
+test_families = test_models.test_a_job_trains_as_transformers_does
+test_adapters = test_models.test_adapters_train_as_in_peft_and_merge
+test_streaming = test_models.test_streaming_changes_no_bit
+test_tasks = test_multitask.test_three_tasks_on_two_ranks_equal_pytorch
+test_served_stages = test_serving.test_served_stages_train_as_the_whole_model_does
+tuning = test_fine_tuning.tuning
+test_packing = test_fine_tuning.test_losses_are_those_of_the_answers_with_each_example_alone
 test_overlap_and_streaming_change_no_bit = test_overlap.test_overlap_and_streaming_change_no_bit
 test_statistics_show_times_and_eight_bytes_a_parameter = (
     test_overlap.test_statistics_show_times_and_eight_bytes_a_parameter

@@ -60,7 +60,8 @@ def test_the_host_never_waits_for_a_stream_nor_copies_twice(weighpoint, emulator
 def test_gradients_leave_between_the_layers_of_the_last_backward(weighpoint, emulator):
     weighpoint.train(*SMALL, "pipeline.stages=1", "model.layers=3", "steps=2")
     leaves = ("pinned_copy", 4 * (12 * 16 * 16 + 13 * 16))
-    order = [each == leaves for each in worker_trace(emulator) if each in (leaves, ("launch", 0))]
+    watched = leaves, ("launch", 0), ("graph_launch", 0)
+    order = [each == leaves for each in worker_trace(emulator) if each in watched]
     runs = [(is_copy, len(list(run))) for is_copy, run in itertools.groupby(order)]
     assert [count for is_copy, count in runs if is_copy] == [1] * 2 * 3
 

@@ -138,6 +138,17 @@ void head_backward(const run *self) {
   on->table->layer_norm_backward(on, &norm);
 }
 
+void head_rehearse(const run *self, bool has_backward) {
+  device *on = self->device;
+  self->stage->head.count = self->rows;
+  linear_args product = describe_chunk(self, 0);
+  layer_norm_args norm = describe_final_norm(self);
+  on->table->linear_forward(on, &product);
+  if (!has_backward) return;
+  on->table->linear_backward(on, &product);
+  on->table->layer_norm_backward(on, &norm);
+}
+
 void head_predict(const run *self, void *logits) {
   device *on = self->device;
   head_arrays *head = &self->stage->head;

@@ -143,3 +143,32 @@ void layer_backward(const run *self) {
   projection_backward(self, &attention.in);
   if (run_trains_below(self, PART_QUERY)) on->table->layer_norm_backward(on, &attention.norm);
 }
+
+// A larger layer's forward takes an H100 over 0.1 ms, in which the host queues the next one's.
+static const double MOST_REPEATED_PRODUCTS = 0x1p35;
+
+typedef struct layer_work {
+  const run *self;
+  void (*direction)(const run *self);
+} layer_work;
+
+static void do_work(device *on, const void *context) {
+  const layer_work *work = context;
+  run there = *work->self;
+  there.device = on;
+  work->direction(&there);
+}
+
+void layer_repeat(const run *self, void (*direction)(const run *self)) {
+  device *on = self->device;
+  double weights = 0;
+  for (int i = 0; i < self->block->span_count; i++)
+    weights += (double)self->block->spans[i].elements;
+  // With a cache, no two passes are alike.
+  if (on->table->repeat && !self->extension &&
+      weights * (double)self->rows <= MOST_REPEATED_PRODUCTS) {
+    on->table->repeat(on, do_work, &(layer_work){self, direction});
+  } else {
+    direction(self);
+  }
+}

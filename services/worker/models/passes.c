@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "services/worker/models/rehearsal.h"
 #include "services/worker/models/rotary.h"
 #include "services/worker/models/stream.h"
 
@@ -114,7 +115,7 @@ static void forward_block(run *self, int position, void *context) {
     embedding_args embedding = describe_embedding(self);
     self->device->table->embedding_forward(self->device, &embedding);
   } else if (!transformer_is_head(stage, self->block)) {
-    layer_forward(self);
+    layer_repeat(self, layer_forward);
   } else if (self->extension) {
     head_predict(self, self->extension->logits);
   } else {
@@ -167,8 +168,8 @@ static void backward_block(run *self, int position, void *context) {
   } else if (transformer_is_head(stage, self->block)) {
     head_backward(self);
   } else {
-    if (stage->options.streams) layer_forward(self);
-    layer_backward(self);
+    if (stage->options.streams) layer_repeat(self, layer_forward);
+    layer_repeat(self, layer_backward);
   }
 }
 
@@ -213,7 +214,9 @@ module *model_create_module(const model_config *config, const model_stage *stage
   transformer *made = transformer_create(config, stage, error);
   if (!made) return NULL;
   made->public.table = &table;
-  return &made->public;
+  if (rehearsal_run(made, error)) return &made->public;
+  transformer_destroy(made);
+  return NULL;
 }
 
 bool model_extend(module *only_stage, const model_extension *extension, status *error) {

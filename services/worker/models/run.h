@@ -53,9 +53,13 @@ layer_norm_args run_describe_norm(const run *self, model_part part, const void *
 void layer_forward(const run *self);
 void layer_backward(const run *self);
 
+// Calls one of those two, through the device's `repeat` where launches take a share of the time.
+void layer_repeat(const run *self, void (*direction)(const run *self));
+
 // Scores the slot's targets.
 void head_forward(const run *self, bool trains);
 void head_backward(const run *self);
+void head_rehearse(const run *self, bool has_backward);  // its largest operations, for rehearsal.c
 
 // Waits for the slot's forward, and for nothing after it, and gives the sum of its losses.
 bool head_loss(const transformer *stage, const stage_slot *slot, double *loss, status *error);

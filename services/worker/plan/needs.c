@@ -131,12 +131,16 @@ static bool check_gpus(const profile *model, const job_needs *needs, const machi
   }
   double load = loads[fullest];
   free(loads);
+  bool is_capped =
+      model->job->gpu_memory_gib > 0 && model->job->gpu_memory_gib * 0x1p30 <= room->gpu;
   return load <= room->gpu ||
          status_fail(error, STATUS_EXHAUSTED,
-                     "the job needs %s on GPU %d, which has %s: set model.stream=true or "
+                     "the job needs %s on GPU %d, %s %s: set model.stream=true or "
                      "pipeline.recompute=true, lower micro_batch or model.context, or train less "
                      "with lora.rank or model.freeze",
-                     units_bytes(load).text, fullest, units_bytes(room->gpu).text);
+                     units_bytes(load).text, fullest,
+                     is_capped ? "and gpu_memory_gib allows" : "which has",
+                     units_bytes(room->gpu).text);
 }
 
 bool needs_check(const profile *model, const job_needs *needs, const machine_room *room,

@@ -112,7 +112,7 @@ static void describe(const feeder *self, const job *settings, serving_schema *sc
 static bool fill_module(feeder *self, const native_stage *source, const workload_stage *stage,
                         status *error) {
   const job *settings = source->job;
-  self->device = devices_open((device_choice){stage->gpu, stage->precision}, stage->threads, error);
+  self->device = devices_open_for(settings, stage, error);
   if (!self->device) return false;
   describe(self, settings, source->schema);
   self->d_inputs = bundle_form_gradients(&self->schema->inputs);

@@ -143,7 +143,13 @@ static void test_attention(void **state) {
   (void)state;
   CHECK(attention, {2, 19, 6, 2, 6}, {1, 140, 3, 1, 64}, {1, 70, 2, 1, 96}, {1, 9, 2, 2, 4, 0, 1},
         {1, 270, 1, 1, 8, 0, 7}, {1, 300, 1, 1, 16, 0, 100}, {2, 150, 2, 1, 10, 11},
-        {1, 200, 2, 1, 128, 128}, {2, 330, 2, 1, 64, 150, 120});
+        {1, 200, 2, 1, 128, 128}, {2, 330, 2, 1, 64, 150, 120}, {1, 170, 1, 1, 128, 0, 45});
+}
+
+// Their statistics do not fit the scratch memory at once.
+static void test_large_attention_of_many_short_sequences(void **state) {
+  (void)state;
+  exercise_check_in(DTYPE_BF16, attention, (const sizes[]){{4100, 2, 1, 1, 2, 1}}, 1);
 }
 
 static void test_cached_attention(void **state) {
@@ -165,10 +171,15 @@ static void test_large_llama_shapes(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(test_embedding),        cmocka_unit_test(test_rms_norm),
-      cmocka_unit_test(test_adapters),         cmocka_unit_test(test_swiglu),
-      cmocka_unit_test(test_rotary),           cmocka_unit_test(test_attention),
-      cmocka_unit_test(test_cached_attention), cmocka_unit_test(test_large_llama_shapes),
+      cmocka_unit_test(test_embedding),
+      cmocka_unit_test(test_rms_norm),
+      cmocka_unit_test(test_adapters),
+      cmocka_unit_test(test_swiglu),
+      cmocka_unit_test(test_rotary),
+      cmocka_unit_test(test_attention),
+      cmocka_unit_test(test_large_attention_of_many_short_sequences),
+      cmocka_unit_test(test_cached_attention),
+      cmocka_unit_test(test_large_llama_shapes),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

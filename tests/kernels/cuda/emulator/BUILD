@@ -49,6 +49,15 @@ WITH_TOOLKIT = [True] if CUDA_FOUND else []
             name = "libraries",
             srcs = ["libcublasLt.so." + CUDA_MAJOR],
         ),
+        cc_test(
+            name = "emulator_test",
+            size = "small",
+            srcs = ["emulator_test.c"],
+            deps = [
+                ":emulator",
+                "//tests/support",
+            ],
+        ),
         cc_binary(
             name = "weighpoint",
             data = [":libraries"],
