@@ -40,3 +40,12 @@ void *memory_grow(void *items, size_t count, size_t size) {
   if (count & (count - 1)) return items;
   return checked(reallocarray(items, MAXIMUM(2 * count, 1), size));
 }
+
+FILE *memory_text_open(memory_text *self) {
+  *self = (memory_text){0};
+  return self->stream = checked(open_memstream(&self->bytes, &self->size));
+}
+
+char *memory_text_close(memory_text *self) {
+  return checked(fclose(self->stream) ? NULL : self->bytes);
+}

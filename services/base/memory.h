@@ -4,6 +4,7 @@
 #define SERVICES_BASE_MEMORY_H
 
 #include <stddef.h>
+#include <stdio.h>
 
 #define ARRAY_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 #define MINIMUM(a, b) ((a) < (b) ? (a) : (b))
@@ -25,5 +26,17 @@ char *memory_format(const char *format, ...) __attribute__((format(printf, 1, 2)
 
 // Returns `items`, which only this function has allocated, with room for count + 1 elements.
 void *memory_grow(void *items, size_t count, size_t size) __attribute__((returns_nonnull));
+
+// Bytes that are written through a stream. It does not move while it is open.
+typedef struct memory_text {
+  FILE *stream;
+  char *bytes;
+  size_t size;
+} memory_text;
+
+FILE *memory_text_open(memory_text *self) __attribute__((returns_nonnull));
+
+// The bytes with a 0 behind them, for free(). `size` is valid from here on.
+char *memory_text_close(memory_text *self) __attribute__((returns_nonnull));
 
 #endif

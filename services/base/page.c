@@ -14,9 +14,7 @@
 // A metric's lines, which the format wants together.
 typedef struct family {
   char *name;
-  FILE *stream;
-  char *text;
-  size_t size;
+  memory_text lines;
 } family;
 
 struct page {
@@ -33,42 +31,33 @@ static pthread_mutex_t sources_lock = PTHREAD_MUTEX_INITIALIZER;
 static source *sources;
 static size_t source_count;
 
-static FILE *open_text(char **text, size_t *size) {
-  FILE *stream = open_memstream(text, size);
-  if (!stream) abort();
-  return stream;
-}
-
 page *page_create(void) { return memory_new(page, 1); }
 
 char *page_finish(page *self) {
-  char *text;
-  size_t size;
-  FILE *all = open_text(&text, &size);
+  memory_text all;
+  memory_text_open(&all);
   for (size_t i = 0; i < self->count; i++) {
     family *each = self->families[i];
-    if (fclose(each->stream)) abort();
-    fputs(each->text, all);
-    free(each->text);
+    char *lines = memory_text_close(&each->lines);
+    fputs(lines, all.stream);
+    free(lines);
     free(each->name);
     free(each);
   }
   free((void *)self->families);
   free(self);
-  if (fclose(all)) abort();
-  return text;
+  return memory_text_close(&all);
 }
 
 static FILE *find_family(page *self, const char *name, bool *is_new) {
   *is_new = false;
   for (size_t i = 0; i < self->count; i++) {
-    if (!strcmp(self->families[i]->name, name)) return self->families[i]->stream;
+    if (!strcmp(self->families[i]->name, name)) return self->families[i]->lines.stream;
   }
   family *added = memory_append(self->families, self->count) = memory_new(family, 1);
   added->name = memory_string(name);
-  added->stream = open_text(&added->text, &added->size);
   *is_new = true;
-  return added->stream;
+  return memory_text_open(&added->lines);
 }
 
 static FILE *open_family(page *self, metric kind, const char *type) {

@@ -53,15 +53,28 @@ static bool reach_folder(connection *self, bool may_create, char **address, stat
   return *address != NULL;
 }
 
-bool connection_open(connection *self, const char *where, const rpc_credential_files *files,
-                     bool may_create, status *error) {
+static bool find_running(const char *where, char **address, status *error) {
+  char *state = memory_format("%s/" RUN_FOLDER_STATE, where);
+  *address = read_address(run_folder_exists(where) ? state : where);
+  free(state);
+  if (*address) return true;
+  if (!files_exist(where)) return check_folder(where, false, error);
+  return status_fail(error, STATUS_UNAVAILABLE,
+                     "no private service runs on it; for another, give its HOST:PORT");
+}
+
+typedef enum folder_use { FOLDER_LOAD, FOLDER_CREATE, FOLDER_LEAVE } folder_use;
+
+static bool open_place(connection *self, const char *where, const rpc_credential_files *files,
+                       folder_use use, status *error) {
   *self = (connection){.where = where ? where : CONNECTION_DEFAULT};
   address_parts parts;
   bool is_address = address_split(self->where, &parts) && !files_exist(self->where);
   rpc_credentials credentials = {0};
   char *own_address = NULL;
-  bool ok = is_address ? rpc_credentials_load(&credentials, files, error)
-                       : reach_folder(self, may_create, &own_address, error);
+  bool ok = is_address            ? rpc_credentials_load(&credentials, files, error)
+            : use == FOLDER_LEAVE ? find_running(self->where, &own_address, error)
+                                  : reach_folder(self, use == FOLDER_CREATE, &own_address, error);
   if (ok) {
     // The disk sets the pace, so shared memory would only be a second copy.
     self->client =
@@ -72,6 +85,16 @@ bool connection_open(connection *self, const char *where, const rpc_credential_f
   rpc_credentials_clear(&credentials);
   free(own_address);
   return ok;
+}
+
+bool connection_open(connection *self, const char *where, const rpc_credential_files *files,
+                     bool may_create, status *error) {
+  return open_place(self, where, files, may_create ? FOLDER_CREATE : FOLDER_LOAD, error);
+}
+
+bool connection_open_running(connection *self, const char *where, const rpc_credential_files *files,
+                             status *error) {
+  return open_place(self, where, files, FOLDER_LEAVE, error);
 }
 
 bool connection_close(connection *self, bool ok, status *error) {

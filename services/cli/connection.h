@@ -29,6 +29,10 @@ typedef struct connection {
 bool connection_open(connection *self, const char *where, const rpc_credential_files *files,
                      bool may_create, status *error);
 
+// The same for a service that is running. It leaves a folder at rest alone, and fails.
+bool connection_open_running(connection *self, const char *where, const rpc_credential_files *files,
+                             status *error);
+
 // Returns whether the work, which went as `ok` says, and the closing both went well. The earlier
 // error is the one that is kept.
 bool connection_close(connection *self, bool ok, status *error);

@@ -16,6 +16,7 @@
 #include "services/base/memory.h"
 #include "services/base/random.h"
 #include "services/base/safetensors.h"
+#include "services/worker/event_file.h"
 #include "services/worker/events.h"
 #include "services/worker/metrics.h"
 #include "services/worker/statistics.h"
@@ -157,9 +158,9 @@ static bool has_results(const run_folder *self) {
 
 // The identity goes last: whatever remains after a failure is still known as a run.
 static void remove_run(const run_folder *self) {
-  static const char *const parts[] = {RUN_FOLDER_STATE, METRICS_FILE,      STATISTICS_FILE,
-                                      EPOCHS_FILE,      EVENTS_FILE,       TRACE_FOLDER,
-                                      RUN_FOLDER_TEXT,  RUN_FOLDER_REPORT, JOB_IDENTITY_FILE};
+  static const char *const parts[] = {
+      RUN_FOLDER_STATE, METRICS_FILE,      STATISTICS_FILE, EPOCHS_FILE,       EVENTS_FILE,
+      TRACE_FOLDER,     EVENT_FILE_FOLDER, RUN_FOLDER_TEXT, RUN_FOLDER_REPORT, JOB_IDENTITY_FILE};
   status error;
   bool ok = true;
   for (size_t i = 0; ok && i < ARRAY_LENGTH(parts); i++) {

@@ -51,7 +51,7 @@ static int count_characters(const char *text) {
   return count;
 }
 
-static void print_rows(const json_t *components) {
+static void print_rows(FILE *stream, const json_t *components) {
   size_t rows = json_array_size(components) + 1;
   int widths[ARRAY_LENGTH(columns)] = {0};
   for (size_t row = 0; row < rows; row++) {
@@ -66,24 +66,31 @@ static void print_rows(const json_t *components) {
       char *text = cell_text(components, row, &columns[i]);
       int padding = widths[i] - count_characters(text);
       int after = columns[i].is_text ? padding : 0;
-      printf("%*s%s%*s", (i ? 2 : 0) + padding - after, "", text, after, "");
+      fprintf(stream, "%*s%s%*s", (i ? 2 : 0) + padding - after, "", text, after, "");
       free(text);
     }
-    printf("\n");
+    fprintf(stream, "\n");
   }
 }
 
-static void print_commit_errors(const json_t *components) {
+static void print_commit_errors(FILE *stream, const json_t *components) {
   for (size_t i = 0; i < json_array_size(components); i++) {
     const json_t *component = json_array_get(components, i);
     const json_t *failure = json_object_get(component, "commit_error");
     if (!json_is_string(failure)) continue;
     char *name = show_text(json_object_get(component, "name"));
     char *cause = show_text(failure);
-    printf("The last commit of '%s' failed: %s\n", name, cause);
+    fprintf(stream, "The last commit of '%s' failed: %s\n", name, cause);
     free(name);
     free(cause);
   }
+}
+
+void status_table_print_service(FILE *stream, const json_t *service, bool has_rows) {
+  const json_t *components = json_object_get(service, "components");
+  if (has_rows && json_array_size(components)) print_rows(stream, components);
+  status_risk_print(stream, service);
+  print_commit_errors(stream, components);
 }
 
 void status_table_print(const json_t *services) {
@@ -96,9 +103,7 @@ void status_table_print(const json_t *services) {
     char *where = show_text(json_object_get(service, "service"));
     printf("%s%s: %zu component%s\n", gap, where, count, count == 1 ? "" : "s");
     free(where);
-    if (count) print_rows(components);
-    status_risk_print(service);
-    print_commit_errors(components);
+    status_table_print_service(stdout, service, true);
     gap = "\n";
   }
 }

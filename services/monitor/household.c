@@ -71,10 +71,8 @@ static int ask(const member *child) {
 
 // For free(), or NULL unless it ends in time.
 static char *read_answer(int link, double deadline) {
-  char *text;
-  size_t size;
-  FILE *stream = open_memstream(&text, &size);
-  if (!stream) abort();
+  memory_text answer;
+  FILE *stream = memory_text_open(&answer);
   char piece[16 << 10];
   ssize_t length = 1;
   while (length > 0 && poll(&(struct pollfd){link, POLLIN}, 1,
@@ -82,7 +80,7 @@ static char *read_answer(int link, double deadline) {
     length = read(link, piece, sizeof piece);
     if (length > 0) fwrite(piece, 1, (size_t)length, stream);
   }
-  if (fclose(stream)) abort();
+  char *text = memory_text_close(&answer);
   if (length == 0) return text;
   free(text);
   return NULL;

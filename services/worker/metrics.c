@@ -101,6 +101,8 @@ bool metrics_validate(metrics *self, const json_t *figures, status *error) {
 
 void metrics_shorten(metrics *self, int64_t steps) { self->progress.steps = steps; }
 
+int64_t metrics_written_step(const metrics *self) { return self->written_step; }
+
 int64_t metrics_awaited_step(const metrics *self) {
   return step_file_step(json_array_get(self->waiting, 0));
 }

@@ -51,6 +51,9 @@ bool metrics_validate(metrics *self, const json_t *figures, status *error);
 // The job is to end at this step.
 void metrics_shorten(metrics *self, int64_t steps);
 
+// That of the file's last line, unless the user has cut it.
+int64_t metrics_written_step(const metrics *self);
+
 // The step of the oldest waiting line, or 0.
 int64_t metrics_awaited_step(const metrics *self);
 

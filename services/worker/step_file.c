@@ -1,31 +1,58 @@
 #include "services/worker/step_file.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "services/base/files.h"
 #include "services/base/memory.h"
 
-// *end is where the line ends at which `visit` stopped, or 0.
-static bool walk_back(const step_file *self, step_file_visitor *visit, void *context, size_t *end,
-                      status *error) {
-  buffer *content = files_map(self->path, error);
-  if (!content) return false;
-  const char *bytes = content->data;
-  const char *newline = memrchr(bytes, '\n', content->size);
-  while (newline) {
+enum { WINDOW_BYTES = 16 << 10 };
+
+// Visits the lines that are whole in the window. *left is the size of what lies before them, and
+// the result is false if `visit` has stopped at the line that ends there.
+static bool walk_window(const buffer *window, bool is_first, step_file_visitor *visit,
+                        void *context, size_t *left) {
+  const char *bytes = window->data;
+  const char *newline = memrchr(bytes, '\n', window->size);
+  bool goes_on = true;
+  while (newline && goes_on) {
     const char *previous = memrchr(bytes, '\n', (size_t)(newline - bytes));
+    if (!previous && !is_first) break;
     const char *start = previous ? previous + 1 : bytes;
     json_t *line = json_loadb(start, (size_t)(newline - start), 0, NULL);
-    bool goes_on = visit(context, line);
+    goes_on = visit(context, line);
     json_decref(line);
-    if (!goes_on) break;
-    newline = previous;
+    if (goes_on) newline = previous;
   }
-  *end = newline ? (size_t)(newline + 1 - bytes) : 0;
-  buffer_release(content);
-  return true;
+  *left = newline ? (size_t)(newline + 1 - bytes) : 0;
+  return goes_on;
+}
+
+// *end is where the line ends at which `visit` stopped, or 0. The file is not mapped, since a job
+// that resumes may cut it meanwhile.
+static bool walk_back(const step_file *self, step_file_visitor *visit, void *context, size_t *end,
+                      status *error) {
+  int descriptor = open(self->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  struct stat info;
+  bool ok = descriptor >= 0 && !fstat(descriptor, &info);
+  *end = ok ? (size_t)info.st_size : 0;
+  bool goes_on = true;
+  for (size_t size = WINDOW_BYTES; ok && goes_on && *end;) {
+    size_t from = *end - MINIMUM(size, *end);
+    buffer window = {calloc(*end - from, 1), *end - from};
+    size_t left = 0;
+    ok = window.data && pread(descriptor, window.data, window.size, (off_t)from) >= 0;
+    goes_on = ok && walk_window(&window, from == 0, visit, context, &left);
+    free(window.data);
+    if (left == window.size) size *= 2;
+    *end = ok ? from + left : 0;
+  }
+  if (!ok) status_set_errno(error, "cannot read '%s'", self->path);
+  if (descriptor >= 0) close(descriptor);
+  return ok;
 }
 
 bool step_file_read_back(const step_file *self, step_file_visitor *visit, void *context,

@@ -19,6 +19,7 @@
 #include "services/worker/setbacks.h"
 #include "services/worker/stage.h"
 #include "services/worker/states.h"
+#include "services/worker/tensorboard.h"
 #include "services/worker/vitals.h"
 
 static const double ANNOUNCE_SECONDS = 10;
@@ -39,6 +40,7 @@ typedef struct worker {
   device *device;
   module *module;
   journal journal;
+  tensorboard *curves;
   events events;
   duty *last_duties;  // while it exports
 } worker;
@@ -154,6 +156,7 @@ static bool open_journal(worker *self, status *error) {
                                  self->start.step};
   ok = ok && journal_open(&self->journal, self->job, self->start.progress, &fence, error) &&
        reporter_collect(self->reports, &reported, error);
+  if (ok) self->curves = tensorboard_start(&fence, metrics_written_step(self->journal.metrics));
   drafts_close(&fence);
   return ok;
 }
@@ -206,6 +209,8 @@ static bool final_weights(void *context, size_t component, float *values, status
 static bool export_model(worker *self, status *error) {
   drafts fence;
   bool ok = drafts_open(&fence, self->job->out, check_membership, &self->team, error);
+  // The process that finished the job may have died before its last points.
+  if (ok && !self->curves) self->curves = tensorboard_start(&fence, self->job->steps);
   char *folder = memory_format("%s/model", fence.folder);
   resume_point end = {.step = self->team.schedule.steps};
   sampler draws = sampler_start(&self->job->tasks);
@@ -244,6 +249,7 @@ static void worker_clear(worker *self) {
   links_destroy(self->links);
   reporter_destroy(self->reports);
   journal_close(&self->journal);
+  tensorboard_stop(self->curves);
   if (self->module) self->module->table->destroy(self->module);
   resume_point_clear(&self->start);
   trace_destroy(self->team.trace);

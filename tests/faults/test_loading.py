@@ -63,6 +63,7 @@ def test_a_full_disk_under_the_run_is_named_and_the_job_resumes(weighpoint, step
     ranks.workers[0].wait()
     assert {each.suffix or each.name for each in (weighpoint.folder / "run").iterdir()} == {
         ".jsonl",
+        "tensorboard",
         "trace",
     }
     ranks.start(words=[f"steps={steps}"])

@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 
 from tests.end_to_end.multitask_reference import Reference, losses_in, outcome
 from tests.end_to_end.ranks import last_step
+from tests.monitoring.scraping import await_page, free_port
 from tests.services.hosted import languages
 from tests.services.hosted.conftest import SETTINGS
 from weighpoint import Invalid
@@ -31,6 +32,17 @@ TASKS = {
 def start(job, *words):
     shape = [f"model.task={languages.__name__}:tagging", f"tasks={json.dumps(TASKS)}"]
     job.start_ranks(2, *SETTINGS, *shape, "micro_batch=3", "step_every=2", *words)
+
+
+def test_a_rank_beside_torch_has_metrics(job, weighpoint):
+    address = f"127.0.0.1:{free_port()}"
+    shape = f"model.task={languages.__name__}:tagging", f"tasks={json.dumps({'a': TASKS['a']})}"
+    job.start_ranks(1, *SETTINGS, *shape, "steps=1e8", f"--metrics={address}")
+    weighpoint.wait_until(lambda: last_step(weighpoint) > 0)
+    page = await_page(weighpoint, f"http://{address}/metrics", lambda now: now("worker_step") > 0)
+    page.check("job", but=["job_tokens_total", "job_validation"])
+    assert page("job_task_loss", task="a") == pytest.approx(page("job_loss"))
+    assert page("job_examples_total") > 0
 
 
 def test_three_tasks_on_two_ranks_equal_one_process(job):
