@@ -8,9 +8,13 @@ Weighpoint's gradient is an ordinary array; the time from Component.buffer() is 
 
 import argparse
 import contextlib
+import functools
 import multiprocessing
 import os
+import subprocess
 import tempfile
+import threading
+import urllib.request
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
@@ -121,7 +125,46 @@ def many_tensors() -> None:
     report.note(str(Figure("from 10,000 ordinary arrays:", from_arrays)))
 
 
-CASES = {"tcp": over_tcp, "host": on_one_host, "tensors": many_tensors}
+def scrape(url: str, stop: threading.Event) -> None:
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    while not stop.wait(0.1):
+        opener.open(url).read()
+
+
+@contextlib.contextmanager
+def small_step(is_scraped: bool) -> Iterator[Callable[[], object]]:
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        words = ["weighpoint", "serve", f"--data={folder}", "--listen=127.0.0.1:0"]
+        words += ["--metrics=127.0.0.1:0"] * is_scraped
+        process = stack.enter_context(
+            subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        )
+        stack.callback(process.terminate)
+        assert process.stdout
+        addresses = (line.split()[-1] for line in process.stdout)
+        if is_scraped:
+            stop = threading.Event()
+            scraper = threading.Thread(target=scrape, args=(next(addresses), stop))
+            scraper.start()
+            stack.callback(scraper.join)
+            stack.callback(stop.set)
+        service = stack.enter_context(weighpoint.connect(next(addresses)))
+        tensors = {"w": gradient_of(SMALL)}
+        part = service.create("model", tensors, {"type": "adamw", **OPTIONS}, durability="commit")
+        yield functools.partial(part.step, tensors, pull=True)
+
+
+def with_metrics() -> None:
+    with small_step(is_scraped=True) as scraped, small_step(is_scraped=False) as plain:
+        ours, beside = report.median_ms(scraped, plain, repeats=8000, pause=0)
+    case = f"a step on {SMALL:,} parameters"
+    report.compare(
+        case, Figure("scraped 10 times a second", ours), Figure("no metrics", beside), 0.95
+    )
+
+
+CASES = {"tcp": over_tcp, "host": on_one_host, "tensors": many_tensors, "metrics": with_metrics}
 
 
 def run(arguments: list[str]) -> None:
