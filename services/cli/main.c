@@ -12,6 +12,7 @@
 #include "services/cli/log_relay.h"
 #include "services/cli/outcome.h"
 #include "services/cli/version.h"
+#include "services/rpc/ending.h"
 
 static const command *const commands[] = {
     &train_command,  &plan_command,   &serve_command,  &worker_command,  &status_command,
@@ -26,6 +27,7 @@ static void prepare_process(void) {
   if (!getenv("MALLOC_MMAP_THRESHOLD_")) mallopt(M_MMAP_THRESHOLD, 32 << 20);
   if (!getenv("MALLOC_TRIM_THRESHOLD_")) mallopt(M_TRIM_THRESHOLD, 128 << 20);
   installation_offer_python();
+  rpc_ending_prepare();
   signal(SIGPIPE, SIG_IGN);
   signal(SIGXFSZ, SIG_IGN);  // a limit on the size of files is then an error like a full disk
   prctl(PR_SET_NAME, "weighpoint");  // a child of `train` would be called "exe"
@@ -83,5 +85,7 @@ int main(int count, char **words) {
     log_relay_flush();
     return outcome_exit_status(OUTCOME_WRONG_USAGE);
   }
-  return outcome_end(dispatch(words + 1, &error), &error);
+  outcome result = dispatch(words + 1, &error);
+  rpc_ending_hasten();
+  return outcome_end(result, &error);
 }

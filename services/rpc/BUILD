@@ -12,6 +12,7 @@ cc_library(
         "channel.h",
         "copy.h",
         "credentials.h",
+        "ending.h",
         "health.h",
         "message.h",
         "port.h",
