@@ -217,16 +217,15 @@ class Pod:
         for name, process in self.processes.items():
             assert process.poll() is None, self.log(name)
 
-    def passes(self, kind):
-        """Whether the service's "liveness" or "readiness" probe does."""
+    def probe(self, kind):
+        """What the service's "liveness" or "readiness" probe gets."""
         self.check_running()
         probe = self.containers["service"][f"{kind}Probe"]["grpc"]
-        said = self.node.grpcurl(
+        return self.node.grpcurl(
             "-plaintext", "-import-path", ROOT / "proto", "-proto", "grpc/health/v1/health.proto",
-            "-connect-timeout", "1", "-d", json.dumps({"service": probe["service"]}),
+            "-d", json.dumps({"service": probe["service"]}),
             f"{self.address}:{probe['port']}", "grpc.health.v1.Health/Check",
         )  # fmt: skip
-        return '"SERVING"' in said
 
     def scrape(self, name):
         """The lines of a container's metrics."""
@@ -237,7 +236,7 @@ class Pod:
         return subprocess.check_output(words, env={"PATH": PATH}, text=True).splitlines()
 
     def await_probe(self, kind):
-        wait_for(lambda: self.passes(kind))
+        wait_for(lambda: '"SERVING"' in self.probe(kind))
 
     def finish(self, status=0):
         """Waits for the main container to end with this status, and then ends a sidecar."""

@@ -113,7 +113,7 @@ def test_a_job_survives_the_loss_of_workers_and_of_a_volume(release, namespace):
     shutil.rmtree(leader.volumes["store"])
     leader = leader.successor()
     wait_for(lambda: "waits for what its replicas have" in leader.log("service"))
-    assert leader.passes("liveness") and not leader.passes("readiness")
+    assert '"SERVING"' in leader.probe("liveness") and "NOT_SERVING" in leader.probe("readiness")
     replica = replica.successor()
     for pod in (leader, replica):
         pod.await_probe("readiness")

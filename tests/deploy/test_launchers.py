@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 
 import pytest
@@ -63,9 +64,10 @@ def test_slurm_heals_stops_and_resumes(weighpoint, launch):
         return [pid for pid, line in found if line.startswith("weighpoint worker")]
 
     batch = launch("slurm.sh", "run", "job.yaml", ENDLESS, "commit_every=5")
+    await_line(batch, "trainable parameters")
     await_steps(weighpoint, 10, batch)
     os.kill(workers()[0], signal.SIGKILL)
-    await_line(batch, "goes on after")
+    await_line(batch, "trainable parameters")
     await_steps(weighpoint, 10, batch)
     for pid in workers():
         os.kill(pid, signal.SIGTERM)
@@ -137,3 +139,13 @@ def test_a_tls_name_takes_the_place_of_the_host(weighpoint):
     for wrong in ([], ["--tls-name=other"]):
         refused = weighpoint.run(*call, *wrong, status=1)
         assert "for another host name" in refused.stdout + refused.stderr
+
+
+def test_a_host_may_be_a_bare_ipv6_address(weighpoint):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine's loopback has no IPv6")
+    ranks = Ranks(weighpoint)
+    ranks.start(words=["--host=::1"])
+    ranks.finish()
