@@ -25,6 +25,8 @@ BENCHMARKS = [
     "prepare",
     "fine_tuning",
     "long_report",
+    "scaling",
+    "soak",
 ]
 
 

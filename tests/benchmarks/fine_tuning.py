@@ -6,22 +6,16 @@ proportional set sizes of a side's processes, from its start to its end, sampled
 
 import argparse
 import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-import psutil
-
-from tests.benchmarks import report, training
+from tests.benchmarks import footprint, report, training
 
 TARGET = 1.5
 WARM_UP_STEPS = 2
-SAMPLE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -45,30 +39,6 @@ class Result:
         return statistics.mean(step["seconds"] for step in self.steps[WARM_UP_STEPS:])
 
 
-def bytes_of_tree(root: psutil.Process) -> int:
-    """Of a process and its descendants. Memory that they share counts once."""
-    total = 0
-    for process in [root, *root.children(recursive=True)]:
-        with suppress(psutil.Error):  # it has just ended
-            total += process.memory_full_info().pss
-    return total
-
-
-def run_for_peak(command: list[str], environment: dict[str, str]) -> tuple[str, int]:
-    """The command's output, and its peak memory."""
-    peak, pipe = 0, subprocess.PIPE
-    environment = os.environ | environment
-    with subprocess.Popen(command, env=environment, stdout=pipe, stderr=pipe, text=True) as child:
-        while True:
-            with suppress(subprocess.TimeoutExpired):
-                output, errors = child.communicate(timeout=SAMPLE_SECONDS)
-                break
-            peak = max(peak, bytes_of_tree(psutil.Process(child.pid)))
-    if child.returncode != 0:
-        sys.exit(f"bench: {' '.join(command[:3])} failed:\n{errors}")
-    return output, peak
-
-
 def train_product(trial: Trial, overrides: list[str], folder: Path) -> Result:
     out = folder / "run"
     job = {
@@ -87,7 +57,7 @@ def train_product(trial: Trial, overrides: list[str], folder: Path) -> Result:
         "device": "cpu",
     }
     command = ["weighpoint", "train", *(f"{key}={value}" for key, value in job.items()), *overrides]
-    _, peak = run_for_peak(command, {"WEIGHPOINT_CACHE": str(folder / "cache")})
+    peak = footprint.measure(command, {"WEIGHPOINT_CACHE": str(folder / "cache")}).peak_bytes
     lines = (out / "metrics.jsonl").read_text().splitlines()
     return Result([json.loads(line) for line in lines[: trial.steps]], peak)
 
@@ -95,8 +65,8 @@ def train_product(trial: Trial, overrides: list[str], folder: Path) -> Result:
 def train_peer(trial: Trial) -> Result:
     command = [sys.executable, "-m", "tests.benchmarks.fine_tuning_peer", json.dumps(asdict(trial))]
     threads = {"OMP_NUM_THREADS": str(report.processors())}
-    output, peak = run_for_peak(command, training.PEER_ENVIRONMENT | threads)
-    return Result(json.loads(output), peak)
+    taken = footprint.measure(command, training.PEER_ENVIRONMENT | threads)
+    return Result(json.loads(taken.output), taken.peak_bytes)
 
 
 def compare(trial: Trial, precision: str, overrides: list[str], folder: Path) -> None:
