@@ -123,8 +123,9 @@ paged *paged_create_on_gpu(pager *owner, size_t size) {
 
 bool pager_check_gpu(const pager *self, bool ok, const status *error) {
   if (ok || !self->gpu || !self->gpu->has_failed) return ok;
-  log_line("%s; the service ends, and its next start goes on from the store, with either --device",
-           error->message);
+  log_at(LOG_ERROR,
+         "%s; the service ends, and its next start goes on from the store, with either --device",
+         error->message);
   _exit(EXIT_FAILURE);
 }
 

@@ -24,6 +24,7 @@ BENCHMARKS = [
     "serving",
     "prepare",
     "fine_tuning",
+    "gpu",
     "long_report",
     "scaling",
     "soak",

@@ -1,3 +1,4 @@
+load("@cuda//:toolkit.bzl", "CUDA_FOUND")
 load("//tests/kernels/cuda/emulator:defs.bzl", "emulated_test")
 load("//tools:test.bzl", "c_test")
 
@@ -24,3 +25,16 @@ emulated_test(
     srcs = ["update_test.c"],
     deps = UPDATE,
 )
+
+[
+    cc_binary(
+        name = prefix + "attention_time",
+        testonly = True,
+        srcs = ["attention_time.c"],
+        deps = emulator + ["//tests/kernels/cuda:trials"],
+    )
+    for prefix, emulator in [("", [])] + ([(
+        "emulated_",
+        ["//tests/kernels/cuda/emulator"],
+    )] if CUDA_FOUND else [])
+]

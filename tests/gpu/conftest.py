@@ -17,7 +17,7 @@ def emulation(tmp_path_factory, monkeypatch):
     return made
 
 
-@pytest.fixture(params=["emulated", "real"])
+@pytest.fixture(params=["emulated", "cuda"])
 def gpu(request):
     """It must come before the fixtures that start the program."""
     if request.param == "emulated":

@@ -173,6 +173,7 @@ def test_a_matrix_too_large_for_the_gpu_is_refused_and_changes_nothing(emulation
         ("WEIGHPOINT_EMULATOR_MEMORY_MIB", "8", "no memory left for the service"),
         ("WEIGHPOINT_CUDA_LIBRARIES", "missing", "set WEIGHPOINT_CUDA_LIBRARIES"),
     ],
+    ids=["driver", "memory", "library"],
 )
 def test_what_is_missing_is_named(emulation, weighpoint, variable, value, advice):
     words = ["serve", "--data", "store", "--listen", "127.0.0.1:0", *CUDA]

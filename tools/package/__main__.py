@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import archive, image, tree, wheel
+from . import archive, gpu_suite, image, tree, wheel
 from .project import NAME, PROJECT, ROOT, Build, Failure
 
 DEFAULT_KINDS = ["wheel", "archive", "image"]
@@ -33,7 +33,9 @@ def make(build: Build, kinds: set[str], extras: str | None, scratch: Path) -> It
     staged = scratch / NAME
     tree.assemble(build, staged)
     if "archive" in kinds:
-        yield archive.write(staged, scratch)
+        has_cuda = tree.has_cuda(build, staged)
+        whole = gpu_suite.add(build, staged, scratch / "with-suite") if has_cuda else staged
+        yield archive.write(whole, scratch)
     if kinds == {"archive"}:
         return
     packed = wheel.write(build, staged, scratch)

@@ -11,7 +11,8 @@ def write(tree: Path, folder: Path) -> Path:
     link = tree / "python/weighpoint/lib"  # where the wheel has the libraries
     link.symlink_to("../../lib")
     options = ["--owner=0", "--group=0", "--numeric-owner", "--mode=go-w,a+rX", "--sort=name"]
-    compress = f"--use-compress-program=xz -2 --threads={os.cpu_count()}"
+    # The window spans several test programs, which hold the same CUDA kernels.
+    compress = f"--use-compress-program=xz --lzma2=preset=2,dict=16MiB --threads={os.cpu_count()}"
     call("tar", *options, compress, "-cf", target, "-C", tree.parent, tree.name)
     link.unlink()
     return target

@@ -69,7 +69,7 @@ def copy(build: Build, source: Path, tree: Path, place: Path, names: dict[str, s
 def bundle(build: Build, tree: Path, files: dict[Path, Path]) -> set[Path]:
     """Copies `files` to their places in the tree, and returns the libraries that they need.
 
-    Of two libraries with one private name, the one that the earlier file loads serves both.
+    Of two libraries with one private name, the one that an earlier file loads serves both.
     """
     places = dict(files)
     names: dict[str, str] = {}
@@ -77,7 +77,8 @@ def bundle(build: Build, tree: Path, files: dict[Path, Path]) -> set[Path]:
     for source in files.values():
         for name, path in find_needs(build, source).items():
             names[name] = private_name(name)
-            places.setdefault(PRIVATE / names[name], path)
+            if not (tree / PRIVATE / names[name]).exists():
+                places.setdefault(PRIVATE / names[name], path)
             origins.add(path)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda place: copy(build, places[place], tree, place, names), places))

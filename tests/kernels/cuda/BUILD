@@ -16,6 +16,7 @@ cc_library(
         "gpt2_trial.h",
         "trial.h",
     ],
+    visibility = ["//tests:__subpackages__"],
     deps = [
         "//kernels/cpu",
         "//kernels/cuda",

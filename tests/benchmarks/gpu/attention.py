@@ -1,0 +1,80 @@
+"""Causal attention in bf16, forward and backward, beside PyTorch's on cuDNN."""
+
+import json
+import subprocess
+import time
+from collections.abc import Callable
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from tests.benchmarks import report
+from tests.benchmarks.gpu.rig import Failure, Rig, built
+from tests.benchmarks.report import Figure
+
+# Sequences, length, heads, key heads, head width: those of the models that are trained here.
+SHAPES = [(16, 1024, 12, 12, 64), (16, 1024, 32, 8, 64), (4, 4096, 24, 8, 128)]
+REPEATS = 30
+
+
+def time_product(rig: Rig, shape: tuple[int, ...], repeats: int) -> list[float]:
+    program = built(f"tests/gpu/{'emulated_' if rig.rehearses else ''}attention_time")
+    command = [str(program), *map(str, shape), str(repeats)]
+    result = subprocess.run(command, env=rig.environment, capture_output=True, text=True)
+    if result.returncode:
+        raise Failure(result.stderr)
+    times: list[float] = json.loads(result.stdout)
+    return times
+
+
+def mean_ms(device: str, call: Callable[[], object], repeats: int) -> float:
+    synchronize = torch.get_device_module(device).synchronize
+    call()
+    synchronize()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    synchronize()
+    return 1e3 * (time.perf_counter() - start) / repeats
+
+
+def time_peer(rig: Rig, shape: tuple[int, ...], repeats: int) -> list[float]:
+    sequences, length, heads, key_heads, width = shape
+    device = rig.torch_device
+    inputs = [
+        torch.randn(sequences, length, count, width, dtype=torch.bfloat16, device=device)
+        .transpose(1, 2)
+        .requires_grad_()
+        for count in (heads, key_heads, key_heads)
+    ]
+
+    def forward() -> torch.Tensor:
+        query, key, value = inputs
+        return torch.nn.functional.scaled_dot_product_attention(
+            query, key, value, is_causal=True, enable_gqa=heads != key_heads
+        )
+
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION if rig.rehearses else SDPBackend.CUDNN_ATTENTION):
+        try:
+            output = forward()
+        except RuntimeError as cause:
+            raise Failure(f"PyTorch has no cuDNN attention for {shape}: {cause}") from None
+        gradient = torch.randn_like(output)
+
+        def backward() -> object:
+            return torch.autograd.grad(output, inputs, gradient, retain_graph=True)
+
+        return [mean_ms(device, each, repeats) for each in (forward, backward)]
+
+
+def compare(rig: Rig) -> None:
+    repeats = 1 if rig.rehearses else REPEATS
+    for shape in [(1, 16, 2, 1, 8)] if rig.rehearses else SHAPES:
+        case = "attention, {} sequences of {}, {} heads and {} key heads of {}".format(*shape)
+        theirs = time_peer(rig, shape, repeats)
+        if not rig.has_cuda:
+            report.note("Weighpoint's side needs a GPU or the emulator")
+            continue
+        ours = time_product(rig, shape, repeats)
+        for name, own, other in zip(("forward", "backward"), ours, theirs, strict=True):
+            report.compare(f"{case}, {name}", Figure("Weighpoint", own), Figure("cuDNN", other))
