@@ -66,7 +66,7 @@ class Node:
         libraries = [Path(each) for each in re.findall(r"(/\S+) \(0x", listed)]
         self.libraries = {each.parent for path in libraries for each in (path, path.resolve())}
         self.numbers = itertools.count(2)
-        self.pods = []
+        self.pods, self.holders = [], [self.holder]
         (folder / "etc").mkdir(parents=True)
         (folder / "etc/resolv.conf").write_text("nameserver 127.0.0.1\n")
 
@@ -96,7 +96,8 @@ class Node:
     def close(self):
         for pod in list(self.pods):
             pod.vanish()
-        self.holder.communicate()
+        for holder in self.holders:
+            holder.communicate()
 
 
 class Pod:
@@ -108,6 +109,7 @@ class Pod:
         number = next(node.numbers)
         self.address, self.folder = f"10.244.0.{number}", node.folder / f"pod{number}"
         self.holder = hold_namespaces(*enter(node.holder), "unshare", "--net", "--uts")
+        node.holders.append(self.holder)
         pair = f"type veth peer name eth0 netns {self.holder.pid}"
         ip(node.holder, f"link add name pod{number} up master pods {pair}")
         ip(
@@ -252,10 +254,10 @@ class Pod:
         self.finish(status)
 
     def vanish(self):
+        """Its old address refuses connections, which spares callers a timeout of 20 seconds."""
         for process in self.processes.values():
             process.kill()
             process.wait()
-        self.holder.communicate()
         self.node.pods.remove(self)
         self.node.publish()
 
