@@ -223,6 +223,10 @@ def test_the_image_says_what_it_is(image):
     assert "BEGIN CERTIFICATE" in (root / "etc/ssl/certs/ca-certificates.crt").read_text()
 
 
+def test_the_chart_names_this_version():
+    assert f"\nappVersion: {VERSION}\n" in (ROOT / "deploy/Chart.yaml").read_text()
+
+
 def test_the_image_works_read_only_as_its_user(image, tmp_path):
     if os.geteuid() or subprocess.run(["unshare", "--mount", "true"]).returncode:
         pytest.skip("only root can mount the image and become its user")
