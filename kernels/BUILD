@@ -1,6 +1,9 @@
 cc_library(
     name = "device",
-    hdrs = ["device.h"],
+    hdrs = [
+        "conduit.h",
+        "device.h",
+    ],
     visibility = [
         "//kernels:__subpackages__",
         "//services/worker:__subpackages__",

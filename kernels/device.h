@@ -216,6 +216,8 @@ typedef struct device_table {
   void (*attention_forward)(device *self, const attention_args *args);
   void (*attention_backward)(device *self, const attention_args *args);
   void (*cross_entropy)(device *self, const cross_entropy_args *args);
+
+  const struct conduit_source *conduits;  // may be NULL; see conduit.h
 } device_table;
 
 struct device {

@@ -28,8 +28,7 @@ typedef struct blas_library {
 #undef BLAS_MEMBER
 } blas_library;
 
-// Looks in $WEIGHPOINT_CUDA_LIBRARIES if that is set; else where the system's loader looks, and
-// then in the toolkit of the build. The first answer stands for the life of the process.
+// The first answer stands for the life of the process.
 const blas_library *blas_load(status *error);
 
 #endif

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "kernels/cuda/blas.h"
+#include "kernels/cuda/conduits.h"
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/graphs.h"
 #include "kernels/cuda/matmul.h"
@@ -114,6 +115,7 @@ static const device_table TABLE = {
     .attention_forward = cuda_attention_forward,
     .attention_backward = cuda_attention_backward,
     .cross_entropy = cuda_cross_entropy,
+    .conduits = &CUDA_CONDUITS,
 };
 
 static void explain_no_gpu(cudaError_t result, status *why) {

@@ -37,11 +37,16 @@ static inline clock_text clock_now_text(void) {
   return shown;
 }
 
-// pthread_cond_wait that also returns after `seconds`.
-static inline void clock_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, double seconds) {
+static inline struct timespec clock_after(double seconds) {
   double until = clock_seconds() + seconds;
   struct timespec deadline = {.tv_sec = (time_t)until};
   deadline.tv_nsec = (long)((until - (double)deadline.tv_sec) * 1e9);
+  return deadline;
+}
+
+// pthread_cond_wait that also returns after `seconds`.
+static inline void clock_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, double seconds) {
+  struct timespec deadline = clock_after(seconds);
   pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &deadline);
 }
 

@@ -5,6 +5,7 @@
 #include "services/worker/job_keys.h"
 #include "services/worker/job_sources.h"
 #include "services/worker/native_tasks.h"
+#include "services/worker/routes.h"
 #include "services/worker/serving/native_stage.h"
 
 static outcome become_python(const arguments *given, status *error) {
@@ -32,6 +33,7 @@ static outcome serve_native(rank *self, status *error) {
 static outcome run_native(rank *self, status *error) {
   if (!rank_show_metrics(self, error)) return OUTCOME_FAILED;
   if (self->settings.serves) return serve_native(self, error);
+  routes_prepare_process(self->options.host);
   // `train`, whose workers are private, has described the data already.
   bool describes = self->options.rank == 0 && !self->settings.is_private;
   workload *native = native_tasks_open(&self->plan, NULL, describes, error);

@@ -100,6 +100,8 @@ cc_library(
 cc_library(
     name = "worker",
     srcs = [
+        "chain.c",
+        "chain.h",
         "commits.c",
         "creation.c",
         "creation.h",
@@ -135,6 +137,11 @@ cc_library(
         "resume.c",
         "resume.h",
         "retention.c",
+        "route.c",
+        "route.h",
+        "route_setup.c",
+        "route_setup.h",
+        "routes.c",
         "site.h",
         "stage.c",
         "stage.h",
@@ -157,6 +164,7 @@ cc_library(
         "drain.h",
         "passage.h",
         "retention.h",
+        "routes.h",
         "setbacks.h",
         "team.h",
         "trail.h",

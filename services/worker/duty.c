@@ -5,8 +5,8 @@
 static duty duty_of(const team *owner, sampler *place, const part *target, int64_t step) {
   const task_table *tasks = &owner->job->tasks;
   if (!tasks->count) {
-    return (duty){step, target->model->user_count * owner->job->replicas,
-                  model_component_is_used_by(target->model, owner->stage)};
+    int64_t pushes = target->is_summed ? 1 : target->model->user_count * owner->job->replicas;
+    return (duty){step, pushes, model_component_is_used_by(target->model, owner->stage)};
   }
   sampler_seek(place, step);
   const task_entry *own = &tasks->tasks[place->drawn[owner->rank]];

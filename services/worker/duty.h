@@ -8,7 +8,7 @@
 typedef struct duty {
   int64_t version;  // after the step
   int64_t pushes;   // 0 if the component sits the step out
-  bool is_own;      // one of them is this rank's
+  bool is_own;      // this rank has a gradient for it
 } duty;
 
 // By component, for free().

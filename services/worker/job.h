@@ -22,6 +22,11 @@ enum {
 
 typedef enum job_device { JOB_DEVICE_AUTO, JOB_DEVICE_CPU, JOB_DEVICE_CUDA } job_device;
 typedef enum job_precision { JOB_PRECISION_AUTO, JOB_FP32, JOB_BF16 } job_precision;
+typedef enum job_transport {
+  JOB_TRANSPORT_AUTO,
+  JOB_TRANSPORT_GRPC,
+  JOB_TRANSPORT_NCCL
+} job_transport;
 typedef enum job_predict { JOB_PREDICT_MSNAG, JOB_PREDICT_LINEAR, JOB_PREDICT_NONE } job_predict;
 typedef enum job_clip {
   JOB_CLIP_AUTO,
@@ -72,6 +77,8 @@ typedef struct job {
 
   int64_t stages, replicas;
   json_t *placement;  // each stage's device, or NULL
+  job_transport transport;
+  double transport_seconds;
   schedule_kind schedule;
   int64_t lag;  // or JOB_LAG_STEP
   job_predict predict;

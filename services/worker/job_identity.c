@@ -33,6 +33,8 @@ static bool may_change(const char *name) {
                                       "epochs",
                                       "model.task",
                                       "pipeline.recompute",
+                                      "pipeline.transport",
+                                      "pipeline.transport_seconds",
                                       "pipeline.placement"};
   for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
     if (!strcmp(names[i], name)) return true;

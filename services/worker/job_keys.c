@@ -123,6 +123,12 @@ const key job_keys[] = {
     {"pipeline.placement", KEY_TREE, JOB(placement),
      .help = "A list of each stage's device, from 0. Stages may share one. `weighpoint plan` finds "
              "a good one."},
+    {"pipeline.transport", KEY_CHOICE, JOB(transport), "auto",
+     .choices = CHOICES("auto", "grpc", "nccl"),
+     .help = "Between ranks on GPUs. `auto` takes NCCL if it works and the job has neither TLS nor "
+             "a token, `nccl` insists on it, and `grpc` sends everything through the host."},
+    {"pipeline.transport_seconds", KEY_NUMBER, JOB(transport_seconds), "60", "(0, 1e6]",
+     .help = "How long NCCL may take to connect, or to move one tensor."},
     {"pipeline.schedule", KEY_CHOICE, JOB(schedule), "auto",
      .choices = CHOICES("async", "sync", "gpipe", "seq", "auto"),
      .help = "All but `async` drain the pipeline at each step. `auto` is `async` where that costs "

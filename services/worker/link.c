@@ -17,6 +17,7 @@ typedef struct lane {
   queue empty, full;
   parcel *parcels;
   size_t count;
+  route *route;  // carries their tensors, or is NULL
 } lane;
 
 typedef struct neighbour {
@@ -84,6 +85,13 @@ static neighbour *identify(links *self, const PbParcel__Hello *hello, status *er
   return found;
 }
 
+static bool receive_tensor(const neighbour *other, rpc_call *call, mirror *tensor, status *error) {
+  if (other->in.route) return route_carry(other->in.route, tensor->array, tensor->size, error);
+  struct iovec place = {tensor->host, tensor->size};
+  return rpc_receive_data(call, (rpc_data){&place, 1}, error) &&
+         (mirror_upload(tensor, error) || crew_fail(other->owner->crew, error));
+}
+
 static bool receive_parcels(neighbour *other, rpc_call *call, status *error) {
   for (;;) {
     PbParcel *message;
@@ -97,9 +105,7 @@ static bool receive_parcels(neighbour *other, rpc_call *call, status *error) {
     if (!queue_take(&other->in.empty, (void *)&next, error)) return false;
     if (!parcel_resize(next, size, error)) return crew_fail(other->owner->crew, error);
     next->label = label;
-    struct iovec place = {next->tensor.host, next->tensor.size};
-    if (!rpc_receive_data(call, (rpc_data){&place, 1}, error)) return false;
-    if (!mirror_upload(&next->tensor, error)) return crew_fail(other->owner->crew, error);
+    if (!receive_tensor(other, call, &next->tensor, error)) return false;
     queue_put(&other->in.full, next);
   }
 }
@@ -118,7 +124,7 @@ static bool serve_send(void *context, rpc_call *call, const void *request, statu
 }
 
 links *links_open(crew *threads, const char *host, const rpc_credentials *credentials, int stage,
-                  int stages, rpc_service guest, status *error) {
+                  int stages, const rpc_service *guests, size_t guest_count, status *error) {
   links *self = memory_new(links, 1);
   self->crew = threads;
   self->stage = stage;
@@ -128,8 +134,11 @@ links *links_open(crew *threads, const char *host, const rpc_credentials *creden
   self->sides[LINK_NEXT] = (neighbour){self, stage + 1 < stages ? stage + 1 : -1, idle, idle};
   static const rpc_method methods[] = {{"Send", serve_send}, {0}};
   char *address = memory_format("%s:0", host);
-  rpc_service services[] = {{&pb_link__descriptor, methods, self}, guest};
-  self->server = rpc_server_start(address, credentials, services, ARRAY_LENGTH(services), error);
+  rpc_service *services = memory_new(rpc_service, guest_count + 1);
+  services[0] = (rpc_service){&pb_link__descriptor, methods, self};
+  for (size_t i = 0; i < guest_count; i++) services[i + 1] = guests[i];
+  self->server = rpc_server_start(address, credentials, services, guest_count + 1, error);
+  free(services);
   free(address);
   if (self->server) return self;
   links_destroy(self);
@@ -138,12 +147,22 @@ links *links_open(crew *threads, const char *host, const rpc_credentials *creden
 
 const char *links_address(const links *self) { return rpc_server_address(self->server); }
 
+static bool send_tensor(const neighbour *other, const PbParcel *label, const mirror *tensor,
+                        status *error) {
+  if (other->out.route) {
+    return rpc_send(other->call, &label->base, (rpc_data){0}, false, error) &&
+           route_carry(other->out.route, tensor->array, tensor->size, error);
+  }
+  if (!mirror_download(tensor, error)) return crew_fail(other->owner->crew, error);
+  struct iovec data = {tensor->host, tensor->size};
+  return rpc_send(other->call, &label->base, (rpc_data){&data, 1}, false, error);
+}
+
 static bool send_parcels(neighbour *other, status *error) {
   for (;;) {
     parcel *next;
     if (!queue_take(&other->out.full, (void *)&next, error)) return false;
     if (!next) return rpc_send_end(other->call, error) && rpc_receive_end(other->call, error);
-    if (!mirror_download(&next->tensor, error)) return crew_fail(other->owner->crew, error);
     PbParcel message = PB_PARCEL__INIT;
     message.number = next->label.number;
     message.commit_step = next->label.commit_step;
@@ -151,8 +170,7 @@ static bool send_parcels(neighbour *other, status *error) {
     message.count = next->label.count;
     message.early_end = next->label.early_end;
     message.size = next->tensor.size;
-    struct iovec tensor = {next->tensor.host, next->tensor.size};
-    if (!rpc_send(other->call, &message.base, (rpc_data){&tensor, 1}, false, error)) return false;
+    if (!send_tensor(other, &message, &next->tensor, error)) return false;
     queue_put(&other->out.empty, next);
   }
 }
@@ -189,6 +207,11 @@ bool links_connect(links *self, uint64_t generation, char *const *addresses, sta
     if (other->stage >= 0 && !greet(other, addresses[other->stage], error)) return false;
   }
   return true;
+}
+
+void links_take_routes(links *self, link_side side, route *in, route *out) {
+  self->sides[side].in.route = in;
+  self->sides[side].out.route = out;
 }
 
 static bool fill_lane(lane *self, size_t count, device *owner, size_t tensor_bytes, status *error) {

@@ -8,6 +8,7 @@
 #include "services/rpc/server.h"
 #include "services/worker/crew.h"
 #include "services/worker/mirror.h"
+#include "services/worker/route.h"
 
 typedef struct links links;
 
@@ -30,14 +31,18 @@ typedef struct parcel {
 // Sets the tensor's size. A parcel in the host's memory grows as needed, and loses its content.
 bool parcel_resize(parcel *self, size_t size, status *error);
 
-// Starts listening, on a free port of `host`, where it serves `guest` too. That and the credentials
-// must outlive the links.
+// Starts listening, on a free port of `host`, where it serves the guests too. They and the
+// credentials must outlive the links.
 links *links_open(crew *threads, const char *host, const rpc_credentials *credentials, int stage,
-                  int stages, rpc_service guest, status *error);
+                  int stages, const rpc_service *guests, size_t guest_count, status *error);
 const char *links_address(const links *self);
 
 // From here on, the crew fails if a neighbour goes away. `addresses` are by stage.
 bool links_connect(links *self, uint64_t generation, char *const *addresses, status *error);
+
+// Before links_provide: has these carry a side's tensors in place of gRPC. Either may be NULL, and
+// they must outlive the links.
+void links_take_routes(links *self, link_side side, route *in, route *out);
 
 // Allocates for tensors of up to this size, of which the stage may hold `held` that it has
 // received. The device must outlive the links, and is NULL for the host.

@@ -310,7 +310,7 @@ static bool open_stage(stage *self, status *error) {
   for (size_t i = 0; i < self->team->used_count; i++) {
     self->fetchers[i] = fetcher_create(self->team, self->team->used[i], &self->site);
   }
-  self->stepper = stepper_create(self->team, with->reports, &self->site,
+  self->stepper = stepper_create(self->team, with->reports, with->routes, &self->site,
                                  with->module->reports_gradients, error);
   return self->stepper && follow_plan(self, error);
 }

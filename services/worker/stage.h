@@ -5,6 +5,7 @@
 #include "services/worker/journal.h"
 #include "services/worker/link.h"
 #include "services/worker/reporter.h"
+#include "services/worker/routes.h"
 
 typedef struct stage_options {
   const team *team;
@@ -12,6 +13,7 @@ typedef struct stage_options {
   bool has_gpu;
   module *module;  // with job_module_slots() slots
   links *links;
+  routes *routes;
   journal *journal;
   reporter *reports;
   schedule_position start;

@@ -143,7 +143,7 @@ static bool step(const step_caller *self, const step_order *order, const part *t
   if (order->commits) message.commit = &commit;
 
   client_request request = {&message};
-  if (carried && due->is_own) {
+  if (carried && due->is_own && !target->is_summed) {
     message.gradient = &carried[target->use].description;
     request.send = (rpc_data){&carried[target->use].data, 1};
   } else if (!carried) {

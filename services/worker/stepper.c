@@ -5,6 +5,7 @@
 
 #include "services/base/memory.h"
 #include "services/base/thread.h"
+#include "services/worker/chain.h"
 #include "services/worker/drain.h"
 
 enum { SETS = 2 };
@@ -20,6 +21,7 @@ struct stepper {
   const team *team;
   const site *site;
   drain *drain;  // NULL where a thread downloads the gradients whole
+  chain *chain;  // takes the summed part's gradient from the GPU; NULL without one
   step_caller caller;
   bool flags_count;
   gradient_set sets[SETS];
@@ -45,8 +47,13 @@ static bool is_trained(const stepper *self, const gradient_set *set, size_t inde
   return set->order.duties[self->team->used[index]->index].is_own;
 }
 
-static void list_trained(const stepper *self, const gradient_set *set, bool *list) {
-  for (size_t i = 0; i < self->team->used_count; i++) list[i] = is_trained(self, set, i);
+// Whether it leaves the device as this rank has computed it.
+static bool is_unsummed(const stepper *self, const gradient_set *set, size_t index) {
+  return is_trained(self, set, index) && !self->team->used[index]->is_summed;
+}
+
+static void list_unsummed(const stepper *self, const gradient_set *set, bool *list) {
+  for (size_t i = 0; i < self->team->used_count; i++) list[i] = is_unsummed(self, set, i);
 }
 
 // Moves the flagged tensors together, so that they still travel as one run of shared memory. The
@@ -82,6 +89,7 @@ static bool send_gradients(stepper *self, gradient_set *set, payload *gradients,
   bool is_global = job_clips_globally(owner->job);
   for (size_t i = 0; i < owner->used_count; i++) {
     if (!is_trained(self, set, i)) continue;
+    if (owner->used[i]->is_summed && !chain_ends_here(self->chain)) continue;
     if (owner->job->tasks.count) take_mean(&set->arrays[i], set->order.count);
     gradients[i] = pack(self, set, i);
     if (!is_global && owner->used[i]->is_owned) continue;
@@ -99,9 +107,10 @@ static bool send_gradients(stepper *self, gradient_set *set, payload *gradients,
 
 static bool download(stepper *self, gradient_set *set, status *error) {
   device *gpu = self->site->gpu;
+  if (self->chain && !chain_finish(self->chain, error)) return false;
   if (self->drain) return gpu->table->streams->wait(gpu, set->arrived, error);
   for (size_t i = 0; i < self->team->used_count; i++) {
-    if (is_trained(self, set, i) && !mirror_download(&set->arrays[i], error)) return false;
+    if (is_unsummed(self, set, i) && !mirror_download(&set->arrays[i], error)) return false;
   }
   queue_put(&self->downloaded, set);
   return true;
@@ -116,7 +125,7 @@ static bool deliver(stepper *self, gradient_set *set, status *error) {
   const team *owner = self->team;
   if (!download(self, set, error)) return false;
   bool was_used[PARTITION_MAX_USED];
-  list_trained(self, set, was_used);
+  list_unsummed(self, set, was_used);
   payload *gradients = memory_new(payload, owner->used_count);
   bool ok = send_gradients(self, set, gradients, error);
   for (size_t i = 0; i < owner->used_count; i++) free((void *)gradients[i].description.tensors);
@@ -173,14 +182,21 @@ static bool allocate(stepper *self, status *error) {
   return true;
 }
 
+static bool open_chain(stepper *self, routes *ways, status *error) {
+  const team *owner = self->team;
+  if (!owner->parts[owner->stage].is_summed) return true;
+  self->chain = chain_create(owner, ways, self->site->memory, error);
+  return self->chain != NULL;
+}
+
 static void open_drain(stepper *self) {
   device *gpu = self->site->gpu;
   self->drain = drain_create(gpu);
   for (size_t i = 0; i < SETS; i++) self->sets[i].arrived = gpu->table->streams->create_event(gpu);
 }
 
-stepper *stepper_create(const team *owner, reporter *reports, const site *where, bool flags_count,
-                        status *error) {
+stepper *stepper_create(const team *owner, reporter *reports, routes *ways, const site *where,
+                        bool flags_count, status *error) {
   stepper *self = memory_new(stepper, 1);
   self->team = owner;
   self->site = where;
@@ -190,7 +206,8 @@ stepper *stepper_create(const team *owner, reporter *reports, const site *where,
   self->empty.crew = self->full.crew = self->downloaded.crew = self->pushed.crew = owner->crew;
   queue_put(&self->downloaded, self->sets);
   for (size_t i = 0; i < SETS; i++) queue_put(&self->empty, &self->sets[i]);
-  if (allocate(self, error) && start_thread(self, deliver_sets, error) &&
+  if (allocate(self, error) && open_chain(self, ways, error) &&
+      start_thread(self, deliver_sets, error) &&
       (!job_clips_globally(owner->job) || start_thread(self, step_pushed, error))) {
     return self;
   }
@@ -208,6 +225,7 @@ void stepper_destroy(stepper *self) {
   if (!self) return;
   status ignored = {0};
   stepper_finish(self, &ignored);
+  chain_destroy(self->chain);
   for (gradient_set *set = self->sets; set < self->sets + SETS; set++) {
     for (size_t i = 0; i < self->team->used_count; i++) {
       void *host = set->arrays[i].host;
@@ -245,14 +263,20 @@ bool stepper_begin(stepper *self, duty *duties, step_gradients *gradients, statu
     const mirror *each = &self->open->arrays[i];
     gradients->arrays[i] = each->array;
     gradients->flags[i] = self->open->flags[i];
-    if (!self->drain && !clears_behind(self)) mirror_zero(each);
+    if (self->team->used[i]->is_summed) {
+      if (!chain_begin(self->chain, each, error)) return false;
+    } else if (!self->drain && !clears_behind(self)) {
+      mirror_zero(each);
+    }
     memset(gradients->flags[i], false, self->team->used[i]->model->tensors.count);
   }
-  return true;
+  // A replica may have no pass in the step, and then nothing else waits for the zeros.
+  device *memory = self->site->memory;
+  return self->drain || !memory || memory->table->finish(memory, error);
 }
 
 void stepper_release(stepper *self, const float *gradients, int64_t count) {
-  if (!self->drain) return;
+  if (!self->drain || (self->chain && chain_release(self->chain, gradients, count))) return;
   drain_piece(self->drain, self->open->arrays, self->team->used_count, gradients,
               (size_t)count * sizeof *gradients);
 }
@@ -272,7 +296,7 @@ void stepper_submit(stepper *self, step_order order) {
   set->order = order;
   if (self->drain) {
     bool used[PARTITION_MAX_USED];
-    list_trained(self, set, used);
+    list_unsummed(self, set, used);
     drain_end(self->drain, set->arrays, used, self->team->used_count, set->arrived);
   }
   trail_mark(self->site->trail, false);

@@ -2,14 +2,15 @@
 #ifndef SERVICES_WORKER_STEPPER_H
 #define SERVICES_WORKER_STEPPER_H
 
+#include "services/worker/routes.h"
 #include "services/worker/site.h"
 #include "services/worker/step_calls.h"
 
 typedef struct stepper stepper;
 
 // With `flags_count`, only the tensors whose flags are raised get a gradient.
-stepper *stepper_create(const team *owner, reporter *reports, const site *where, bool flags_count,
-                        status *error);
+stepper *stepper_create(const team *owner, reporter *reports, routes *ways, const site *where,
+                        bool flags_count, status *error);
 
 // The crew must have failed, unless stepper_finish has been called. Accepts NULL.
 void stepper_destroy(stepper *self);

@@ -18,7 +18,8 @@ typedef struct part {
   int64_t delay;  // see schedule_delay
   // This rank creates, steps and commits it: its first user, or with tasks rank 0, used or not.
   bool is_owned;
-  size_t use;  // its place in the team's `used`, if it is there
+  bool is_summed;  // its replicas' gradients are added up before one push; see chain.h
+  size_t use;      // its place in the team's `used`, if it is there
 } part;
 
 typedef struct team {

@@ -9,6 +9,7 @@
 #include "services/base/memory.h"
 #include "services/base/pool.h"
 #include "services/base/units.h"
+#include "services/worker/chain.h"
 #include "services/worker/commits.h"
 #include "services/worker/device_choice.h"
 #include "services/worker/duty.h"
@@ -35,6 +36,7 @@ typedef struct worker {
   membership *member;
   lookout *lookout;
   links *links;
+  routes *routes;
   reporter *reports;
   resume_point start;
   device *device;
@@ -65,8 +67,10 @@ static bool meet(worker *self, status *error) {
   const worker_options *options = self->options;
   if (!choose_device(self, error)) return false;
   self->reports = reporter_create(&self->crew);
+  self->routes = routes_create(&self->team, options->link_credentials);
+  rpc_service guests[] = {reporter_service(self->reports), routes_service(self->routes)};
   self->links = links_open(&self->crew, options->host, options->link_credentials, self->team.stage,
-                           (int)self->job->stages, reporter_service(self->reports), error);
+                           (int)self->job->stages, guests, ARRAY_LENGTH(guests), error);
   if (!self->links) return false;
   PbJoinResponse *met;
   bool ok = joining_run(&self->team, self->member, links_address(self->links), &met, error);
@@ -75,6 +79,7 @@ static bool meet(worker *self, status *error) {
     int64_t first_rank = self->team.replica * self->job->stages;
     reporter_connect(self->reports, met->addresses[self->job->stages - 1],
                      options->link_credentials, met->generation);
+    routes_meet(self->routes, met->addresses);
     self->lookout = lookout_start(&self->team, options->credentials, options->stop, error);
     ok = self->lookout &&
          links_connect(self->links, met->generation, met->addresses + first_rank, error);
@@ -97,6 +102,21 @@ static bool open_module(worker *self, status *error) {
                           .threads = settings->threads ? (int)settings->threads : share};
   self->module = work->table->open_module(work, &shape, &self->device, error);
   return self->module && states_restore(&self->team, self->module, self->start.states, error);
+}
+
+static bool open_routes(worker *self, status *error) {
+  routes *ways = self->routes;
+  const module *computer = self->module;
+  route_sizes sizes = {computer->input_bytes, computer->output_bytes,
+                       chain_piece_bytes(&self->team, computer)};
+  if (!routes_set_up(ways, self->device, sizes, error)) return false;
+  links_take_routes(self->links, LINK_PREVIOUS, routes_find(ways, ROUTE_FROM_PREVIOUS),
+                    routes_find(ways, ROUTE_TO_PREVIOUS));
+  links_take_routes(self->links, LINK_NEXT, routes_find(ways, ROUTE_FROM_NEXT),
+                    routes_find(ways, ROUTE_TO_NEXT));
+  if (routes_find(ways, ROUTE_FROM_REPLICA) || routes_find(ways, ROUTE_TO_REPLICA))
+    self->team.parts[self->team.stage].is_summed = true;
+  return true;
 }
 
 static void announce(const worker *self) {
@@ -172,6 +192,7 @@ static bool train(worker *self, int64_t *steps_done, status *error) {
                          .has_gpu = self->gpu >= 0,
                          .module = self->module,
                          .links = self->links,
+                         .routes = self->routes,
                          .journal = &self->journal,
                          .reports = self->reports,
                          .start = {first, first, journal_evaluated(self->start.progress)}};
@@ -183,7 +204,7 @@ static bool train(worker *self, int64_t *steps_done, status *error) {
     return true;
   }
   if (self->is_writer) announce(self);
-  if (!team_barrier(&self->team, "allocated", error)) return false;
+  if (!open_routes(self, error) || !team_barrier(&self->team, "allocated", error)) return false;
   if (self->is_writer && !open_journal(self, error)) return false;
   publish_trace(self);
   char *metadata = NULL;
@@ -237,7 +258,7 @@ static bool work(worker *self, bool is_running, int64_t *steps_done, status *err
     tell_of_end(self);
   } else if (!resume_run(&self->team, self->member->identity, is_running, &self->start, error) ||
              !open_module(self, error) || !train(self, steps_done, error) ||
-             !links_finish(self->links, error)) {
+             !links_finish(self->links, error) || !routes_finish(self->routes, error)) {
     return false;
   }
   fault_point("ending.committed");
@@ -247,6 +268,7 @@ static bool work(worker *self, bool is_running, int64_t *steps_done, status *err
 static void worker_clear(worker *self) {
   lookout_stop(self->lookout);
   links_destroy(self->links);
+  routes_destroy(self->routes);
   reporter_destroy(self->reports);
   journal_close(&self->journal);
   tensorboard_stop(self->curves);

@@ -12,6 +12,7 @@ from tests.end_to_end import (
     test_serving,
     test_training,
 )
+from tests.end_to_end.ranks import ENDLESS, Ranks, assert_as_if_undisturbed, last_step
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -45,3 +46,35 @@ def test_large_transfers_change_no_bit(weighpoint, monkeypatch):
     test_overlap.test_overlap_and_streaming_change_no_bit(
         weighpoint, monkeypatch, ["pipeline.stages=1", *sizes]
     )
+
+
+def test_ranks_that_share_the_gpu_copy_on_it(weighpoint):
+    job = ["pipeline.replicas=3"]
+    told = weighpoint.train(*job).stderr
+    assert "activations go to stage 1 of replica 0 " in told
+    assert "because" not in told
+    assert_as_if_undisturbed(weighpoint, *job, "pipeline.transport=grpc")
+
+
+@pytest.mark.parametrize("layout", ["pipeline.stages=2", "pipeline={stages: 1, replicas: 2}"])
+def test_nccl_between_ranks_that_pose_as_hosts_heals(weighpoint, layout):
+    """NCCL refuses two ranks on one GPU unless they seem to be on two hosts."""
+    job = [layout, "commit_every=2"]
+    ranks = Ranks(weighpoint, *job)
+
+    def start(rank):
+        words = [ENDLESS, "pipeline.transport=nccl"]
+        ranks.start(rank, words=words, env={"NCCL_HOSTID": f"host{rank}", "NCCL_NET": "Socket"})
+
+    start(0)
+    start(1)
+    ranks.await_steps(5)
+    ranks.workers[1].kill()
+    start(1)
+    ranks.await_steps(5)
+    for worker in ranks.workers:
+        worker.terminate()
+    assert "by NCCL" in ranks.finish(status=1)[0]
+    ranks.start(words=[f"steps={last_step(weighpoint) + 2}", "pipeline.transport=grpc"])
+    ranks.finish()
+    assert_as_if_undisturbed(weighpoint, *job, "pipeline.transport=grpc")

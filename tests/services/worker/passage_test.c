@@ -14,11 +14,10 @@ static size_t gradient_bytes(const model_config *config) {
   module *last = model.modules[1];
 
   crew threads = {0};
-  rpc_service no_guest = {.methods = (const rpc_method[]){{0}}};
   links *ends[2];
   char *addresses[2];
   for (int stage = 0; stage < 2; stage++) {
-    assert_ok((ends[stage] = links_open(&threads, "127.0.0.1", NULL, stage, 2, no_guest, &error)));
+    assert_ok((ends[stage] = links_open(&threads, "127.0.0.1", NULL, stage, 2, NULL, 0, &error)));
     addresses[stage] = (char *)links_address(ends[stage]);
     link_side side = stage ? LINK_PREVIOUS : LINK_NEXT;
     assert_ok(links_provide(ends[stage], side, NULL, last->input_bytes, 1, &error));

@@ -44,10 +44,19 @@ WITH_TOOLKIT = [True] if CUDA_FOUND else []
             linkshared = True,
             deps = [":interface"],
         ),
+        cc_binary(
+            name = "libnccl.so.2",
+            srcs = ["nccl.c"],
+            linkshared = True,
+            deps = [":interface"],
+        ),
         # What WEIGHPOINT_CUDA_LIBRARIES finds in this folder.
         filegroup(
             name = "libraries",
-            srcs = ["libcublasLt.so." + CUDA_MAJOR],
+            srcs = [
+                "libcublasLt.so." + CUDA_MAJOR,
+                "libnccl.so.2",
+            ],
         ),
         cc_test(
             name = "emulator_test",

@@ -30,7 +30,7 @@ class Emulation:
         """For each process since the last call, the (name, bytes) of what emulator.h counts."""
         traces = []
         for path in sorted(self._traces.iterdir()):
-            lines = map(str.split, path.read_text().splitlines())
+            lines = map(str.split, path.read_text().split("\n")[:-1])
             traces.append([(name, int(size)) for name, size in lines])
             if not keep_files:
                 path.unlink()

@@ -28,6 +28,11 @@ void emulator_enqueue(cudaStream_t stream, void (*work)(void *data), const void 
 // Whether the bytes lie within one allocation on the current GPU.
 bool emulator_is_on_gpu(const void *start, size_t size);
 
+int emulator_current_gpu(void);
+
+// Waits for all of a GPU's streams, as freeing memory does.
+void emulator_finish_gpu(int gpu);
+
 // Aborts with the message, unless the condition holds.
 void emulator_require(bool condition, const char *message);
 

@@ -1,10 +1,13 @@
 // Allocation, pinning and copies. An allocation starts poisoned and ends at a page that faults, as
 // all of it does once it is freed. Where the CPU has protection keys, it faults for the host too.
+#include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <map>
 #include <mutex>
+#include <string>
 #include <vector>
 
 #include "tests/kernels/cuda/emulator/runtime.h"
@@ -88,6 +91,19 @@ cudaError_t release(void *array, bool pinned) {
   return cudaSuccess;
 }
 
+// What a cudaIpcMemHandle_t holds.
+struct shared_pages {
+  int process, file, gpu;
+  size_t size;
+};
+
+void *map_shared(void *at, size_t size, int file) {
+  void *pages = mmap(at, size, PROT_READ | PROT_WRITE, MAP_SHARED | (at ? MAP_FIXED : 0), file, 0);
+  emulator_require(pages != MAP_FAILED, "memory could not be shared");
+  if (protection_key >= 0) pkey_mprotect(pages, size, PROT_READ | PROT_WRITE, protection_key);
+  return pages;
+}
+
 void check_direction(cudaMemcpyKind kind, int target, int source) {
   const cudaMemcpyKind kinds[2][2] = {{cudaMemcpyHostToHost, cudaMemcpyHostToDevice},
                                       {cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice}};
@@ -146,6 +162,45 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const vo
   *attributes = {place == PAGEABLE ? cudaMemoryTypeUnregistered
                  : place >= 0      ? cudaMemoryTypeDevice
                                    : cudaMemoryTypeHost};
+  return cudaSuccess;
+}
+
+cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *handle, void *array) {
+  std::lock_guard hold(lock);
+  auto found = regions.find((char *)array);
+  emulator_require(found != regions.end() && found->second.size % (2 << 20) == 0,
+                   "memory was shared that is no whole block of the driver's");
+  shared_pages shared = {getpid(), memfd_create("gpu", MFD_CLOEXEC), found->second.place,
+                         found->second.size};
+  gpu_access access;
+  emulator_require(write(shared.file, array, shared.size) == ssize_t(shared.size), "no memory");
+  map_shared(array, shared.size, shared.file);
+  memcpy(handle, &shared, sizeof shared);
+  return cudaSuccess;
+}
+
+cudaError_t cudaIpcOpenMemHandle(void **array, cudaIpcMemHandle_t handle, unsigned) {
+  shared_pages shared;
+  memcpy(&shared, &handle, sizeof shared);
+  emulator_require(shared.process != getpid() && shared.gpu == current_gpu(),
+                   "a handle was opened in its own process, or on another GPU");
+  auto path = "/proc/" + std::to_string(shared.process) + "/fd/" + std::to_string(shared.file);
+  int file = must_fail(__func__) ? -1 : open(path.c_str(), O_RDWR | O_CLOEXEC);
+  if (file < 0) return fail(cudaErrorMapBufferObjectFailed);
+  *array = map_shared(nullptr, shared.size, file);
+  close(file);
+  std::lock_guard hold(lock);
+  regions[(char *)*array] = {shared.size, shared.gpu, true};
+  return cudaSuccess;
+}
+
+cudaError_t cudaIpcCloseMemHandle(void *array) {
+  finish_gpu(current_gpu());
+  std::lock_guard hold(lock);
+  auto found = regions.find((char *)array);
+  emulator_require(found != regions.end() && found->second.registered, "no handle was open there");
+  munmap(array, found->second.size);
+  regions.erase(found);
   return cudaSuccess;
 }
 

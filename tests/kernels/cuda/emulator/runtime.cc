@@ -58,6 +58,9 @@ void emulator_require(bool condition, const char *message) {
   abort();
 }
 
+int emulator_current_gpu() { return current_gpu(); }
+void emulator_finish_gpu(int gpu) { finish_gpu(gpu); }
+
 int64_t emulator_count(const char *name) {
   std::lock_guard hold(counts_lock);
   return counts[name];
