@@ -115,11 +115,11 @@ class ControlPlane:
 
 def helm(folder, *words, **values):
     """Runs Helm in the checkout, with these values. Its cluster is the folder's, or none."""
-    homes = {f"HELM_{each}_HOME": str(folder / "helm") for each in ("CACHE", "CONFIG", "DATA")}
+    variables = {"HOME": str(folder), "KUBECONFIG": str(folder / "config.json")}
     return subprocess.run(
         ["helm", *words, "--values", "-"], cwd=ROOT,
         input=json.dumps(values), text=True, capture_output=True, timeout=TIMEOUT_SECONDS,
-        env={"PATH": os.environ["PATH"], "KUBECONFIG": str(folder / "config.json"), **homes},
+        env={"PATH": os.environ["PATH"], **variables},
     )  # fmt: skip
 
 
