@@ -105,6 +105,8 @@ static void blame(setup *self, int rank) {
 
 // Sends this end's note and obstacle, and gets the other's. Notes have one size.
 static bool compare(setup *self, const void *own, void *theirs, size_t size, status *error) {
+  crew *threads = self->route->team->crew;
+  if (threads->has_failed) return crew_fail(threads, error);
   PbRouteSignal signal = PB_ROUTE_SIGNAL__INIT;
   signal.note = (ProtobufCBinaryData){size, (uint8_t *)own};
   if (self->obstacle.code) signal.obstacle = self->obstacle.message;
@@ -128,7 +130,8 @@ static bool take_steps(setup *self, status *error) {
     conduit_ticket *taken = self->route->is_sender ? &self->ticket : NULL;
     if (!compare(self, &self->ticket, taken, sizeof self->ticket, error)) return false;
   }
-  return true;
+  // An obstacle counts only if both ends are still there. Else the end of the generation made it.
+  return !self->obstacle.code || compare(self, NULL, NULL, 0, error);
 }
 
 // Sets the kind, or an obstacle.

@@ -153,7 +153,7 @@ def finish_as_if_undisturbed(weighpoint, train, job):
     await_steps(weighpoint, 3, train)
     train.terminate()
     told = weighpoint.finish(train, status=1).stderr
-    assert "gRPC" not in told
+    assert ", because on " not in told
     assert "CUDA emulator" not in told
     weighpoint.train(*job, f"steps={last_step(weighpoint) + 2}")
     assert_as_if_undisturbed(weighpoint, *job, GRPC)
