@@ -9,6 +9,7 @@
 typedef struct hosted_module {
   module public;
   const wp_workload *host;
+  device gpu;  // the host's, as far as the runtime deals with it
 } hosted_module;
 
 typedef struct hosted_pass {
@@ -29,6 +30,7 @@ static hosted_pass translate(const module_pass *pass) {
                                   .weights_id = pass->weights_id,
                                   .gradients = pass->gradients,
                                   .has_gradient = pass->has_gradient,
+                                  .summing = (wp_summing)pass->summing,
                                   .input = {pass->input, pass->input_size},
                                   .d_output = {pass->d_output, pass->d_output_size},
                                   .loss_scale = pass->loss_scale},
@@ -59,7 +61,9 @@ static bool backward(module *self, const module_pass *pass, status *error) {
   const wp_workload *host = host_of(self);
   hosted_pass given = translate(pass);
   wp_call call = {0};
-  return call_heed(host->backward(host->context, &given.public, &call), &call, error);
+  bool ok = host->backward(host->context, &given.public, &call);
+  ((hosted_module *)self)->gpu.peak_bytes = given.public.gpu_bytes;
+  return call_heed(ok, &call, error);
 }
 
 static bool save_state(module *self, module_bytes *saved, status *error) {
@@ -113,6 +117,13 @@ static bool end_evaluation(module *self, json_t *figures, status *error) {
   return ok || status_fail(error, STATUS_INVALID, "an evaluation's figures must be a JSON object");
 }
 
+static void pin(device *gpu, void *memory, size_t size) {
+  const wp_workload *host = ((hosted_module *)((char *)gpu - offsetof(hosted_module, gpu)))->host;
+  if (host->pin) host->pin(host->context, memory, size, &(wp_call){0});
+}
+
+static void unpin(device *gpu, void *memory) { pin(gpu, memory, 0); }
+
 static void destroy(module *self) { free(self); }
 
 module *hosted_module_open(const wp_workload *host, const workload_stage *stage, status *error) {
@@ -133,5 +144,8 @@ module *hosted_module_open(const wp_workload *host, const workload_stage *stage,
   hosted_module *self = memory_new(hosted_module, 1);
   self->public = (module){.table = &table, .sizes_vary = true, .reports_gradients = true};
   self->host = host;
+  static const device_table pinning = {.pin = pin, .unpin = unpin};
+  self->gpu.table = &pinning;
+  if (stage->gpu >= 0) self->public.gpu = &self->gpu;
   return &self->public;
 }

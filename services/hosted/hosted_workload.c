@@ -100,8 +100,8 @@ static bool check_callbacks(const wp_workload *host, status *error) {
   bool has_all = host && host->description && host->initialize && host->open_stage &&
                  host->forward && host->backward && host->save_state && host->restore_state &&
                  host->average_state && host->end_evaluation && host->write_model;
-  return has_all ||
-         status_fail(error, STATUS_INVALID, "a workload needs its description and every callback");
+  return has_all || status_fail(error, STATUS_INVALID,
+                                "a workload needs its description and every callback but pin");
 }
 
 workload *hosted_workload_open(const wp_workload *host, job *settings, status *error) {

@@ -14,6 +14,14 @@ extern "C" {
 #endif
 #pragma GCC visibility push(default)
 
+// When a backward's gradients are due.
+typedef enum wp_summing {
+  WP_SUM_NOW,
+  // Those of a step, whose arrays start as zeros that nothing else touches: by the end of its last.
+  WP_SUM_GOES_ON,
+  WP_SUM_ENDS,
+} wp_summing;
+
 // One micro-batch on one stage. Backward gets weights with the values that its forward had, though
 // maybe at another address, and the same `input`.
 typedef struct wp_pass {
@@ -30,6 +38,7 @@ typedef struct wp_pass {
   const int64_t *weights_id;  // equal ids have equal values, until the next open_stage
   float *const *gradients;    // backward adds to them,
   bool *const *has_gradient;  // and raises the flag of each tensor that it has added to
+  wp_summing summing;
 
   wp_bytes input;     // what the stage before this one sent in its forward
   wp_bytes d_output;  // backward: what the stage after it sent in its backward
@@ -37,7 +46,8 @@ typedef struct wp_pass {
   float loss_scale;  // the gradients are to be those of loss_scale * loss
   // The last stage's forward sets the loss, summed over tokens or examples, and their number.
   double loss, count;
-  double examples;  // likewise, for the speed that is shown
+  double examples;   // likewise, for the speed that is shown
+  size_t gpu_bytes;  // backward may set the most that the stage has held on its GPU
 } wp_pass;
 
 // Room, aligned to 64 bytes, for what a pass sends to the neighbouring stage. Once in a pass.
@@ -92,6 +102,10 @@ typedef struct wp_workload {
   bool (*end_evaluation)(void *context, wp_bytes *figures, wp_call *call);
   // On one rank, at the job's end. The folder is empty, and then takes the earlier model's place.
   bool (*write_model)(void *context, const char *folder, const wp_result *result, wp_call *call);
+
+  // May be NULL. For a stage on a GPU: memory that will hold weights or gradients, and with a size
+  // of 0, such memory before it is freed. It goes on after a failure.
+  bool (*pin)(void *context, void *memory, size_t size, wp_call *call);
 } wp_workload;
 
 // Cuts `count` layers of these costs into stages that are as even as can be. Sets firsts[s] to the

@@ -14,6 +14,14 @@ typedef enum module_mode {
   MODULE_EVALUATE,  // uses the slot only while it runs
 } module_mode;
 
+// When a backward's gradients are due.
+typedef enum module_summing {
+  MODULE_SUM_NOW,
+  // Those of a step, whose arrays start as zeros that nothing else touches: by the end of its last.
+  MODULE_SUM_GOES_ON,
+  MODULE_SUM_ENDS,
+} module_summing;
+
 // Which examples a pass is about. They, and its random numbers, follow from this and the seed
 // alone.
 typedef struct module_batch {
@@ -55,6 +63,7 @@ typedef struct module_pass {
   const void *weights[MODULE_MAX_COMPONENTS];
   int64_t weights_id[MODULE_MAX_COMPONENTS];  // equal ids, in one module's life, have equal values
   float *gradients[MODULE_MAX_COMPONENTS];    // backward adds to them
+  module_summing summing;
   // With `reports_gradients`: a flag for each tensor, in host memory, which backward raises for
   // those that it has added to. The others sit the step out.
   bool *has_gradient[MODULE_MAX_COMPONENTS];
@@ -120,7 +129,7 @@ typedef struct module_table {
 struct module {
   const module_table *table;
   size_t input_bytes, output_bytes;  // 0 at the pipeline's ends, and if sizes vary
-  struct device *gpu;                // on which it can leave passes queued, or NULL
+  struct device *gpu;                // or NULL; unless it has streams, it only pins and has a peak
   bool sizes_vary;
   bool keeps_d_input;      // no earlier stage has anything to train, so d_input is not sent
   bool reports_gradients;  // otherwise every tensor gets one

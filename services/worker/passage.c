@@ -1,6 +1,7 @@
 #include "services/worker/passage.h"
 
 #include "services/base/clock.h"
+#include "services/base/memory.h"
 
 static trace_mark mark_of(const passage *self, trace_kind kind, int64_t number) {
   trace_mark mark = self->weights;
@@ -9,11 +10,25 @@ static trace_mark mark_of(const passage *self, trace_kind kind, int64_t number) 
   return mark;
 }
 
-static void note(const passage *self, double began, trace_kind kind, int64_t number) {
-  trace_add(self->trace, began, mark_of(self, kind, number));
+static void begin_span(const trail_task *task) {
+  ((passage *)task->context)->span_edge = clock_seconds();
 }
 
-bool passage_receive(const passage *self, flight *current, int64_t number, status *error) {
+static void end_span(const trail_task *task) {
+  passage *self = task->context;
+  trace_add(self->trace, MAXIMUM(task->began, self->span_edge), task->span);
+  self->span_edge = clock_seconds();
+}
+
+void passage_note_wait(passage *self, double began, trace_mark mark) {
+  trail_then(self->trail, (trail_task){end_span, self, .span = mark, .began = began});
+}
+
+static void note(passage *self, double began, trace_kind kind, int64_t number) {
+  passage_note_wait(self, began, mark_of(self, kind, number));
+}
+
+bool passage_receive(passage *self, flight *current, int64_t number, status *error) {
   double began = clock_seconds();
   current->input = links_receive(self->links, LINK_PREVIOUS, number, error);
   note(self, began, TRACE_WAIT_INPUT, number);
@@ -32,7 +47,7 @@ static void *claim(void *context, size_t size, status *error) {
 }
 
 // Makes a parcel of `size` bytes the place for the pass's result.
-static parcel *begin_result(const passage *self, flight *current, link_side side, size_t size,
+static parcel *begin_result(passage *self, flight *current, link_side side, size_t size,
                             status *error) {
   double began = clock_seconds();
   parcel *outgoing = links_begin_send(self->links, side, error);
@@ -44,15 +59,6 @@ static parcel *begin_result(const passage *self, flight *current, link_side side
 static trace_kind forward_kind(const module_pass *pass) {
   if (pass->mode == MODULE_EVALUATE) return TRACE_EVALUATE;
   return pass->is_repeat ? TRACE_RECOMPUTE : TRACE_FORWARD;
-}
-
-static void begin_span(const trail_task *task) {
-  ((passage *)task->context)->span_began = clock_seconds();
-}
-
-static void end_span(const trail_task *task) {
-  const passage *self = task->context;
-  trace_add(self->trace, self->span_began, task->span);
 }
 
 static bool compute(passage *self, flight *current, bool is_forward, status *error) {

@@ -22,12 +22,15 @@ typedef struct passage {
   bool is_first, is_last;
   trail *trail;  // holds parcels back until the device is done with them
   trace *trace;
-  double span_began;   // for the trail's tasks
+  double span_edge;    // for the trail's tasks: when the latest pass began, or ended
   trace_mark weights;  // the version and `ahead` of the present action
 } passage;
 
+// Traces a wait that ends now, as far as the device had nothing to do.
+void passage_note_wait(passage *self, double began, trace_mark mark);
+
 // Not for the first stage: waits for the flight's input and label.
-bool passage_receive(const passage *self, flight *current, int64_t number, status *error);
+bool passage_receive(passage *self, flight *current, int64_t number, status *error);
 
 // Sends the output on, with the flight's label, unless the pass is a repeat.
 bool passage_forward(passage *self, flight *current, status *error);

@@ -7,7 +7,6 @@
 typedef struct site {
   device *memory;  // has the passes' arrays; NULL for the host
   device *gpu;     // the module's, which copies from the host itself if it is not `memory`; or NULL
-  bool has_gpu;    // also one that only the module knows
   bool overlaps;   // passes stay queued on `gpu`
   trail *trail;
 } site;

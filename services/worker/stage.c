@@ -58,7 +58,7 @@ static bool fetch_weights(stage *self, schedule_action next, status *error) {
   }
   self->way.weights =
       (trace_mark){TRACE_WAIT_WEIGHTS, .version = newest.version, .ahead = newest.ahead};
-  trace_add(self->team->trace, began, self->way.weights);
+  passage_note_wait(&self->way, began, self->way.weights);
   return true;
 }
 
@@ -257,6 +257,11 @@ static bool end_step(stage *self, const parcel_label *label, double count, statu
   return ok;
 }
 
+static bool is_last_with_data(stage *self, int64_t number) {
+  return ends_step(self, number) ||
+         !duty_batch(self->team, &self->draws, number + 1, &(module_batch){0});
+}
+
 static bool backward(stage *self, schedule_action next, status *error) {
   flight *current = &self->flights[next.number % self->slots];
   module_pass *pass = &current->pass;
@@ -264,12 +269,13 @@ static bool backward(stage *self, schedule_action next, status *error) {
     duty *duties = duty_list(self->team, &self->draws, step_of(self, next.number));
     double began = clock_seconds();
     if (!stepper_begin(self->stepper, duties, &self->gradients, error)) return false;
-    trace_add(self->team->trace, began, (trace_mark){TRACE_WAIT_STEPPER, .number = next.number});
+    passage_note_wait(&self->way, began, (trace_mark){TRACE_WAIT_STEPPER, .number = next.number});
   }
   if (!fetch_weights(self, next, error)) return false;
   equip(self, pass);
   pass->is_repeat = pass->will_repeat;
   pass->will_repeat = false;
+  pass->summing = is_last_with_data(self, next.number) ? MODULE_SUM_ENDS : MODULE_SUM_GOES_ON;
   if (self->site.overlaps && ends_step(self, next.number))
     pass->watcher.note_gradients = note_gradients;
   parcel_label reply;
@@ -288,8 +294,7 @@ static bool open_site(stage *self, status *error) {
   device *gpu = self->with.module->gpu;
   self->site = (site){.memory = self->with.device,
                       .gpu = gpu,
-                      .has_gpu = self->with.has_gpu,
-                      .overlaps = gpu && (!wish || strcmp(wish, "0") != 0)};
+                      .overlaps = gpu && gpu->table->streams && (!wish || strcmp(wish, "0") != 0)};
   self->way.trail = self->site.trail =
       trail_create(self->team->crew, self->site.overlaps ? gpu : NULL, error);
   return self->site.trail != NULL;

@@ -10,7 +10,6 @@
 typedef struct stage_options {
   const team *team;
   device *device;  // NULL if the module works in the host's memory
-  bool has_gpu;
   module *module;  // with job_module_slots() slots
   links *links;
   routes *routes;

@@ -117,9 +117,7 @@ static bool download(stepper *self, gradient_set *set, status *error) {
 }
 
 // A GPU that adds to gradients in the host's memory would wait while the stage cleared them.
-static bool clears_behind(const stepper *self) {
-  return self->site->has_gpu && !self->site->memory;
-}
+static bool clears_behind(const stepper *self) { return self->site->gpu && !self->site->memory; }
 
 static bool deliver(stepper *self, gradient_set *set, status *error) {
   const team *owner = self->team;

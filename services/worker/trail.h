@@ -24,6 +24,7 @@ typedef struct trail_task {
   void *context, *item;
   int64_t number;
   trace_mark span;
+  double began;
 } trail_task;
 
 // Does the task once the GPU has reached the latest mark, after all earlier tasks.

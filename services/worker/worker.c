@@ -189,7 +189,6 @@ static bool train(worker *self, int64_t *steps_done, status *error) {
   int64_t first = self->start.step * self->job->step_every;
   stage_options stage = {.team = &self->team,
                          .device = self->device,
-                         .has_gpu = self->gpu >= 0,
                          .module = self->module,
                          .links = self->links,
                          .routes = self->routes,

@@ -72,8 +72,7 @@ static void add_stage(const profile *model, const placement *chosen, int stage, 
   double sent = output_bytes(model, chosen, stage);
   double parcels = (sent + output_bytes(model, chosen, stage - 1)) *
                    (schedule_slots(&plan, stage) + MORE_PARCELS);
-  bool is_native_gpu = model->choice.gpu >= 0 && !settings->torch.task;
-  int sets = is_native_gpu ? schedule_weight_sets(&plan, stage) : WEIGHT_SETS;
+  int sets = model->choice.gpu >= 0 ? schedule_weight_sets(&plan, stage) : WEIGHT_SETS;
   double weights = sets * own->parameters * (double)dtype_size(model->choice.precision);
   double gradient = own->parameters * sizeof(float);
   module_size size = profile_module_size(model, chosen, stage);

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import weighpoint as client
 from tests.end_to_end.reference import AsyncRun
-from tests.services.hosted import reference, zoo
+from tests.services.hosted import reference, summed_zoo, zoo
 from tests.services.hosted.conftest import SETTINGS
 from weighpoint.torch.pipeline._data import Batches
 from weighpoint.torch.pipeline._workload import Recipe
@@ -94,6 +94,26 @@ def test_async_equals_its_formula(job, step_every, lag, predict):
     torch.testing.assert_close(
         saved(job.folder), dict(task.model.state_dict()), rtol=1e-3, atol=1e-4
     )
+
+
+def test_gradients_summed_beside_the_host_have_the_same_bits(job):
+    """With a tied table, and steps whose last micro-batches are empty."""
+    words = [*AWKWARD[1:], SGD, "epochs=2", "pipeline.schedule=async"]
+    job.train(AWKWARD[0], *words)
+    for is_prompt in (False, True):
+        task = [f"model.task={summed_zoo.__file__}:awkward", f"model.args.is_prompt={is_prompt}"]
+        job.train(*task, *words, f"out=run{is_prompt}")
+        summed = saved(job.folder, f"run{is_prompt}")
+        torch.testing.assert_close(summed, saved(job.folder), rtol=0, atol=0)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_stages_on_a_gpu_equal_those_on_the_cpu(job):
+    words = [f"model.task={zoo.__file__}:chain", "steps=6", "step_every=3", SGD, "pipeline.lag=1"]
+    job.train(*words)
+    job.train(*words, "device=cuda", "out=gpu")
+    torch.testing.assert_close(saved(job.folder, "gpu"), saved(job.folder), rtol=1e-4, atol=1e-5)
+    assert job.metrics("gpu", "statistics.jsonl")[-1]["stages"][0]["gpu_bytes"] > 0
 
 
 @pytest.mark.parametrize("replicas", [1, 2])

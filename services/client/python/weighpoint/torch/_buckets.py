@@ -8,6 +8,7 @@ import torch
 
 BUCKET_ELEMENTS = 1 << 24  # bounds the memory that a copy takes on a device
 _DIGEST_ELEMENTS = 1 << 22
+_SCRAMBLER = 0x2545F4914F6CDD1D  # any large odd number
 _BITS = {2: torch.int16, 4: torch.int32}
 
 _memcmp = ctypes.CDLL(None).memcmp
@@ -36,7 +37,9 @@ def unflatten(flat: torch.Tensor, into: list[torch.Tensor]) -> None:
 def digest(flat: torch.Tensor) -> torch.Tensor:
     """Sums of the elements' bits, each times an odd number for its place, on their device."""
     odd = torch.arange(1, 2 * min(len(flat), _DIGEST_ELEMENTS) + 1, 2, device=flat.device)
-    factors = odd.pow_(3)  # with linear ones, changes of +1, -2 and +1 in a row would cancel
+    # With a polynomial of the place, short patterns of changes would cancel, such as +1, -2, +1.
+    factors = odd.mul_(_SCRAMBLER).pow_(3)
+    factors ^= (factors >> 32) << 1
     pieces = torch.split(flat.view(_BITS[flat.element_size()]), _DIGEST_ELEMENTS)
     return torch.stack([(piece * factors[: len(piece)]).sum() for piece in pieces])
 

@@ -6,7 +6,9 @@ from typing import Any
 import torch
 
 from .._component import Component
+from . import _cuda
 from ._buckets import Bucket, cut, digest, flatten, same_bits, unflatten
+from ._early import EarlyBucket
 from ._parameters import Named, wire_dtype
 from ._ranks import Ranks
 from ._room import Room
@@ -40,6 +42,7 @@ class Mirror:
     @property
     def incoming(self) -> Mapping[str, Any]:
         """Where show() expects the next weights."""
+        self._incoming.wait()
         return self._incoming.all
 
     def follow_storage(self) -> None:
@@ -51,6 +54,12 @@ class Mirror:
         own = [bucket for bucket in self._buckets if bucket.owner == self._ranks.rank]
         base = own[0].first if own else 0
         self._own = [(each, slice(each.first - base, each.span.stop - base)) for each in own]
+        streams = {device: _cuda.side_stream(device) for device in {each.device for each in own}}
+        self._early = {
+            span.start: EarlyBucket(self._share[span], self._gradients, span, stream)
+            for bucket, span in self._own
+            if (stream := streams[bucket.device])
+        }
 
     def _finish_copies(self) -> None:
         for device in self._gpus:
@@ -69,6 +78,7 @@ class Mirror:
 
     def capture(self) -> None:
         """Takes the parameters as they are now for unchanged."""
+        self._shown.wait()
         for bucket, span in self._own:
             self._download(bucket.tensors, self._shown, span)
             if bucket.device.type != "cpu":
@@ -85,15 +95,22 @@ class Mirror:
         return found
 
     def take_gradients(self) -> Mapping[str, Any]:
+        """They stay as they are until release_gradients()."""
         gradients = [each.grad for each in self._share]
+        self._gradients.is_lent = True
+        self._gradients.wait()
         for _, span in self._own:
-            self._download(gradients[span], self._gradients, span)
+            if not (span.start in self._early and self._early[span.start].end_step()):
+                self._download(gradients[span], self._gradients, span)
         self._finish_copies()
         pairs = zip(self.names, gradients, strict=True)
         return self._gradients.select([name for name, each in pairs if each is not None])
 
+    def release_gradients(self) -> None:
+        self._gradients.is_lent = False
+
     def show(self) -> None:
-        """Writes the incoming weights to the parameters, on all ranks."""
+        """Writes the incoming weights to the parameters, on all ranks. A GPU only queues that."""
         self._shown, self._incoming = self._incoming, self._shown
         for bucket, span in self._own:
             if bucket.device.type == "cpu":
@@ -106,7 +123,8 @@ class Mirror:
         if self._ranks.size > 1:
             for bucket in self._buckets:
                 self._spread(bucket)
-        self._finish_copies()
+        for device in self._gpus:
+            self._shown.hold(_cuda.fence(device))
 
     def _spread(self, bucket: Bucket) -> None:
         if bucket.owner == self._ranks.rank:

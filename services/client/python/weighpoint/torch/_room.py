@@ -7,13 +7,20 @@ from typing import Any
 import torch
 
 from .._component import Component
-from .._errors import Exhausted
+from . import _cuda
 from ._parameters import DTYPES
 
 
-def _unpin(address: int, buffer: object) -> None:
+def _wait(fences: list[_cuda.Fence]) -> None:
+    while fences:
+        fences[-1].synchronize()
+        fences.pop()
+
+
+def _unpin(address: int, buffer: object, fences: list[_cuda.Fence]) -> None:
     """It holds `buffer`, so that the memory is not freed while it is pinned."""
-    torch.cuda.cudart().cudaHostUnregister(address)  # type: ignore[no-untyped-call]
+    _wait(fences)
+    _cuda.unpin(address)
 
 
 class Room:
@@ -30,14 +37,19 @@ class Room:
         self._flat = torch.from_numpy(buffer.flat).view(dtype)
         self._spans = [buffer.span(name) for name in names]
         self.views = [self._flat[buffer.span(name)].view(shapes[name]) for name in names]
+        self._fences: list[_cuda.Fence] = []
+        self.is_lent = False  # to a step, which the service may yet read it for
         if pinned and self._flat.nbytes:
-            self._pin()
+            _cuda.pin(buffer.address, self._flat.nbytes)
+            weakref.finalize(self, _unpin, buffer.address, buffer, self._fences).atexit = False
 
-    def _pin(self) -> None:
-        address, size = self._buffer.address, self._flat.nbytes
-        if code := int(torch.cuda.cudart().cudaHostRegister(address, size, 1)):  # type: ignore[no-untyped-call]
-            raise Exhausted(f"cannot pin {size} bytes of host memory: CUDA error {code}")
-        weakref.finalize(self, _unpin, address, self._buffer).atexit = False
+    def hold(self, fence: _cuda.Fence) -> None:
+        """A GPU copies to or from it until then."""
+        self._fences.append(fence)
+
+    def wait(self) -> None:
+        """Until no GPU does."""
+        _wait(self._fences)
 
     def flat(self, tensors: slice) -> torch.Tensor:
         return self._flat[self._spans[tensors.start].start : self._spans[tensors.stop - 1].stop]

@@ -1,8 +1,8 @@
 """Runs steps on the service, at once or one behind the loop."""
 
 import warnings
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 from .._component import Component
@@ -50,14 +50,21 @@ class Stepper:
         self.mirror.capture()
         self._has_prediction = False
 
-    def _order(self, **arguments: Any) -> "partial[StepResult]":
+    def _order(self, gradients: Mapping[str, Any], **arguments: Any) -> Callable[[], StepResult]:
         pull = Pull(out=self.mirror.incoming, **self._view) if self.mirror.names else False
-        return partial(self._component.step, self.mirror.take_gradients(), pull=pull, **arguments)
+
+        def take() -> StepResult:
+            result = self._component.step(gradients, pull=pull, **arguments)
+            self.mirror.release_gradients()
+            return result
+
+        return take
 
     def step(self, **arguments: Any) -> None:
         """The last step must have been waited for."""
+        gradients = self.mirror.take_gradients()
         if self._thread is None:
-            result = self._order(**arguments)()
+            result = self._order(gradients, **arguments)()
             self.mirror.show()
             self._report(result)
             return
@@ -65,4 +72,4 @@ class Stepper:
             self._component.pull(out=self.mirror.incoming, ignore_pending=True, **self._view)
         self._has_prediction = False
         self.mirror.show()
-        self._flight = self._thread.submit(self._order(**arguments))
+        self._flight = self._thread.submit(self._order(gradients, **arguments))

@@ -20,6 +20,7 @@ import torch  # noqa: F401 (its OpenMP must be loaded first, to be the process's
 from ..._c import Bytes, Call, _declare, _fields, _load
 
 INTERRUPTED, INTERNAL = 9, 11
+SUM_NOW, SUM_GOES_ON, SUM_ENDS = range(3)
 
 
 class Pass(ctypes.Structure):
@@ -34,12 +35,14 @@ class Pass(ctypes.Structure):
         weights_id=POINTER(c_int64),
         gradients=POINTER(c_void_p),
         has_gradient=POINTER(POINTER(c_bool)),
+        summing=c_int,
         input=Bytes,
         d_output=Bytes,
         loss_scale=c_float,
         loss=c_double,
         count=c_double,
         examples=c_double,
+        gpu_bytes=c_size_t,
     )
 
 
@@ -65,6 +68,7 @@ CALLBACKS = {
     "average_state": _callback(POINTER(Bytes), c_size_t),
     "end_evaluation": _callback(POINTER(Bytes)),
     "write_model": _callback(c_char_p, POINTER(Result)),
+    "pin": _callback(c_void_p, c_size_t),
 }
 
 

@@ -6,6 +6,7 @@ import json
 import math
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import torch
 
 from ..._c import Call
 from ..._errors import BY_CODE, Error, Unavailable
+from .. import _cuda
 from . import _c
 from ._parcels import tensor_at
 from ._stage import Stage
@@ -56,6 +58,7 @@ class CallbackTable:
 
     def __init__(self, description: dict[str, Any]) -> None:
         self._given = b""
+        self._pinned: set[int] = set()
         self.table = _c.Workload(
             description=json.dumps(description).encode(),
             gpus=torch.cuda.device_count() if torch.cuda.is_available() else 0,
@@ -76,6 +79,16 @@ class CallbackTable:
 
     def _note_failure(self, failure: BaseException, call: Any) -> None:
         describe_failure(failure, call)
+
+    def pin(self, address: int, size: int) -> None:
+        """It must not fail, or that would be taken for the job's failure."""
+        if size and _cuda.try_to_pin(address, size):
+            self._pinned.add(address)
+        elif not size and address in self._pinned:
+            self._pinned.remove(address)
+            with suppress(RuntimeError):
+                torch.cuda.synchronize()  # a pass that failed may have left copies under way
+            _cuda.unpin(address)
 
     def _give(self, content: bytes, place: Any) -> None:
         self._given = content

@@ -158,7 +158,7 @@ class ServedStage:
         roots = [(root, each.to(self._device)) for root, each in pairs if root.requires_grad]
         teaches = bool(step.gradients[0])
         if teaches:
-            self._weights.bind_gradients(step.gradients, step.has_gradient)
+            self._weights.bind_gradients(step)
         if roots and (teaches or leaves):
             tensors, gradients = zip(*roots, strict=True)
             torch.autograd.backward(tensors, gradients, inputs=None if teaches else leaves)

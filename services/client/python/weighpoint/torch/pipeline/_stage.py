@@ -89,7 +89,7 @@ class Stage:
     def backward(self, step: Any, claim: Claim) -> None:
         self._modes.set(training=True)  # a checkpointed layer runs again
         self._weights.bind(step.weights, step.weights_id)
-        self._weights.bind_gradients(step.gradients, step.has_gradient)
+        self._weights.bind_gradients(step)
         flight = self._flights.pop((step.epoch, step.index))
         if not self._is_last:
             numbers, gradients = _parcels.read(step.d_output)
@@ -101,6 +101,10 @@ class Stage:
         if not self._is_first:
             found = {n: leaf.grad for n, leaf in flight.leaves.items() if leaf.grad is not None}
             _parcels.write(Parcel(list(found), list(found.values())), claim)
+        self._weights.end_backward()
+        if self._device.type == "cuda":
+            torch.cuda.synchronize(self._device)  # so that the runtime's times are the GPU's
+            step.gpu_bytes = torch.cuda.max_memory_allocated(self._device)
 
     def end_evaluation(self) -> dict[str, float]:
         outcomes, self._outcomes = self._outcomes, []

@@ -12,6 +12,7 @@ from torch.utils import checkpoint
 
 from ._parcels import tensor_at
 from ._split import Component
+from ._sums import Sums
 from ._values import Absent
 
 _SETS_ON_GPU = 2  # forwards use one, and backwards another
@@ -56,6 +57,7 @@ class _Part:
         self._gradients: Sequence[Tensor] = ()
         self._gradients_address = 0
         self._has_gradient: Any = None
+        self.sums = Sums(device)
         self.flat = torch.empty(0)
         for index, parameter in enumerate(parameters):
             parameter.data = torch.empty(
@@ -76,11 +78,12 @@ class _Part:
             for parameter, tensor in zip(self._parameters, loaded.tensors, strict=True):
                 parameter.data = tensor
 
-    def bind_gradients(self, address: int, has_gradient: Any) -> None:
+    def bind_gradients(self, address: int, has_gradient: Any, summing: int) -> None:
         self._has_gradient = has_gradient
         if address != self._gradients_address:
             self._gradients_address = address
             self._gradients = self._cut(tensor_at(address, sum(self._sizes), torch.float32))
+        self.sums.begin_backward(self._gradients, summing)
 
     def _cut(self, flat: Tensor) -> list[Tensor]:
         pieces = zip(flat.split_with_sizes(self._sizes), self._parameters, strict=True)
@@ -94,7 +97,7 @@ class _Part:
 
     def _collect(self, index: int, parameter: Tensor) -> None:
         if parameter.grad is not None:
-            self._gradients[index].add_(parameter.grad.cpu())
+            self.sums.add(index, parameter.grad)
             self._has_gradient[index] = True
             parameter.grad = None
 
@@ -131,9 +134,14 @@ class Weights:
             part.bind(addresses[index], ids[index])
         self._by_address = {part.flat.data_ptr(): part for part in self._parts if part.flat.numel()}
 
-    def bind_gradients(self, addresses: Any, has_gradient: Any) -> None:
+    def bind_gradients(self, step: Any) -> None:
+        """Unless the wp_pass has its gradients due now, end_backward() must follow."""
         for index, part in enumerate(self._parts):
-            part.bind_gradients(addresses[index], has_gradient[index])
+            part.bind_gradients(step.gradients[index], step.has_gradient[index], step.summing)
+
+    def end_backward(self) -> None:
+        for part in self._parts:
+            part.sums.end_backward()
 
     @contextmanager
     def kept_from_other_hooks(self) -> Iterator[None]:

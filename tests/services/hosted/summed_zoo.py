@@ -1,0 +1,11 @@
+"""A task whose stages add up their gradients as on a GPU."""
+
+import pytest
+
+from tests.services.client.torch import late_stream
+from tests.services.hosted import zoo
+
+
+def awkward(is_prompt):
+    late_stream.install(pytest.MonkeyPatch(), is_prompt)
+    return zoo.awkward()
