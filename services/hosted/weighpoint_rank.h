@@ -39,6 +39,11 @@ typedef struct wp_pass {
   float *const *gradients;    // backward adds to them,
   bool *const *has_gradient;  // and raises the flag of each tensor that it has added to
   wp_summing summing;
+  // A GPU is to hold `weight_sets` of each component's weights (0 if the library cannot tell).
+  // These are some that a later pass will get, or NULL, and last as long as this pass.
+  const void *const *next_weights;
+  const int64_t *next_weights_id;
+  int weight_sets;
 
   wp_bytes input;     // what the stage before this one sent in its forward
   wp_bytes d_output;  // backward: what the stage after it sent in its backward

@@ -202,3 +202,16 @@ bool fetcher_next(fetcher *self, weights_key wanted, const void **weights, statu
   *weights = holder ? holder->weights.array : NULL;
   return ok;
 }
+
+const void *fetcher_peek(fetcher *self, weights_key present, weights_key *found) {
+  const place *newest = NULL;
+  pthread_mutex_lock(&self->team->crew->lock);
+  for (place *each = self->places; each < self->places + self->place_count; each++) {
+    if (!each->is_filled || each->last_use < self->begun || weights_key_equal(each->key, present))
+      continue;
+    if (!newest || each->last_use > newest->last_use) newest = each;
+  }
+  if (newest) *found = newest->key;
+  pthread_mutex_unlock(&self->team->crew->lock);
+  return newest ? newest->weights.array : NULL;
+}

@@ -20,4 +20,7 @@ bool fetcher_follow(fetcher *self, const schedule *plan, schedule_position posit
 // NULL if there are none. They last until the device has done what is queued before the next call.
 bool fetcher_next(fetcher *self, weights_key wanted, const void **weights, status *error);
 
+// Other weights that a later action needs, if any have come. They last until the next fetcher_next.
+const void *fetcher_peek(fetcher *self, weights_key present, weights_key *found);
+
 #endif

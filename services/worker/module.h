@@ -62,7 +62,13 @@ typedef struct module_pass {
   // the task's order: all its tensors end to end.
   const void *weights[MODULE_MAX_COMPONENTS];
   int64_t weights_id[MODULE_MAX_COMPONENTS];  // equal ids, in one module's life, have equal values
-  float *gradients[MODULE_MAX_COMPONENTS];    // backward adds to them
+  // For a module that copies weights to a device, where it is to hold `weight_sets` of them (0 if
+  // the caller cannot tell): some that a later pass will get, or NULL. They last as long as this
+  // one.
+  const void *next_weights[MODULE_MAX_COMPONENTS];
+  int64_t next_weights_id[MODULE_MAX_COMPONENTS];
+  int weight_sets;
+  float *gradients[MODULE_MAX_COMPONENTS];  // backward adds to them
   module_summing summing;
   // With `reports_gradients`: a flag for each tensor, in host memory, which backward raises for
   // those that it has added to. The others sit the step out.

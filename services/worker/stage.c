@@ -62,13 +62,21 @@ static bool fetch_weights(stage *self, schedule_action next, status *error) {
   return true;
 }
 
+static int64_t id_of(weights_key used) {
+  return used.version * (UPDATE_MAX_AHEAD + 1) + used.ahead;
+}
+
 // Gives a pass the components of its task.
 static void equip(const stage *self, module_pass *pass) {
+  pass->weight_sets = schedule_weight_sets(&self->plan, self->team->stage);
   size_t uses[MODULE_MAX_COMPONENTS];
   for (size_t i = 0, count = duty_uses(self->team, pass->batch.task, uses); i < count; i++) {
     weights_key used = self->keys[uses[i]];
     pass->weights[i] = self->weights[uses[i]];
-    pass->weights_id[i] = used.version * (UPDATE_MAX_AHEAD + 1) + used.ahead;
+    pass->weights_id[i] = id_of(used);
+    weights_key coming = {0};
+    pass->next_weights[i] = fetcher_peek(self->fetchers[uses[i]], used, &coming);
+    pass->next_weights_id[i] = id_of(coming);
     pass->gradients[i] = self->gradients.arrays[uses[i]];
     pass->has_gradient[i] = self->gradients.flags[uses[i]];
   }

@@ -78,6 +78,13 @@ def test_statistics_show_times_and_eight_bytes_a_parameter(weighpoint):
     assert (held[1] - held[0]) / (2 * (12 * 64 * 64 + 13 * 64)) == pytest.approx(8, abs=0.2)
 
 
+def test_a_gpu_that_fails_behind_the_host_ends_the_job(weighpoint, emulator):
+    emulator.set(broken=weighpoint.folder / "broken")
+    process = weighpoint.start_training(*SMALL[:-1])
+    (weighpoint.folder / "broken").touch()
+    assert "an emulated error" in weighpoint.finish(process, status=1).stderr
+
+
 def test_a_run_keeps_the_default_lag_of_its_first_device(weighpoint):
     job = [*SMALL, "pipeline.stages=1", "pipeline.predict=linear", "step_every=4"]
     weighpoint.train(*job, "steps=2")

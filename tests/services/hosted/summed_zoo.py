@@ -1,4 +1,4 @@
-"""A task whose stages add up their gradients as on a GPU."""
+"""A task whose stages move their weights and gradients as on a GPU."""
 
 import pytest
 

@@ -96,9 +96,9 @@ def test_async_equals_its_formula(job, step_every, lag, predict):
     )
 
 
-def test_gradients_summed_beside_the_host_have_the_same_bits(job):
+def test_side_streams_change_no_bit(job):
     """With a tied table, and steps whose last micro-batches are empty."""
-    words = [*AWKWARD[1:], SGD, "epochs=2", "pipeline.schedule=async"]
+    words = [*AWKWARD[1:], SGD, "epochs=2", "pipeline.lag=4"]
     job.train(AWKWARD[0], *words)
     for is_prompt in (False, True):
         task = [f"model.task={summed_zoo.__file__}:awkward", f"model.args.is_prompt={is_prompt}"]

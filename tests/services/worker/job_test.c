@@ -4,6 +4,7 @@
 
 #include "services/base/files.h"
 #include "services/base/memory.h"
+#include "services/worker/job_pipeline.h"
 #include "services/worker/models/folder.h"
 #include "tests/support/check.h"
 
@@ -49,6 +50,22 @@ static void defaults_fill_the_least_job(void **state) {
   plan = must_read(least, "model.layers=1;pipeline.schedule=sync");
   assert_true(plan.stages == 1 && plan.schedule == SCHEDULE_SYNC && plan.clip == JOB_CLIP_GLOBAL);
   job_clear(&plan);
+}
+
+static void the_lag_for_a_gpu_covers_65536_tokens_within_one_step(void **state) {
+  (void)state;
+  static const struct {
+    const char *words;
+    int64_t lag;
+  } cases[] = {{"micro_batch=8;model.context=1024;step_every=64", 8},
+               {"micro_batch=6;model.context=4096;step_every=7", 3},
+               {"micro_batch=6;model.context=4096;step_every=6", JOB_LAG_STEP},
+               {"micro_batch=8;model.context=1024;step_every=1", 1}};
+  for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+    job plan = must_read(least, cases[i].words);
+    assert_int_equal(job_gpu_lag(&plan), cases[i].lag);
+    job_clear(&plan);
+  }
 }
 
 static void async_is_the_default_where_it_costs_no_quality(void **state) {
@@ -219,6 +236,7 @@ static void only_what_decides_the_result_must_stay(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(defaults_fill_the_least_job),
+      cmocka_unit_test(the_lag_for_a_gpu_covers_65536_tokens_within_one_step),
       cmocka_unit_test(async_is_the_default_where_it_costs_no_quality),
       cmocka_unit_test(epochs_pace_evaluations_and_the_rate),
       cmocka_unit_test(overrides_replace_the_files_values),

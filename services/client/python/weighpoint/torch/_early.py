@@ -48,7 +48,7 @@ class EarlyBucket:
         self._arrived = self._expected = 0
         self._sent: _Sent | None = None
         self._pause, self._next_pause = 0, 1  # in steps, after a copy that was in vain
-        hook = torch.compiler.disable(functools.partial(_arrive, weakref.ref(self)))
+        hook = torch.compiler.disable(functools.partial(_arrive, weakref.ref(self)))  # type: ignore[no-untyped-call]
         hooks = [
             each.register_post_accumulate_grad_hook(hook)  # type: ignore[no-untyped-call]
             for each in parameters

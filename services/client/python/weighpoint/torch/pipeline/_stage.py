@@ -90,6 +90,7 @@ class Stage:
         self._modes.set(training=True)  # a checkpointed layer runs again
         self._weights.bind(step.weights, step.weights_id)
         self._weights.bind_gradients(step)
+        self._weights.prefetch(step)
         flight = self._flights.pop((step.epoch, step.index))
         if not self._is_last:
             numbers, gradients = _parcels.read(step.d_output)

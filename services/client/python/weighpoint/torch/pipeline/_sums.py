@@ -11,7 +11,7 @@ from . import _c
 
 
 class Sums:
-    """A GPU adds up a step's gradients itself, and sends each when the last backward has made it."""
+    """A GPU adds up a step's gradients itself, and sends each as the last backward makes it."""
 
     def __init__(self, device: torch.device) -> None:
         self._stream = _cuda.side_stream(device)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 from torch.utils import checkpoint
 
+from .. import _cuda
 from ._parcels import tensor_at
 from ._split import Component
 from ._sums import Sums
@@ -20,7 +21,7 @@ _SETS_ON_GPU = 2  # forwards use one, and backwards another
 
 class _Loaded(NamedTuple):
     flat: Tensor
-    tensors: list[Tensor]
+    tensors: list[Tensor]  # empty until its first use
 
 
 class _Reference(NamedTuple):
@@ -53,11 +54,13 @@ class _Part:
     ) -> None:
         self._parameters, self._dtype, self._device = parameters, dtype, device
         self._sizes = [parameter.numel() for parameter in parameters]
-        self._loaded: dict[tuple[int, int], _Loaded] = {}  # the one in use is last
+        self._loaded: dict[tuple[int, int], _Loaded] = {}  # the latest is last
+        self._sets = _SETS_ON_GPU
+        self._stream = _cuda.side_stream(device)
         self._gradients: Sequence[Tensor] = ()
         self._gradients_address = 0
         self._has_gradient: Any = None
-        self.sums = Sums(device)
+        self._sums = Sums(device)
         self.flat = torch.empty(0)
         for index, parameter in enumerate(parameters):
             parameter.data = torch.empty(
@@ -66,12 +69,14 @@ class _Part:
             parameter.register_post_accumulate_grad_hook(functools.partial(self._collect, index))  # type: ignore[no-untyped-call]
 
     def bind(self, address: int, weights_id: int) -> None:
-        key = (weights_id, address if self._device.type == "cpu" else 0)
+        key = (weights_id, 0 if self._stream else address)
         loaded = self._loaded.pop(key, None)
         if loaded is None:
-            if len(self._loaded) == _SETS_ON_GPU:
-                del self._loaded[next(iter(self._loaded))]
-            loaded = self._load(address)
+            self._make_room()
+            loaded = _Loaded(self._at(address).to(self._device, copy=bool(self._stream)), [])
+        if not loaded.tensors:
+            pieces = self._cut(loaded.flat)
+            loaded.tensors.extend(each.to(_precision_of(each, self._dtype)) for each in pieces)
         self._loaded[key] = loaded
         if loaded.flat is not self.flat:
             self.flat = loaded.flat
@@ -83,21 +88,38 @@ class _Part:
         if address != self._gradients_address:
             self._gradients_address = address
             self._gradients = self._cut(tensor_at(address, sum(self._sizes), torch.float32))
-        self.sums.begin_backward(self._gradients, summing)
+        self._sums.begin_backward(self._gradients, summing)
 
     def _cut(self, flat: Tensor) -> list[Tensor]:
         pieces = zip(flat.split_with_sizes(self._sizes), self._parameters, strict=True)
         return [piece.view(parameter.shape) for piece, parameter in pieces]
 
-    def _load(self, address: int) -> _Loaded:
-        flat = tensor_at(address, sum(self._sizes), self._dtype).to(self._device)
-        return _Loaded(
-            flat, [each.to(_precision_of(each, self._dtype)) for each in self._cut(flat)]
-        )
+    def _at(self, address: int) -> Tensor:
+        return tensor_at(address, sum(self._sizes), self._dtype)
+
+    def _make_room(self) -> None:
+        if len(self._loaded) >= self._sets:
+            del self._loaded[next(iter(self._loaded))]
+
+    def prefetch(self, address: int | None, weights_id: int, sets: int) -> None:
+        """After bind(): loads other weights beside a backward, which end_backward() ends."""
+        if not (self._stream and address) or (weights_id, 0) in self._loaded:
+            return
+        self._sets = max(sets, _SETS_ON_GPU)
+        self._make_room()
+        source = self._at(address)
+        flat = torch.empty_like(source, device=self._device)
+        if self._stream.run(functools.partial(flat.copy_, source, non_blocking=True), [flat]):
+            self._loaded[weights_id, 0] = _Loaded(flat, [])
+
+    def end_backward(self) -> None:
+        self._sums.end_backward()
+        if self._stream:
+            self._stream.finish()
 
     def _collect(self, index: int, parameter: Tensor) -> None:
         if parameter.grad is not None:
-            self.sums.add(index, parameter.grad)
+            self._sums.add(index, parameter.grad)
             self._has_gradient[index] = True
             parameter.grad = None
 
@@ -139,9 +161,13 @@ class Weights:
         for index, part in enumerate(self._parts):
             part.bind_gradients(step.gradients[index], step.has_gradient[index], step.summing)
 
+    def prefetch(self, step: Any) -> None:
+        for index, part in enumerate(self._parts):
+            part.prefetch(step.next_weights[index], step.next_weights_id[index], step.weight_sets)
+
     def end_backward(self) -> None:
         for part in self._parts:
-            part.sums.end_backward()
+            part.end_backward()
 
     @contextmanager
     def kept_from_other_hooks(self) -> Iterator[None]:
