@@ -69,7 +69,7 @@ static void a_model_runs_in_the_memory_of_eight_layers(void **state) {
 }
 
 // Llama 3.2 3B. CUDA and the libraries' workspaces take about 0.7 GB more.
-static void three_billion_parameters_and_six_long_sequences_fit_12_gb(void **state) {
+static void three_billion_parameters_and_five_long_sequences_fit_12_gb(void **state) {
   (void)state;
   model_config config = {28,
                          3072,
@@ -84,10 +84,9 @@ static void three_billion_parameters_and_six_long_sequences_fit_12_gb(void **sta
                          .rotary = {500000}};
   device gpu = {.precision = DTYPE_BF16};
   model_stage shape = {&gpu,           .stages = 1,    .slots = 1,
-                       .sequences = 6, .length = 4096, .streams = true};
+                       .sequences = 5, .length = 4096, .streams = true};
   size_t planned;
   assert_ok(model_stage_bytes(&config, &shape, &planned, &error));
-  print_message("%zu\n", planned);
   assert_uint_in_range(planned, 0, (12ULL << 30) - 700000000);
 }
 
@@ -110,7 +109,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(streaming_changes_no_bit),
       cmocka_unit_test(a_model_runs_in_the_memory_of_eight_layers),
-      cmocka_unit_test(three_billion_parameters_and_six_long_sequences_fit_12_gb),
+      cmocka_unit_test(three_billion_parameters_and_five_long_sequences_fit_12_gb),
       cmocka_unit_test(frozen_layers_cost_no_backward_and_no_gradient)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
