@@ -15,7 +15,7 @@ from tests.end_to_end.conftest import ROOT
 
 # Any other program might reach past the scratch folder.
 PROGRAMS = {"weighpoint", "./run", "./client", "python", "openssl", "cc", "export", "cd"}
-FILE_NAME = re.compile(r"# (\w+\.py)\n")
+FILE_NAME = re.compile(r"# (\w+\.(?:py|yaml))\n")
 
 
 def source(block):
