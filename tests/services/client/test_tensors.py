@@ -47,6 +47,51 @@ def test_forms_of_a_tensor_alone_and_together(service):
     assert level(part.step(pull=True).weights) == 0
 
 
+def many(make):
+    """Enough to be examined together, with every rank and some that are empty."""
+    shapes = [(), (0,), (3, 0), *((2,) * rank for rank in range(1, 9)), (5, 3), (1, 7)] * 2
+    numbers = (np.arange(np.prod(shape)).reshape(shape) + i for i, shape in enumerate(shapes))
+    return {f"é{i}": make(np.array(each, np.float32)) for i, each in enumerate(numbers)}
+
+
+@pytest.mark.parametrize(
+    "make", [np.array, lambda x: x.astype("f2"), torch.tensor, lambda x: torch.tensor(x).half()]
+)
+def test_many_tensors_of_one_form(service, make):
+    expected = many(np.array)
+    part = service.create("part", many(make), {**SGD, "momentum": 0.5})
+    assert part.shapes == {name: each.shape for name, each in expected.items()}
+    out = many(lambda x: make(np.full_like(x, 7)))
+    part.pull(out=out)
+    assert_equal({name: np.asarray(each) for name, each in out.items()}, expected)
+    assert level(part.step(dict(reversed(many(make).items())), pull=True).weights) == 0
+
+    part.set_state(part.get_state())
+    state = part.get_state()
+    assert level(state.weights) == 0
+    assert_equal({name: each["momentum_buffer"] for name, each in state.moments.items()}, expected)
+    assert {each.steps for each in state.counters.values()} == {1}
+
+
+def test_one_odd_tensor_among_many(service):
+    plain = {f"t{i}": VALUES.astype(np.float32) for i in range(40)}
+    for kind, others in enumerate([plain, {name: torch.tensor(v) for name, v in plain.items()}]):
+        skewed = np.frombuffer(bytearray(b"\0" + plain["t0"].tobytes()), "f4", offset=1)
+        forms = [*FORMS.values(), skewed.reshape(4, 6), torch.tensor(plain["t0"]).T.contiguous().T]
+        part = service.create(f"part{kind}", others, SGD)
+        for form in forms:
+            part.push({**others, "t9": form})
+        assert_equal(part.step(pull=True).weights, dict.fromkeys(plain, (1 - len(forms)) * VALUES))
+        for name in ("a\0b", 3):
+            with pytest.raises(weighpoint.Invalid, match="a string with no NUL"):
+                part.push({**others, name: others["t0"]})
+        with pytest.raises(weighpoint.Invalid, match="9 dimensions"):
+            part.push({**others, "t9": others["t0"].reshape(4, 6, 1, 1, 1, 1, 1, 1, 1)})
+    frozen = np.frombuffer(plain["t0"].tobytes(), "f4").reshape(4, 6)
+    with pytest.raises(weighpoint.Invalid, match="writable"):
+        part.pull(out={**plain, "t9": frozen})
+
+
 @pytest.mark.parametrize(("name", "dtype"), [("bf16", torch.bfloat16), ("fp16", torch.float16)])
 def test_narrow_types_round_as_pytorch_does(service, name, dtype):
     part = counter(service)

@@ -1,14 +1,17 @@
 """What calls answer. weighpoint.h says more of each field."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import _c
+import numpy as np
+
+from . import _c, _tables
 from ._calls import Owned, array, count, from_bytes, number, text
 from ._errors import Invalid
 from ._options import Settings, from_settings, to_settings
-from ._tensors import Shape, View, from_tensor, shapes_of, to_list, to_tensor
+from ._tensors import Shape, View, from_run, shapes_of, to_list, to_tensors
 
 
 @dataclass(slots=True)
@@ -52,7 +55,7 @@ class Description:
     commit_error: str | None
 
 
-@dataclass
+@dataclass(slots=True)
 class Counters:
     """What a tensor's optimizer remembers besides arrays."""
 
@@ -116,17 +119,16 @@ def take_state(pointer: Any) -> State:
     owner = Owned(pointer, _c.state_free)
     given = pointer.contents
 
-    def values(tensor: _c.Tensor) -> Any:
-        return from_tensor(tensor, owner) if tensor.data else None
-
-    weights = {each.name.decode(): values(each) for each in given.weights[: given.tensor_count]}
+    rows = _tables.read_rows(given.weights, given.tensor_count, _tables.TENSOR)
+    weights = dict(zip(_tables.read_texts(rows["name"]), from_run(rows, owner), strict=True))
     moments: dict[str, dict[str, Any]] = {name: {} for name in weights}
-    for moment in given.moments[: given.moment_count]:
-        moments[moment.tensor.decode()][moment.value.name.decode()] = values(moment.value)
-    counters = (
-        Counters(each.steps, each.stepped_last, each.last_rate, each.highest_rate, (*each.scalars,))
-        for each in given.counters[: given.tensor_count]
-    )
+    rows = _tables.read_rows(given.moments, given.moment_count, _tables.MOMENT)
+    tensors, names = _tables.read_texts(rows["tensor"]), _tables.read_texts(rows["value"]["name"])
+    for tensor, name, values in zip(tensors, names, from_run(rows["value"], owner), strict=True):
+        moments[tensor][sys.intern(name)] = values
+    rows = _tables.read_rows(given.counters, given.tensor_count, _tables.COUNTERS)
+    *numbers, scalars = (rows[name].tolist() for name in rows.dtype.names or ())
+    counters = map(Counters, *numbers, map(tuple, scalars))
     return State(
         settings=from_settings(given.settings),
         weights=weights,
@@ -147,16 +149,25 @@ def _to_counters(given: Counters) -> _c.Counters:
     )
 
 
+def _to_moments(moments: dict[str, dict[str, Any]], alive: list[object]) -> Any:
+    tensors = [tensor for tensor, named in moments.items() for _ in named]
+    names = [name for named in moments.values() for name in named]
+    values = [value for named in moments.values() for value in named.values()]
+    alive.append(listed := to_tensors(names, values, alive))
+    if (addresses := _tables.write_texts(tensors, alive)) is None:
+        for tensor in tensors:
+            text("a tensor's name", tensor)
+    rows = np.zeros(len(tensors), _tables.MOMENT)
+    rows["tensor"], rows["value"] = addresses, np.frombuffer(listed, _tables.TENSOR)
+    return _tables.as_list(rows, _c.Moment)
+
+
 def to_state(state: State, alive: list[object]) -> _c.State:
     weights = to_list(state.weights, alive)
     if unknown := state.counters.keys() - state.weights.keys():
         raise Invalid(f"there are counters for {unknown.pop()!r}, but no such tensor")
     counters = [_to_counters(state.counters.get(name, Counters())) for name in state.weights]
-    moments = [
-        _c.Moment(text("a tensor's name", tensor), to_tensor(name, value, alive))
-        for tensor, named in state.moments.items()
-        for name, value in named.items()
-    ]
+    moments = _to_moments(state.moments, alive)
     return _c.State(
         settings=to_settings(state.settings),
         version=count("version", state.version),
@@ -164,6 +175,6 @@ def to_state(state: State, alive: list[object]) -> _c.State:
         weights=weights,
         counters=array(_c.Counters, counters),
         tensor_count=len(weights),
-        moments=array(_c.Moment, moments),
+        moments=moments,
         moment_count=len(moments),
     )

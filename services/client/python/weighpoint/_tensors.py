@@ -1,25 +1,22 @@
 """Tensors on their way to the library and back."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from . import _c
+from . import _c, _tables
 from ._calls import Owned, array, choice, invoke, text
 from ._errors import Invalid
+from ._tables import BY_NUMPY_TYPE, BY_TORCH_TYPE, NUMPY_TYPES
+from ._tables import Array as Array
+from ._tables import Shape as Shape
 
 Dtype = Literal["fp32", "bf16", "fp16"]
-Shape = tuple[int, ...]
-Array = NDArray[Any]
 
-# By wp_dtype. NumPy has no bf16, so that shows as its bits.
-_NUMPY_TYPES = (np.dtype(np.float32), np.dtype(np.uint16), np.dtype(np.float16))
-_BY_NUMPY_TYPE = {_NUMPY_TYPES[0]: 0, _NUMPY_TYPES[2]: 2}
-_BY_TORCH_TYPE = {"torch.float32": 0, "torch.bfloat16": 1, "torch.float16": 2}
+_TABLE_TENSORS = 12  # fewer are quicker one by one
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ def _locate_raw(raw: Raw, writable: bool) -> _Located:
     if isinstance(raw.data, int):
         return raw.data, dtype, raw.shape, None
     content = np.frombuffer(raw.data, np.uint8)
-    size = math.prod(raw.shape) * _NUMPY_TYPES[dtype].itemsize
+    size = math.prod(raw.shape) * NUMPY_TYPES[dtype].itemsize
     if content.size != size:
         raise Invalid(f"it has {content.size} bytes, where its shape needs {size}")
     if writable and not content.flags.writeable:
@@ -53,17 +50,17 @@ def _locate_torch(tensor: Any, writable: bool) -> _Located:
         raise Invalid(f"its type is {tensor.dtype}, which is not floating-point")
     if tensor.is_sparse or tensor.is_meta:
         raise Invalid("it is sparse, or has no data")
-    if not (tensor.is_cpu and tensor.is_contiguous() and str(tensor.dtype) in _BY_TORCH_TYPE):
+    if not (tensor.is_cpu and tensor.is_contiguous() and str(tensor.dtype) in BY_TORCH_TYPE):
         if writable:
             raise Invalid("weights go to contiguous fp32, bf16 or fp16 tensors on the CPU")
         tensor = tensor.detach().cpu().contiguous()
-        tensor = tensor if str(tensor.dtype) in _BY_TORCH_TYPE else tensor.float()
-    return tensor.data_ptr(), _BY_TORCH_TYPE[str(tensor.dtype)], tuple(tensor.shape), tensor
+        tensor = tensor if str(tensor.dtype) in BY_TORCH_TYPE else tensor.float()
+    return tensor.data_ptr(), BY_TORCH_TYPE[str(tensor.dtype)], tuple(tensor.shape), tensor
 
 
 def _locate_numpy(value: Any, writable: bool) -> _Located:
     given = np.asarray(value)
-    dtype = _BY_NUMPY_TYPE.get(given.dtype)
+    dtype = BY_NUMPY_TYPE.get(given.dtype)
     if dtype is None and given.dtype.name == "bfloat16":  # ml_dtypes'
         dtype = 1
     has_type = isinstance(value, np.ndarray | np.generic)
@@ -78,8 +75,7 @@ def _locate_numpy(value: Any, writable: bool) -> _Located:
     return given.ctypes.data, dtype or 0, given.shape, given
 
 
-def to_tensor(name: str, value: Any, alive: list[object], writable: bool = False) -> _c.Tensor:
-    """Appends to `alive` what must outlive the result."""
+def _to_tensor(name: str, value: Any, alive: list[object], writable: bool) -> _c.Tensor:
     try:
         if isinstance(value, Raw):
             address, dtype, shape, owner = _locate_raw(value, writable)
@@ -95,8 +91,15 @@ def to_tensor(name: str, value: Any, alive: list[object], writable: bool = False
         raise Invalid(f"tensor {name!r}: {error}") from None
 
 
-def shape_of(tensor: _c.Tensor) -> Shape:
-    return tuple(tensor.shape[: tensor.rank])
+def to_tensors(
+    names: Sequence[str], values: Sequence[Any], alive: list[object], writable: bool = False
+) -> Any:
+    """An array of wp_tensor. Appends to `alive` what must outlive it."""
+    rows = _tables.write_tensors(names, values, alive) if len(names) >= _TABLE_TENSORS else None
+    if rows is not None:
+        return _tables.as_list(rows, _c.Tensor)
+    pairs = zip(names, values, strict=True)
+    return array(_c.Tensor, [_to_tensor(name, value, alive, writable) for name, value in pairs])
 
 
 class _Memory:
@@ -108,12 +111,24 @@ class _Memory:
             "version": 3,
             "data": (address, False),
             "shape": shape,
-            "typestr": _NUMPY_TYPES[dtype].str,
+            "typestr": NUMPY_TYPES[dtype].str,
         }
 
 
 def from_tensor(tensor: _c.Tensor, owner: Owned) -> Array:
-    return np.asarray(_Memory(owner, tensor.data, shape_of(tensor), tensor.dtype))
+    return np.asarray(_Memory(owner, tensor.data, tuple(tensor.shape[: tensor.rank]), tensor.dtype))
+
+
+def from_run(rows: Array, owner: Owned) -> list[Array | None]:
+    """The arrays of fp32 tensors that lie end to end, or None for each if they have no data."""
+    if not len(rows) or not (start := int(rows["data"][0])):
+        return [None] * len(rows)
+    shapes, offsets = _tables.read_shapes(rows), (rows["data"] - start).tolist()
+    elements = offsets[-1] // NUMPY_TYPES[0].itemsize + math.prod(shapes[-1])
+    run = np.asarray(_Memory(owner, start, (elements,), 0))
+    return [
+        np.ndarray(shape, np.float32, run, at) for shape, at in zip(shapes, offsets, strict=True)
+    ]
 
 
 class Layout:
@@ -136,7 +151,8 @@ class Layout:
 
 
 def shapes_of(tensors: Any, count: int) -> dict[str, Shape]:
-    return {tensor.name.decode(): shape_of(tensor) for tensor in tensors[:count]}
+    rows = _tables.read_rows(tensors, count, _tables.TENSOR)
+    return dict(zip(_tables.read_texts(rows["name"]), _tables.read_shapes(rows), strict=True))
 
 
 class _Mapping(Mapping[str, Any]):
@@ -179,7 +195,7 @@ class Buffer(_Mapping):
         self._layout = layout
         self._content = layout.shapes
         self._type = choice("dtype", dtype, _c.DTYPES)
-        size = layout.elements * _NUMPY_TYPES[self._type].itemsize
+        size = layout.elements * NUMPY_TYPES[self._type].itemsize
         self.address: int = invoke(_c.allocate, service, size)
         owner = Owned(self.address, _c.free)
         self.flat: Array = np.asarray(_Memory(owner, self.address, (layout.elements,), self._type))
@@ -228,7 +244,7 @@ def to_list(tensors: Mapping[str, Any], alive: list[object], writable: bool = Fa
         return tensors._list
     if not isinstance(tensors, Mapping):
         raise Invalid(f"tensors come in a mapping by name, not in a {type(tensors).__name__}")
-    return array(_c.Tensor, [to_tensor(*item, alive, writable) for item in tensors.items()])
+    return to_tensors(list(tensors), list(tensors.values()), alive, writable)
 
 
 def to_data(
