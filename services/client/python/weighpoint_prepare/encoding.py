@@ -6,15 +6,14 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from operator import itemgetter
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from tokenizers import Encoding
 
 from . import Refusal, plain_text, records, runs
 from .controls import Aliases
 from .examples import Conversation, Layouts
-from .template import MARKS, Span
+from .template import CLOSE, OPEN, Span
 from .tokenizer import PLAIN_TEMPLATE, ModelTokenizer
 
 BATCH_CHARACTERS = 1 << 19
@@ -95,8 +94,9 @@ class Encoder:
         if example.is_pair and not example.messages[-2]["content"].strip():
             self.remark("with an empty prompt", place)
         said = json.dumps([example.messages, example.tools], ensure_ascii=False)
-        if mark := MARKS.search(said):
-            raise Refusal(f"U+{ord(mark[0]):X} is not a character")
+        for mark in (OPEN, CLOSE):
+            if mark in said:
+                raise Refusal(f"U+{ord(mark):X} is not a character")
         if self.control_tokens or not self.tokenizer.controls.search(said):
             return self.render_conversation(example, place)
         self.remark("with a special token's spelling, which stays text", place)
@@ -136,12 +136,15 @@ class Encoder:
             yield runs.pack(opening + ids + ending, runs.FIRST if piece.opens else 0)
             return
         # A token that overlaps an answer is part of it. An example's first token is never learned.
-        offsets = [(0, 0)] * len(opening) + encoding.offsets
+        span: Any = encoding.token_to_chars
+        tokens = range(len(ids))
         ids = opening + ids
         done, first = 0, runs.FIRST
         for start, end in piece.answers:
-            low = max(bisect_right(offsets, start, key=itemgetter(1)), done, 1)
-            high = max(bisect_left(offsets, end, key=itemgetter(0)), low)
+            low = len(opening) + bisect_right(tokens, start, key=lambda token: span(token)[1])
+            high = len(opening) + bisect_left(tokens, end, key=lambda token: span(token)[0])
+            low = max(low, done, 1)
+            high = max(high, low)
             yield runs.pack(ids[done:low], first | runs.NO_LOSS) + runs.pack(ids[low:high])
             done, first = high, 0
         yield runs.pack(ids[done:], runs.NO_LOSS) + runs.pack(ending)

@@ -38,6 +38,24 @@ class Generation(Extension):
         return [marks[0], nodes.Scope(body), marks[1]]
 
 
+class Sandbox(ImmutableSandboxedEnvironment):
+    """Remembers its verdicts, which go by an object's type and took half of a rendering."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.verdicts: dict[tuple[type, str], bool] = {}
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        key = type(obj), attr
+        if key not in self.verdicts:
+            self.verdicts[key] = super().is_safe_attribute(obj, attr, value)
+        return self.verdicts[key]
+
+
+def _without_marks(text: str) -> str:
+    return text.replace(OPEN, "").replace(CLOSE, "")
+
+
 def _raise(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
@@ -53,7 +71,7 @@ def _shared_start(a: str, b: str) -> int:
 class ChatTemplate:
     def __init__(self, source: str, variables: dict[str, str], controls: re.Pattern[str]) -> None:
         """`controls` matches the tokenizer's special tokens."""
-        sandbox = ImmutableSandboxedEnvironment(
+        sandbox = Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=[Generation, loopcontrols]
         )
         sandbox.filters["tojson"] = _to_json
@@ -79,14 +97,14 @@ class ChatTemplate:
         if "tool_calls" not in self.source and any(each.get("tool_calls") for each in messages):
             raise Refusal("it has tool calls, which the model's chat template does not show")
         marked = self._render_marked(messages, tools, False)
-        text = MARKS.sub("", marked)
+        text = _without_marks(marked)
         if text != marked and len(answers) == sum(each["role"] == "assistant" for each in messages):
             marks = [mark.start() - i for i, mark in enumerate(MARKS.finditer(marked))]
             return text, list(zip(marks[::2], marks[1::2], strict=False))
         return text, [self._find_answer(messages, tools, i, text) for i in answers]
 
     def _render(self, messages: list[Message], tools: object, asks: bool, day: date = DAY) -> str:
-        return MARKS.sub("", self._render_marked(messages, tools, asks, day))
+        return _without_marks(self._render_marked(messages, tools, asks, day))
 
     def _render_marked(
         self, messages: list[Message], tools: object, asks: bool, day: date = DAY
