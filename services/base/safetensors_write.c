@@ -8,6 +8,8 @@
 #include "services/base/safetensors.h"
 #include "services/base/safetensors_format.h"
 
+enum { STRETCH_BYTES = 8 << 20 };
+
 // The tensors [first, end) of the content, which go in one file.
 typedef struct shard {
   size_t first, end;
@@ -42,10 +44,11 @@ static bool write_header(int descriptor, const safetensors_content *content, con
     json_object_set_new(header, tensors[i].name, describe(content, i, begin));
     begin += bytes_of(content, i);
   }
-  uint64_t length = (json_dumpb(header, NULL, 0, JSON_COMPACT) + 7) / 8 * 8;
-  char *text = memset(memory_new(char, length), ' ', length);  // the padding aligns the tensors
-  json_dumpb(header, text, length, JSON_COMPACT);
+  char *bare = json_dumps(header, JSON_COMPACT);
   json_decref(header);
+  uint64_t length = (strlen(bare) + 7) / 8 * 8;
+  char *text = memory_format("%s       ", bare);  // the padding aligns the tensors
+  free(bare);
   bool ok = length <= SAFETENSORS_MAX_HEADER_BYTES
                 ? files_write_all(descriptor, &length, sizeof length, file->path, error) &&
                       files_write_all(descriptor, text, length, file->path, error)
@@ -59,6 +62,18 @@ static bool sync_with_folder(int descriptor, const char *path, status *error) {
   return files_sync_name(path, error);
 }
 
+// The disk begins on each stretch while the next is copied, which leaves little for the sync.
+static bool write_behind(int descriptor, const char *bytes, size_t size, size_t *unstarted,
+                         const char *path, status *error) {
+  for (size_t done = 0, part; done < size; done += part) {
+    part = MINIMUM(size - done, STRETCH_BYTES - *unstarted);
+    if (!files_write_all(descriptor, bytes + done, part, path, error)) return false;
+    *unstarted = (*unstarted + part) % STRETCH_BYTES;
+    if (!*unstarted) sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
+  }
+  return true;
+}
+
 static bool write_shard(const safetensors_content *content, const shard *file, status *error) {
   if (layout_find(content->tensors, SAFETENSORS_METADATA)) {
     return status_fail(error, STATUS_INVALID,
@@ -67,11 +82,13 @@ static bool write_shard(const safetensors_content *content, const shard *file, s
   int descriptor = open(file->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (descriptor < 0) return status_fail_errno(error, "cannot write '%s'", file->path);
   bool ok = write_header(descriptor, content, file, error);
+  size_t unstarted = 0;
   for (size_t i = file->first; ok && i < file->end; i++) {
     const layout_tensor *tensor = &content->tensors->tensors[i];
     const void *values = NULL;
     ok = content->source(content->context, tensor, &values, error) &&
-         files_write_all(descriptor, values, (size_t)bytes_of(content, i), file->path, error);
+         write_behind(descriptor, values, (size_t)bytes_of(content, i), &unstarted, file->path,
+                      error);
   }
   ok = ok && sync_with_folder(descriptor, file->path, error);
   close(descriptor);

@@ -41,7 +41,8 @@ static bool reach_folder(connection *self, bool may_create, char **address, stat
                "the run in '%s' has no store of its own: name its service with --service",
                self->where);
   } else if (check_folder(folder, may_create, error)) {
-    self->own = service_start(&(service_options){.data = folder, .listen = "127.0.0.1:0"}, error);
+    service_options options = {.data = folder, .listen = "127.0.0.1:0", .takes_no_steps = true};
+    self->own = service_start(&options, error);
     if (self->own) {
       *address = memory_string(service_address(self->own));
     } else if (error->code == STATUS_EXISTS && service_has_store(folder)) {

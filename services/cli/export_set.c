@@ -35,8 +35,9 @@ bool export_set_add_group(export_set *self, const char *group, status *error) {
                      self->source->where, group, group);
 }
 
-static bool pull(export_set *self, size_t index, void *values, size_t size, status *error) {
-  const PbComponent *component = self->components[index];
+static bool pull_next(export_set *self, status *error) {
+  const PbComponent *component = self->components[self->next++];
+  self->end += component->definition->n_tensors;
   PbView view = PB_VIEW__INIT;
   view.dtype = (PbDtype)self->type;
   PbWeightsRequest weights = PB_WEIGHTS_REQUEST__INIT;
@@ -45,9 +46,13 @@ static bool pull(export_set *self, size_t index, void *values, size_t size, stat
   message.component = component->name;
   message.generation = component->generation;
   message.weights = &weights;
-  client_request request = {&message, .receive = {&(struct iovec){values, size}, 1}};
+  rpc_close(self->pull);
+  self->pull = client_start(self->source->client, &(client_request){&message});
   PbPullResponse *response;
-  if (!client_call(self->source->client, &request, (void *)&response, error)) return false;
+  if (!rpc_send(self->pull, &message.base, (rpc_data){0}, true, error) ||
+      !rpc_receive(self->pull, &pb_pull_response__descriptor, (void *)&response, error)) {
+    return false;
+  }
   self->version = response->version;
   rpc_free(response);
   if (self->count == 1 || self->version == component->version) return true;
@@ -57,24 +62,15 @@ static bool pull(export_set *self, size_t index, void *values, size_t size, stat
                      component->name, component->version, self->version);
 }
 
-static bool pull_next(export_set *self, status *error) {
-  self->first = self->end;
-  self->end += self->components[self->next]->definition->n_tensors;
-  const layout_tensor *last = &self->tensors.tensors[self->end - 1];
-  int64_t elements = last->offset + last->elements - self->tensors.tensors[self->first].offset;
-  buffer_release(self->held);
-  self->held = buffer_create((size_t)elements * dtype_size(self->type), error);
-  return self->held && pull(self, self->next++, self->held->data, self->held->size, error);
-}
-
 static bool serve_tensor(void *context, const layout_tensor *tensor, const void **values,
                          status *error) {
   export_set *self = context;
-  const layout_tensor *all = self->tensors.tensors;
-  if (tensor == all + self->end && !pull_next(self, error)) return false;
-  size_t offset = (size_t)(tensor->offset - all[self->first].offset);
-  *values = (char *)self->held->data + offset * dtype_size(self->type);
-  return true;
+  size_t index = (size_t)(tensor - self->tensors.tensors);
+  if (index == self->end && !pull_next(self, error)) return false;
+  struct iovec place = {self->held->data, (size_t)tensor->elements * dtype_size(self->type)};
+  *values = place.iov_base;
+  return rpc_receive_data(self->pull, (rpc_data){&place, 1}, error) &&
+         (index + 1 < self->end || rpc_receive_end(self->pull, error));
 }
 
 static bool check_versions(const export_set *self, status *error) {
@@ -92,13 +88,19 @@ static bool check_versions(const export_set *self, status *error) {
 
 bool export_set_content(export_set *self, safetensors_content *content, status *error) {
   *content = (safetensors_content){&self->tensors, self->type, serve_tensor, self};
-  return check_versions(self, error);
+  int64_t most = 0;
+  for (size_t i = 0; i < self->tensors.count; i++) {
+    most = MAXIMUM(most, self->tensors.tensors[i].elements);
+  }
+  self->held = buffer_create((size_t)most * dtype_size(self->type), error);
+  return self->held && check_versions(self, error);
 }
 
 void export_set_clear(export_set *self) {
   for (size_t i = 0; i < self->count; i++) rpc_free(self->components[i]);
   free((void *)self->components);
   layout_clear(&self->tensors);
+  rpc_close(self->pull);
   buffer_release(self->held);
   *self = (export_set){.source = self->source, .type = self->type};
 }

@@ -14,10 +14,10 @@ typedef struct export_set {
   layout tensors;    // of all the components, in their order
   uint64_t version;  // of the weights, once they are written
 
-  // One component's weights are in memory at a time.
+  // One tensor is in memory at a time.
   buffer *held;
-  size_t next;        // the component after the held one
-  size_t first, end;  // the held tensors
+  rpc_call *pull;
+  size_t next, end;  // the component after the one that is being pulled, and its first tensor
 } export_set;
 
 // STATUS_NOT_FOUND if there is no such component.

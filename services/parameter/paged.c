@@ -280,7 +280,8 @@ static bool settle(paged *self, status *error) {
   return true;
 }
 
-paged *paged_load(pager *owner, record_id id, size_t array, size_t size, status *error) {
+static paged *load(pager *owner, record_id id, size_t array, size_t size, bool fetches,
+                   status *error) {
   extent *record = extent_open(owner->disk, id, error);
   if (!record) return NULL;
   size_t found = store_hold_array_size(record->hold, array);
@@ -290,7 +291,15 @@ paged *paged_load(pager *owner, record_id id, size_t array, size_t size, status 
   if (self && !store_hold_is_zeros(record->hold, array))
     set_homes(self, self->homes, record, array);
   extent_release(record);
-  if (self && paged_fetch(&self, error) && settle(self, error)) return self;
+  if (self && (!fetches || paged_fetch(&self, error)) && settle(self, error)) return self;
   paged_release(self);
   return NULL;
+}
+
+paged *paged_load(pager *owner, record_id id, size_t array, size_t size, status *error) {
+  return load(owner, id, array, size, true, error);
+}
+
+paged *paged_load_stored(pager *owner, record_id id, size_t array, size_t size, status *error) {
+  return load(owner, id, array, size, false, error);
 }

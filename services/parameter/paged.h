@@ -12,11 +12,12 @@
 
 enum { PIECE_BYTES = 2 << 20 };  // a huge page
 
-// What all arrays of a service share. The caller sets the first five, and the rest starts as 0.
+// What all arrays of a service share. The caller sets the first six, and the rest starts as 0.
 typedef struct pager {
   store *disk;
   pool *readers;            // for tasks that wait for the disk
   size_t memory_bytes;      // for all of the process's buffers
+  bool leaves_moments;      // in the store, until a step needs them
   struct accelerator *gpu;  // or NULL
   size_t gpu_bytes;         // for the arrays on it
   atomic_size_t gpu_bytes_in_use;
@@ -60,6 +61,9 @@ paged *paged_wrap(buffer *memory, void *data, size_t size);
 
 // One of a record's arrays, which must have this size. It is checked, and outlives the record.
 paged *paged_load(pager *owner, record_id id, size_t array, size_t size, status *error);
+
+// The same, but it stays in the store whatever room there is.
+paged *paged_load_stored(pager *owner, record_id id, size_t array, size_t size, status *error);
 
 // Lets a new array, once it is written, move to the store to make room for others. Accepts NULL.
 paged *paged_yielding(paged *self);

@@ -160,6 +160,7 @@ static bool open_parts(service *self, const service_options *options, status *er
   shared->threads = pool_create(options->threads);
   shared->room.readers = pool_create(READERS);
   shared->room.memory_bytes = options->memory_bytes ? options->memory_bytes : default_memory();
+  shared->room.leaves_moments = options->takes_no_steps;
   shared->identity = random_identifier();
   if (options->follow) {
     shared->leader = memory_string(options->follow);

@@ -14,6 +14,7 @@ typedef struct service_options {
   const char *listen;       // HOST:PORT; port 0 takes a free one
   size_t memory_bytes;      // past it, arrays lie in the store; 0: most of the machine's
   int threads;              // for steps; 0: one for each processor
+  bool takes_no_steps;      // so moments need not be brought into memory
   bool uses_gpu;            // steps run on the first GPU
   const size_t *gpu_bytes;  // for states there; NULL: half of its memory
   char *const *peers;  // HOST:PORT of services from which it loads what is missing or older here

@@ -111,8 +111,10 @@ bool snapshot_read(pager *room, record_id id, const PbCommitRecord *commit, snap
   restored->skipped_steps = commit->skipped_steps;
   for (state_array i = 0; i < STATE_ARRAYS; i++) {
     size_t size = state_array_bytes(restored->definition, i);
-    restored->arrays[i] = i == STATE_COUNTERS ? read_counters(room->disk, id, size, error)
-                                              : paged_load(room, id, i, size, error);
+    bool is_left = state_leaves_array(restored->definition, i, room);
+    restored->arrays[i] =
+        i == STATE_COUNTERS ? read_counters(room->disk, id, size, error)
+                            : (is_left ? paged_load_stored : paged_load)(room, id, i, size, error);
     if (!restored->arrays[i]) return false;
   }
   for (size_t i = 0; i < commit->n_stashes; i++) {

@@ -33,15 +33,28 @@ static paged *create_counters(const definition *shape, status *error) {
   return memory ? paged_wrap(memory, memory->data, memory->size) : NULL;
 }
 
+bool state_leaves_array(const definition *shape, state_array array, const pager *room) {
+  return room->leaves_moments && array == STATE_MOMENTS &&
+         state_array_bytes(shape, array) > PIECE_BYTES;
+}
+
+static paged *create_array(const definition *shape, state_array array, pager *room, bool may_reside,
+                           status *error) {
+  if (array == STATE_COUNTERS) return create_counters(shape, error);
+  size_t size = state_array_bytes(shape, array);
+  if (!may_reside) return paged_create_stored(room, size, error);
+  paged *left =
+      state_leaves_array(shape, array, room) ? paged_create_stored(room, size, error) : NULL;
+  return left ? left : paged_create(room, size, error);
+}
+
 state *state_create(definition *shape, pager *room, status *error) {
   // Memory counts as taken only once it is filled, so the machine is asked for all of it at once.
   status shortage;
   bool may_reside = buffer_check_room(MINIMUM(state_bytes(shape), room->memory_bytes), &shortage);
   state *self = state_create_empty(shape);
   for (state_array i = 0; i < STATE_ARRAYS; i++) {
-    self->arrays[i] = i == STATE_COUNTERS ? create_counters(shape, error)
-                                          : (may_reside ? paged_create : paged_create_stored)(
-                                                room, state_array_bytes(shape, i), error);
+    self->arrays[i] = create_array(shape, i, room, may_reside, error);
     if (self->arrays[i]) continue;
     state_release(self);
     return NULL;

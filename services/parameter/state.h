@@ -22,6 +22,9 @@ state *state_create_empty(definition *shape);
 size_t state_array_bytes(const definition *shape, state_array array);
 size_t state_bytes(const definition *shape);
 
+// Whether this array is to lie in the store although there may be room for it.
+bool state_leaves_array(const definition *shape, state_array array, const pager *room);
+
 // At version 0, with arrays of unspecified content.
 state *state_create(definition *shape, pager *room, status *error);
 

@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.end_to_end.reference import make_model
+from weighpoint import connect
 
 GRPCURL = Path(__file__).resolve().parents[2] / ".env/c/bin/grpcurl"
 
@@ -97,6 +98,24 @@ def test_a_folder_needs_no_service_and_types_round_as_in_pytorch(weighpoint, ten
     for name, kind in [("bf16", torch.bfloat16), ("fp16", torch.float16)]:
         found = export_tensors(weighpoint, "--service", "new/store", "--dtype", name, "part")
         assert_same(found, {name: each.to(kind) for name, each in tensors.items()})
+
+
+def test_a_folder_with_large_moments_keeps_them_in_the_store(weighpoint):
+    """Each export replays a step on the moments that the one before has left."""
+    weights = torch.randn(3_000_017, generator=torch.manual_seed(0))
+    import_tensors(weighpoint, "./store", "part", {"w": weights}, "optimizer.lr=0.5")
+    reference = torch.optim.AdamW([weights], lr=0.5)
+    for _ in range(2):
+        weights.grad = torch.randn_like(weights)
+        reference.step()
+        process, address = weighpoint.serve()
+        with connect(address) as service:
+            stepped = service.open("part").step({"w": weights.grad}, pull=True).weights["w"]
+        process.kill()
+        process.wait()
+        found = export_tensors(weighpoint, "--service", "store", "part")
+        assert_same(found, {"w": torch.from_numpy(stepped)})
+        torch.testing.assert_close(found["w"], weights)
 
 
 def test_shards_go_in_and_out_of_transformers(weighpoint, address):
