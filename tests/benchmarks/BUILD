@@ -6,3 +6,13 @@ cc_binary(
     linkshared = True,
     deps = ["//services/base"],
 )
+
+cc_binary(
+    name = "interfaces_step",
+    testonly = True,
+    srcs = ["interfaces_step.c"],
+    deps = [
+        "//services/base",
+        "//services/client:library",
+    ],
+)

@@ -14,6 +14,7 @@ BENCHMARKS = [
     "update",
     "optimizers",
     "service",
+    "interfaces",
     "durability",
     "peers",
     "training",

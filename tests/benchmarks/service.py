@@ -17,6 +17,7 @@ import threading
 import urllib.request
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -27,7 +28,8 @@ from tests.benchmarks.report import Figure
 
 LARGE, SMALL, MANY = 32_000_000, 32_000, 10_000
 OPTIONS = {"lr": 1e-3, "weight_decay": 0.01}
-ALLOCATORS = {"": {}, ", huge pages": {"THP_MEM_ALLOC_ENABLE": "1"}}
+TUNED = {"THP_MEM_ALLOC_ENABLE": "1"}
+ALLOCATORS = {"": {}, ", huge pages": TUNED}
 
 
 def gradient_of(elements: int) -> np.ndarray:
@@ -75,18 +77,23 @@ def time_route(route: tuple, sizes: list[int]) -> list[float]:
         return [steady_ms(size, start(gradient_of(size), OPTIONS)) for size in sizes]
 
 
+def in_new_process(environment: dict[str, str], function: Callable, *arguments: object) -> Any:
+    """A process can join torch.distributed.rpc only once."""
+    with (
+        mock.patch.dict(os.environ, environment),
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
+    ):
+        return process.submit(function, *arguments).result()
+
+
 def time_peer(routes: dict[str, tuple], sizes: list[int]) -> list[list[Figure]]:
     """For each size and allocator, the best route's time."""
     best: list[list[Figure]] = [[] for _ in sizes]
     for allocator, environment in ALLOCATORS.items():
-        times = {}
-        for name, route in routes.items():
-            # A process can join torch.distributed.rpc only once.
-            with (
-                mock.patch.dict(os.environ, environment),
-                ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
-            ):
-                times[name] = process.submit(time_route, route, sizes).result()
+        times = {
+            name: in_new_process(environment, time_route, route, sizes)
+            for name, route in routes.items()
+        }
         for index, figures in enumerate(best):
             value, name = min((of_route[index], name) for name, of_route in times.items())
             figures.append(Figure(f"torch.distributed.rpc ({name}{allocator})", value))

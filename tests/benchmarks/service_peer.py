@@ -62,14 +62,19 @@ def _serve(port: int, route: tuple) -> None:
 
 
 @contextlib.contextmanager
-def _process(target: Callable, *arguments: object) -> Iterator[None]:
-    process = multiprocessing.get_context("spawn").Process(target=target, args=arguments)
-    process.start()
+def process(target: Callable, *arguments: object, patience: float = 10) -> Iterator[None]:
+    child = multiprocessing.get_context("spawn").Process(target=target, args=arguments)
+    child.start()
     try:
         yield
-        process.join(10)
+        child.join(patience)
     finally:
-        process.kill()
+        child.kill()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 @contextlib.contextmanager
@@ -81,9 +86,8 @@ def parameter_server(route: tuple) -> Iterator[Callable[[np.ndarray, dict], Call
         rpc.rpc_sync("rank1", _create, (len(gradient), options))
         return lambda: rpc.rpc_sync("rank1", _step, (gradient,))
 
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with _process(_serve, port, route):
+    port = free_port()
+    with process(_serve, port, route):
         _join(0, port, route)
         yield start
         rpc.shutdown()
@@ -109,7 +113,7 @@ def bare_socket(size: int) -> Iterator[Call]:
     sent, room = np.ones(size, np.uint8), np.ones(size, np.uint8)
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
-        _process(_echo, listener.getsockname()[1], size),
+        process(_echo, listener.getsockname()[1], size),
         listener.accept()[0] as link,
     ):
         yield lambda: (link.sendall(sent), _receive(link, room))
