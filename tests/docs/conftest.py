@@ -89,7 +89,7 @@ class Desk:
 def furnished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("furnished")
     (folder / "bin").mkdir()
-    stand_in = shlex.join([sys.executable, str(ROOT / "tests/docs/stand_in.py")])
+    stand_in = shlex.join([sys.executable, "-S", str(ROOT / "tests/docs/stand_in.py")])
     for name in ("run", "bin/weighpoint"):
         (folder / name).write_text(f'#!/bin/sh\nexec {stand_in} "$@"\n')
         (folder / name).chmod(0o755)

@@ -5,6 +5,7 @@ listens, as if it had a terminal of its own.
 """
 
 import contextlib
+import fcntl
 import os
 import signal
 import socket
@@ -44,7 +45,8 @@ def name_addresses(words):
 
 def stop_server(record, address):
     """As the reader would, before starting another on the same address."""
-    os.kill(int(record.read_text()), signal.SIGTERM)
+    os.kill(int(record.read()), signal.SIGTERM)
+    fcntl.flock(record, fcntl.LOCK_EX)  # it has its store for longer than its port
     host, port = address.split(":")
     with contextlib.suppress(ConnectionError):
         while True:
@@ -54,11 +56,15 @@ def stop_server(record, address):
 
 def start_server(words):
     address = words[words.index("--listen") + 1]
-    record = Path(f"{address}.pid")
-    if record.exists():
-        stop_server(record, address)
-    server = subprocess.Popen([PROGRAM, *words], stdout=subprocess.PIPE, text=True)
-    record.write_text(str(server.pid))
+    path = Path(f"{address}.pid")
+    if path.exists():
+        with path.open() as record:
+            stop_server(record, address)
+    with path.open("w") as record:
+        fcntl.flock(record, fcntl.LOCK_EX)  # the server holds it until it ends
+        options = {"stdout": subprocess.PIPE, "text": True, "pass_fds": [record.fileno()]}
+        server = subprocess.Popen([PROGRAM, *words], **options)
+        record.write(str(server.pid))
     sys.exit(not server.stdout.readline().startswith("listening on "))
 
 

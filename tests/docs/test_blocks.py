@@ -1,10 +1,12 @@
 """Runs, compiles or has the product read each block. cases.py has the exceptions."""
 
 import json
+import os
 import re
 import shlex
 import shutil
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import yaml
@@ -43,7 +45,8 @@ def check_python(desk, block):
         others = [each for each in BLOCKS if each.page == block.page and each.language == "sh"]
         assert any(name[1] in each.text and not case_of(each).reason for each in others)
     else:
-        exec(code, {"__name__": "__main__"})
+        with mock.patch.dict(os.environ):  # the Trainer sets variables, which later tests inherit
+            exec(code, {"__name__": "__main__"})
 
 
 def check_c(desk, block):
