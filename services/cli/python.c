@@ -13,7 +13,7 @@
 #define SAFE_PATH "-P"
 #define ADVICE                                                                          \
   "model.task needs Python with weighpoint, numpy, torch and safetensors: pip install " \
-  "'weighpoint[torch]', or name such a Python in $WEIGHPOINT_PYTHON"
+  "numpy torch safetensors, or name such a Python in $WEIGHPOINT_PYTHON"
 
 bool python_check(status *error) {
   char *script =
