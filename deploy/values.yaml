@@ -1,7 +1,7 @@
 # docs/kubernetes.md explains the chart, and values.schema.json checks these values.
 
 image:
-  repository: weighpoint
+  repository: localhost/weighpoint # as ./run package names it, for nodes that have loaded it
   tag: "" # by default the chart's appVersion
   pullPolicy: IfNotPresent
   pullSecrets: [] # names

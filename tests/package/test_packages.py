@@ -12,11 +12,13 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import yaml
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from tests.end_to_end.conftest import BINARIES, ROOT
 
 VERSION = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+IMAGE = f"localhost/weighpoint:{VERSION}"
 TOOLS = (ROOT / ".env/c").resolve()
 CLEAN = {
     name: value
@@ -52,7 +54,7 @@ def install(folder, *words, **options):
     """Makes a virtual environment, which nothing activates, and installs into it."""
     run(sys.executable, "-m", "venv", "--without-pip", folder)
     pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
-    return run(*pip, "install", "--no-compile", "--no-cache-dir", *words, **options)
+    return run(*pip, "install", "--no-compile", *words, **options)
 
 
 def assert_trains(program, folder):
@@ -90,7 +92,7 @@ def write_tokenized_job(folder):
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
-    words = [sys.executable, "-P", "-m", "package", "--extras=", "--to", folder]
+    words = [sys.executable, "-P", "-m", "package", "--extras=", "--uncompressed", "--to", folder]
     run(*words, PYTHONPATH=str(ROOT / "tools"))
     yield folder
     shutil.rmtree(folder)
@@ -105,7 +107,7 @@ def venv(dist):
 @pytest.fixture(scope="module")
 def unpacked(dist):
     (dist / "my tools").mkdir()
-    run("tar", "-xf", *dist.glob("*.tar.xz"), "-C", dist / "my tools")
+    run("tar", "-xf", *dist.glob("*-x86_64.tar"), "-C", dist / "my tools")
     return dist / "my tools" / f"weighpoint-{VERSION}"
 
 
@@ -133,13 +135,12 @@ def test_the_wheel_imports_beside_others(venv, tmp_path, order):
     assert run(python, "-c", script, cwd=tmp_path, **WITH_TORCH) == alone
 
 
-def test_a_task_without_torch_names_the_extra(venv, tmp_path):
+def test_a_task_without_torch_names_the_packages(venv, tmp_path):
     words = [venv / "bin/weighpoint", "train", "out=run", "model.task=mine.py:task"]
-    assert "pip install 'weighpoint[torch]'" in run(*words, cwd=tmp_path, status=2)
+    assert "pip install numpy torch safetensors" in run(*words, cwd=tmp_path, status=2)
 
 
-def test_the_archive_trains_from_any_folder(dist, unpacked, tmp_path):
-    assert next(dist.glob("*.tar.xz")).stat().st_size < 40e6
+def test_the_archive_trains_from_any_folder(unpacked, tmp_path):
     assert_self_contained(unpacked)
     (tmp_path / "link").symlink_to(unpacked / "bin/weighpoint")
     assert_trains(tmp_path / "link", tmp_path)
@@ -167,6 +168,10 @@ def test_the_archive_has_its_libraries_licences(unpacked):
     named = re.findall(r"^(\S+) \d\S*: \S", (folder / "NOTICE").read_text(), re.MULTILINE)
     assert {"libgrpc", "rocksdb", "onednn", "openssl", "libre2-11", "libstdcxx"} <= set(named)
     assert all(any((folder / name).iterdir()) for name in named)
+    texts = [path.read_text("latin-1") for path in folder.rglob("*") if path.is_file()]
+    titles = {" ".join(text.split()).partition(",")[0] for text in texts}
+    for kind, version in (("", 3), ("LESSER ", 3), ("LESSER ", 2.1)):
+        assert f"GNU {kind}GENERAL PUBLIC LICENSE Version {version}" in titles
 
 
 @pytest.fixture(scope="module")
@@ -186,7 +191,7 @@ def test_pip_installs_from_git(url, tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     built = f"--config-settings=built={ROOT / '.env'}"
-    install(tmp_path / "venv", "--no-deps", built, url, TMPDIR=str(scratch))
+    install(tmp_path / "venv", "--no-deps", "--no-cache-dir", built, url, TMPDIR=str(scratch))
     assert_self_contained(*tmp_path.glob("venv/lib/*/site-packages/weighpoint"), scratch)
     assert_trains(tmp_path / "venv/bin/weighpoint", tmp_path)
     shutil.rmtree(tmp_path / "venv")
@@ -206,7 +211,7 @@ def test_pip_says_that_a_build_needs_conda(url, tmp_path):
 def image(dist):
     """Its configuration and its root folder."""
     skopeo = [ROOT / ".env/deploy/bin/skopeo", "--insecure-policy", "--tmpdir", dist]
-    name = f"oci-archive:{dist}/weighpoint-{VERSION}-image.tar:localhost/weighpoint:{VERSION}"
+    name = f"oci-archive:{dist}/weighpoint-{VERSION}-image.tar:{IMAGE}"
     run(*skopeo, "copy", name, f"dir:{dist}/layers")
     (dist / "root").mkdir()
     for layer in json.loads((dist / "layers/manifest.json").read_text())["layers"]:
@@ -223,8 +228,16 @@ def test_the_image_says_what_it_is(image):
     assert "BEGIN CERTIFICATE" in (root / "etc/ssl/certs/ca-certificates.crt").read_text()
 
 
-def test_the_chart_names_this_version():
-    assert f"\nappVersion: {VERSION}\n" in (ROOT / "deploy/Chart.yaml").read_text()
+def test_the_image_names_no_folder_of_the_build(image):
+    _, root = image
+    folders = [(ROOT / ".env/image").resolve(), TOOLS, "weighpoint-package-"]
+    assert not run("grep", "-rlF", *(f"-e{each}" for each in folders), root, status=1)
+
+
+def test_the_chart_names_the_image():
+    repository = yaml.safe_load((ROOT / "deploy/values.yaml").read_text())["image"]["repository"]
+    tag = yaml.safe_load((ROOT / "deploy/Chart.yaml").read_text())["appVersion"]
+    assert f"{repository}:{tag}" == IMAGE
 
 
 def test_the_image_works_read_only_as_its_user(image, tmp_path):

@@ -4,7 +4,6 @@ import argparse
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 from . import archive, gpu_suite, image, tree, wheel
@@ -21,6 +20,7 @@ def parse() -> argparse.Namespace:
     add("kinds", nargs="*", metavar="KIND", help=f"{', '.join(KINDS)}; by default the first three")
     add("--extras", help=f"for the image, of {','.join(EXTRAS)}; by default cuda if it is built in")
     add("--to", type=Path, default=ROOT / "dist", metavar="DIR", help="by default dist/")
+    add("--uncompressed", action="store_true", help="three times the size, in far less time")
     given = parser.parse_args()
     for names, known in ((given.kinds, KINDS), ((given.extras or "").split(","), EXTRAS)):
         for name in set(names) - {*known, ""}:
@@ -28,45 +28,50 @@ def parse() -> argparse.Namespace:
     return given
 
 
-def make(build: Build, kinds: set[str], extras: str | None, scratch: Path) -> Iterator[Path]:
-    """Each package, as it is finished."""
+def deliver(path: Path, folder: Path) -> Path:
+    target = folder / path.name
+    size = "" if path.is_dir() else f" ({path.stat().st_size / 1e6:.0f} MB)"
+    if path.is_dir() and target.exists():
+        shutil.rmtree(target)
+    shutil.move(path, target)
+    print(f"{target}{size}", flush=True)
+    return target
+
+
+def make(build: Build, given: argparse.Namespace, scratch: Path) -> None:
+    """Delivers each package once it is finished, since a later one may fail."""
+    kinds, compress = set(given.kinds or DEFAULT_KINDS), not given.uncompressed
+    folder = given.to.resolve()
+    folder.mkdir(parents=True, exist_ok=True)
     staged = scratch / NAME
     tree.assemble(build, staged)
+    has_cuda = tree.has_cuda(build, staged)
+    if kinds != {"archive"}:
+        packed = wheel.write(build, staged, scratch, compress=compress and "wheel" in kinds)
+    if "wheel" in kinds:
+        packed = deliver(packed, folder)
     if "archive" in kinds:
-        has_cuda = tree.has_cuda(build, staged)
         whole = gpu_suite.add(build, staged, scratch / "with-suite") if has_cuda else staged
-        yield archive.write(whole, scratch)
-    if kinds == {"archive"}:
-        return
-    packed = wheel.write(build, staged, scratch)
+        deliver(archive.write(whole, scratch, compress=compress), folder)
     if kinds & {"image", "rootfs"}:
-        if extras is None:
-            extras = "cuda" if tree.has_cuda(build, staged) else ""
+        extras = ("cuda" if has_cuda else "") if given.extras is None else given.extras
         root = image.write_root(build, packed, extras, scratch / f"{NAME}-rootfs")
         if "image" in kinds:
-            yield image.write(build, root, scratch)
+            deliver(image.write(build, root, scratch, compress=compress), folder)
         if "rootfs" in kinds:
-            yield root
-    if "wheel" in kinds:
-        yield packed
+            deliver(root, folder)
 
 
 def main() -> None:
     given = parse()
-    folder = given.to.resolve()
-    folder.mkdir(parents=True, exist_ok=True)
-    kinds = set(given.kinds or DEFAULT_KINDS)
+    print(f"Packing {', '.join(given.kinds or DEFAULT_KINDS)} ...", file=sys.stderr)
     with tempfile.TemporaryDirectory(prefix="weighpoint-package-") as scratch:
-        for path in make(Build(ROOT / ".env"), kinds, given.extras, Path(scratch).resolve()):
-            target = folder / path.name
-            size = "" if path.is_dir() else f" ({path.stat().st_size / 1e6:.0f} MB)"
-            if path.is_dir() and target.exists():
-                shutil.rmtree(target)
-            shutil.move(path, target)
-            print(f"{target}{size}", flush=True)
+        make(Build(ROOT / ".env"), given, Path(scratch).resolve())
 
 
 try:
     main()
 except (Failure, OSError) as failure:
     sys.exit(f"package: {failure}")
+except KeyboardInterrupt:
+    sys.exit("package: interrupted")

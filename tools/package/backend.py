@@ -49,7 +49,7 @@ def build_wheel(
     try:
         with _built(config_settings) as build, tempfile.TemporaryDirectory() as folder:
             tree.assemble(build, Path(folder))
-            return wheel.write(build, Path(folder), Path(wheel_directory)).name
+            return wheel.write(build, Path(folder), Path(wheel_directory), compress=True).name
     except Failure as failure:
         sys.exit(f"weighpoint: {failure}")
 

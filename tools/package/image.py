@@ -1,5 +1,6 @@
 """The image: glibc and Python from conda-forge, with the wheel installed, on no base image."""
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -12,6 +13,7 @@ PREFIX = "/opt/python"
 SYSROOT = "x86_64-conda-linux-gnu/sysroot"
 # Of the conda environment, what only compilers, terminals and readers use.
 UNUSED = ["conda-meta", "include", "man", "doc", "info", "locale", "terminfo", "*.a", "x86_64-*"]
+UNUSED += ["compiler_compat", ".stamp"]
 FILES = {
     "etc/passwd": "root:x:0:0::/root:/bin/sh\nweighpoint:x:65532:65532::/work:/bin/sh\n",
     "etc/group": "root:x:0:\nweighpoint:x:65532:\n",
@@ -86,16 +88,26 @@ def write_root(build: Build, wheel: Path, extras: str, root: Path) -> Path:
     return root
 
 
-def write(build: Build, root: Path, folder: Path) -> Path:
+def _as_root(scratch: str) -> list[str]:
+    """By itself buildah would need newuidmap and a range of ids, yet the files are all root's."""
+    if not (user := os.geteuid()):
+        return []
+    variables = [f"_CONTAINERS_ROOTLESS_UID={user}", f"XDG_RUNTIME_DIR={scratch}"]
+    variables += ["_CONTAINERS_USERNS_CONFIGURED=done"]
+    return ["unshare", "--map-root-user", "--mount", "env", *variables]
+
+
+def write(build: Build, root: Path, folder: Path, *, compress: bool) -> Path:
     tools = build.environment("deploy")
     target = folder / f"{NAME}-image.tar"
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         # A store of its own, of plain folders: it needs no mounts, and leaves the user's alone.
         store = ["--root", f"{scratch}/root", "--runroot", f"{scratch}/run", "--storage-driver=vfs"]
         call(
+            *_as_root(scratch),
             tools / "bin/buildah",
             *(*store, "build", "--quiet", "--pull=never"),
-            *("--isolation=chroot", "--disable-compression=false"),
+            *("--isolation=chroot", f"--disable-compression={str(not compress).lower()}"),
             *("--signature-policy", f"{tools}/etc/containers/policy.json"),
             *("--file", f"{ROOT}/deploy/Containerfile", "--build-arg", f"VERSION={VERSION}"),
             *("--tag", f"oci-archive:{target}:localhost/weighpoint:{VERSION}"),

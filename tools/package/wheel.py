@@ -68,16 +68,17 @@ def _add(wheel: zipfile.ZipFile, name: str, content: bytes) -> str:
     """Returns the member's line in RECORD."""
     member = zipfile.ZipInfo(name)
     member.external_attr = (0o100755 if content.startswith(b"\x7fELF") else 0o100644) << 16
-    wheel.writestr(member, content, zipfile.ZIP_DEFLATED, compresslevel=3)
+    wheel.writestr(member, content, wheel.compression, compresslevel=3)
     digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
     return f"{name},sha256={digest},{len(content)}\n"
 
 
-def write(build: Build, tree: Path, folder: Path) -> Path:
+def write(build: Build, tree: Path, folder: Path, *, compress: bool) -> Path:
     major, minor = libraries.oldest_glibc(build, tree)
     tag = f"py3-none-manylinux_{major}_{minor}_x86_64"  # ctypes needs no build for each Python
     target = folder / f"{NAME}-{tag}.whl"
-    with zipfile.ZipFile(target, "w") as wheel:
+    method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+    with zipfile.ZipFile(target, "w", method) as wheel:
         record = [_add(wheel, name, content) for name, content in _members(build, tree, tag)]
         _add(wheel, f"{INFO}/RECORD", "".join([*record, f"{INFO}/RECORD,,\n"]).encode())
     return target
