@@ -5,13 +5,6 @@
 
 #include "services/base/memory.h"
 
-bool gpu_check_beside(const gpu *self, cudaError_t result, const char *action, status *error) {
-  if (result == cudaSuccess) return true;
-  cudaGetLastError();  // or this thread's next launch would report it
-  return status_fail(error, STATUS_INTERNAL, "GPU %d (%s) failed to %s: %s", self->ordinal,
-                     self->base.name, action, cudaGetErrorString(result));
-}
-
 bool gpu_conduit_enter(const gpu_conduit *self, status *error) {
   return gpu_check_beside(self->gpu, cudaSetDevice(self->gpu->ordinal), "start", error);
 }

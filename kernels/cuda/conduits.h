@@ -27,9 +27,6 @@ void gpu_conduit_destroy(gpu_conduit *self);
 // Makes its GPU the calling thread's.
 bool gpu_conduit_enter(const gpu_conduit *self, status *error);
 
-// Like gpu_check, for work beside the queue: the queue's failure is left alone.
-bool gpu_check_beside(const gpu *self, cudaError_t result, const char *action, status *error);
-
 conduit *nccl_open(const gpu *owner, const conduit_options *options, status *error);
 conduit *ipc_open(const gpu *owner, const conduit_options *options, status *error);
 bool cuda_add(device *base, float *sum, const float *term, size_t count, status *error);

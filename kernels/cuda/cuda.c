@@ -45,13 +45,11 @@ static bool finish(device *base, status *error) {
   return gpu_streams.check(base, error);
 }
 
-// It leaves the queue's own failure alone, which belongs to the queue's thread.
 static bool transfer(device *base, void *to, const void *from, size_t size, status *error) {
   cudaError_t result = cudaSetDevice(((gpu *)base)->ordinal);
   if (!result) result = cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, cudaStreamPerThread);
   if (!result) result = cudaStreamSynchronize(cudaStreamPerThread);
-  return !result || status_fail(error, STATUS_INTERNAL, "%s could not copy memory: %s", base->name,
-                                cudaGetErrorString(result));
+  return gpu_check_beside((gpu *)base, result, "copy memory", error);
 }
 
 // Fetching the last error clears it, so that the next launch is not blamed.

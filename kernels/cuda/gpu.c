@@ -15,16 +15,23 @@ gpu *gpu_enter(device *base) {
   return self;
 }
 
-bool gpu_check(gpu *self, cudaError_t result, const char *action) {
+bool gpu_check_beside(const gpu *self, cudaError_t result, const char *action, status *error) {
   if (result == cudaSuccess) return true;
   cudaGetLastError();  // or the next launch in this thread, on any device, would report it
+  return status_fail(error, STATUS_INTERNAL, "GPU %d (%s) failed to %s: %s", self->ordinal,
+                     self->base.name, action, cudaGetErrorString(result));
+}
+
+bool gpu_check(gpu *self, cudaError_t result, const char *action) {
+  status failure;
+  if (gpu_check_beside(self, result, action, &failure)) return true;
   if (gpu_failed(self)) return false;
   if (result == cudaErrorMemoryAllocation) {
     return status_fail(&self->failure, STATUS_EXHAUSTED, "GPU %d (%s) has no memory left to %s: %s",
                        self->ordinal, self->base.name, action, MEMORY_ADVICE);
   }
-  return status_fail(&self->failure, STATUS_INTERNAL, "GPU %d (%s) failed to %s: %s", self->ordinal,
-                     self->base.name, action, cudaGetErrorString(result));
+  self->failure = failure;
+  return false;
 }
 
 struct holding {

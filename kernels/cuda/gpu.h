@@ -52,6 +52,9 @@ static inline bool gpu_failed(const gpu *self) { return self->failure.code != ST
 // Keeps `result` if it is the first failure. `action` completes "the GPU failed to ...".
 bool gpu_check(gpu *self, cudaError_t result, const char *action);
 
+// Like gpu_check, for work beside the queue: the queue's failure is left alone.
+bool gpu_check_beside(const gpu *self, cudaError_t result, const char *action, status *error);
+
 void *gpu_allocate(gpu *self, size_t size, status *error);
 void gpu_free(gpu *self, void *array);
 

@@ -4,6 +4,7 @@
 // process, behind a cudaFree or the loading of a kernel. Only ncclCommAbort ends that wait. So the
 // calling thread makes no call that can block once a kernel is queued, and leaves those to others.
 #include <signal.h>
+#include <unistd.h>
 
 #include "kernels/cuda/conduits.h"
 #include "kernels/cuda/nccl_library.h"
@@ -35,6 +36,7 @@ static void join_or_die(pthread_t thread) {
   if (join_within(thread, ABORT_SECONDS)) return;
   log_line("NCCL has not let go of the GPU within %g seconds, so this process ends", ABORT_SECONDS);
   raise(SIGKILL);
+  _exit(128 + SIGKILL);  // a container's first process is immune to its own signal
 }
 
 static void *abort_communicator(void *context) {

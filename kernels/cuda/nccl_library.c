@@ -19,7 +19,7 @@ static void load(void) {
   library.GetVersion(&version);
   if (version < NCCL_LEAST_VERSION) {
     status_set(&file.failure, STATUS_UNSUPPORTED,
-               "NCCL is older than 2.17 (its version code is %d): install a newer one", version);
+               "NCCL is older than 2.26.2 (its version code is %d): install a newer one", version);
     return;
   }
   FIND(GetUniqueId);
@@ -43,7 +43,7 @@ const nccl_library *nccl_load(status *error) {
 nccl_settings nccl_choose_settings(void) {
   return (nccl_settings){.size = sizeof(nccl_settings),
                          .magic = SETTINGS_MAGIC,
-                         .version = NCCL_LEAST_VERSION,
+                         .version = NCCL_SETTINGS_VERSION,
                          .blocking = 0,
                          .cluster_size = NOT_SET,
                          .least_blocks = 1,

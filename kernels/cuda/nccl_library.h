@@ -7,13 +7,17 @@
 
 #include "kernels/conduit.h"
 
-enum { NCCL_LEAST_VERSION = 21700 };  // 2.17.0
+// 2.26.2. Earlier ones leave a finished call's state in its thread until the communicator's next
+// call, which here comes from another thread, perhaps after the first has ended.
+enum { NCCL_LEAST_VERSION = 22602 };
+enum { NCCL_SETTINGS_VERSION = 21700 };
 enum { NCCL_RESULT_SUCCESS = 0, NCCL_RESULT_IN_PROGRESS = 7 };
 enum { NCCL_TYPE_BYTE = 1 };
 
 typedef struct ncclComm *nccl_communicator;
 
-// ncclConfig_t as of that version. Later ones read `size` bytes, and have defaults for the rest.
+// ncclConfig_t as of NCCL_SETTINGS_VERSION. Later ones read `size` bytes, and have defaults for the
+// rest.
 typedef struct nccl_settings {
   size_t size;
   unsigned magic, version;

@@ -73,14 +73,10 @@ static bool check(device *base, status *error) {
   return !gpu_failed(self);
 }
 
-// It leaves the queue's own failure alone, which belongs to the queue's thread.
 static bool wait_for(device *base, device_event *event, status *error) {
-  int ordinal = ((gpu *)base)->ordinal;
-  cudaError_t result = cudaSetDevice(ordinal);
+  cudaError_t result = cudaSetDevice(((gpu *)base)->ordinal);
   if (!result) result = cudaEventSynchronize((cudaEvent_t)event);
-  return !result ||
-         status_fail(error, STATUS_INTERNAL, "GPU %d (%s) failed to run the queued operations: %s",
-                     ordinal, base->name, cudaGetErrorString(result));
+  return gpu_check_beside((gpu *)base, result, "run the queued operations", error);
 }
 
 static double seconds(device *base, device_event *from, device_event *to) {

@@ -84,7 +84,10 @@ static bool take_turn(const route *self, status *error) {
 
 static bool move(route *self, void *array, size_t size, status *error) {
   fault_point("route.moving");
-  return self->conduit->table->move(self->conduit, array, size, error) || report_break(self, error);
+  if (self->conduit->table->move(self->conduit, array, size, error)) return true;
+  self->has_nccl_failed =
+      self->conduit->options.kind == CONDUIT_NCCL && error->code != STATUS_CANCELLED;
+  return report_break(self, error);
 }
 
 // After a failure the turn is not needed again.

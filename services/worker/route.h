@@ -19,7 +19,8 @@ typedef struct route {
   bool has_caller;
   atomic_bool has_obstacle;  // the partner has signalled one
 
-  conduit *conduit;  // NULL where gRPC carries the tensors
+  conduit *conduit;             // NULL where gRPC carries the tensors
+  atomic_bool has_nccl_failed;  // by itself, and not because it was interrupted
 } route;
 
 // Sends or receives an array on the device, which is ready for that, and waits until it is done.

@@ -33,10 +33,10 @@ static bool check_permission(const setup *self, status *obstacle) {
   const rpc_credentials *own = self->terms->credentials;
   if (self->job->transport == JOB_TRANSPORT_GRPC)
     return status_fail(obstacle, STATUS_DENIED, "pipeline.transport is grpc");
-  if (self->kind != CONDUIT_NCCL || self->job->transport == JOB_TRANSPORT_NCCL || !own ||
-      (!own->token && !rpc_credentials_call_with_tls(own))) {
-    return true;
-  }
+  if (self->kind != CONDUIT_NCCL || self->job->transport == JOB_TRANSPORT_NCCL) return true;
+  if (self->terms->shuns_nccl)
+    return status_fail(obstacle, STATUS_DENIED, "NCCL has failed again and again in this run");
+  if (!own || (!own->token && !rpc_credentials_call_with_tls(own))) return true;
   return status_fail(obstacle, STATUS_DENIED,
                      "the job has TLS or a token, and NCCL has neither; on a network that you "
                      "trust, set pipeline.transport=nccl");

@@ -8,6 +8,7 @@ typedef struct route_terms {
   device *device;                      // NULL, or one with conduits
   size_t capacity;                     // the most bytes in a tensor
   const rpc_credentials *credentials;  // the links'; may be NULL
+  bool shuns_nccl;                     // it has failed too often, on any rank
 } route_terms;
 
 // Both ends call it, while their ranks move nothing else. Either both get a conduit or neither

@@ -125,9 +125,10 @@ static bool set_up_pair(routes *self, route_name first, route_name last, const r
 }
 
 // In both lines of ranks the even ones begin with the rank after them, so two rounds serve all.
-static bool set_up_stages(routes *self, device *owner, route_sizes sizes, status *error) {
-  route_terms before = {owner, sizes.input, self->credentials};
-  route_terms after = {owner, sizes.output, self->credentials};
+static bool set_up_stages(routes *self, route_terms terms, route_sizes sizes, status *error) {
+  route_terms before = terms, after = terms;
+  before.capacity = sizes.input;
+  after.capacity = sizes.output;
   for (int round = 0; round < 2; round++) {
     if (!(round == self->team->stage % 2
               ? set_up_pair(self, ROUTE_TO_NEXT, ROUTE_FROM_NEXT, &after, error)
@@ -138,8 +139,8 @@ static bool set_up_stages(routes *self, device *owner, route_sizes sizes, status
   return true;
 }
 
-static bool set_up_replicas(routes *self, device *owner, size_t size, status *error) {
-  route_terms terms = {owner, size, self->credentials};
+static bool set_up_replicas(routes *self, route_terms terms, size_t size, status *error) {
+  terms.capacity = size;
   double missing = 0;
   for (int round = 0; round < 2; round++) {
     route_name name = round == self->team->replica % 2 ? ROUTE_TO_REPLICA : ROUTE_FROM_REPLICA;
@@ -154,20 +155,29 @@ static bool set_up_replicas(routes *self, device *owner, size_t size, status *er
   return true;
 }
 
-bool routes_set_up(routes *self, device *owner, route_sizes sizes, status *error) {
+bool routes_set_up(routes *self, device *owner, route_sizes sizes, bool shuns_nccl, status *error) {
   const job *settings = self->team->job;
   if (job_ranks(settings) == 1) return true;
   if (owner && !owner->table->conduits) owner = NULL;
   bool is_keen = settings->transport == JOB_TRANSPORT_AUTO
                      ? owner != NULL
                      : settings->transport == JOB_TRANSPORT_NCCL;
-  team_share own = {(uint32_t)self->team->rank, is_keen};
-  double keen_ranks;
-  if (!team_sum(self->team, "routes", (uint32_t)job_ranks(settings), &own, 1, &keen_ranks, error))
+  // One rank that shuns NCCL outweighs all the keen ones.
+  team_share own = {(uint32_t)self->team->rank, shuns_nccl ? JOB_MAX_RANKS + 1 : is_keen};
+  double votes;
+  if (!team_sum(self->team, "routes", (uint32_t)job_ranks(settings), &own, 1, &votes, error))
     return false;
-  return keen_ranks == 0 ||
-         (set_up_stages(self, owner, sizes, error) &&
-          (!sizes.replicas || set_up_replicas(self, owner, sizes.replicas, error)));
+  route_terms terms = {owner, .credentials = self->credentials,
+                       .shuns_nccl = votes > JOB_MAX_RANKS};
+  return votes == 0 || (set_up_stages(self, terms, sizes, error) &&
+                        (!sizes.replicas || set_up_replicas(self, terms, sizes.replicas, error)));
+}
+
+bool routes_blame_nccl(const routes *self) {
+  for (route_name name = 0; self && name < ROUTE_NAMES; name++) {
+    if (self->ends[name].has_nccl_failed) return true;
+  }
+  return false;
 }
 
 route *routes_find(routes *self, route_name name) {
@@ -195,6 +205,10 @@ bool routes_finish(routes *self, status *error) {
 void routes_destroy(routes *self) {
   if (!self) return;
   close_conduits(self);
+  // Destroying a conduit may wait for its other end, which closes only once it knows of the break.
+  for (route *each = self->ends; each < self->ends + ROUTE_NAMES; each++) {
+    if (each->call) rpc_cancel(each->call);
+  }
   for (route_name name = 0; name < ROUTE_NAMES; name++) route_clear(&self->ends[name]);
   queue_clear(&self->turn);
   free(self);

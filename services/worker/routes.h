@@ -32,8 +32,12 @@ typedef struct route_sizes {
   size_t input, output, replicas;
 } route_sizes;
 
-// All ranks call it. The device must outlive the routes, and is NULL for the host.
-bool routes_set_up(routes *self, device *owner, route_sizes sizes, status *error);
+// All ranks call it. The device must outlive the routes, and is NULL for the host. If any rank
+// shuns NCCL, none takes it unless the job insists.
+bool routes_set_up(routes *self, device *owner, route_sizes sizes, bool shuns_nccl, status *error);
+
+// Whether NCCL itself has failed to carry a tensor. Accepts NULL.
+bool routes_blame_nccl(const routes *self);
 
 // NULL where gRPC carries the tensors. A stage's replicas have all their routes or none.
 route *routes_find(routes *self, route_name name);

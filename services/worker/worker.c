@@ -24,6 +24,8 @@
 #include "services/worker/vitals.h"
 
 static const double ANNOUNCE_SECONDS = 10;
+// A partner's death may look like NCCL's fault, so the first setbacks are not held against it.
+enum { SETBACKS_TO_SHUN_NCCL = 3 };
 
 // A rank during one generation.
 typedef struct worker {
@@ -37,6 +39,7 @@ typedef struct worker {
   lookout *lookout;
   links *links;
   routes *routes;
+  bool shuns_nccl;
   reporter *reports;
   resume_point start;
   device *device;
@@ -109,7 +112,7 @@ static bool open_routes(worker *self, status *error) {
   const module *computer = self->module;
   route_sizes sizes = {computer->input_bytes, computer->output_bytes,
                        chain_piece_bytes(&self->team, computer)};
-  if (!routes_set_up(ways, self->device, sizes, error)) return false;
+  if (!routes_set_up(ways, self->device, sizes, self->shuns_nccl, error)) return false;
   links_take_routes(self->links, LINK_PREVIOUS, routes_find(ways, ROUTE_FROM_PREVIOUS),
                     routes_find(ways, ROUTE_TO_PREVIOUS));
   links_take_routes(self->links, LINK_NEXT, routes_find(ways, ROUTE_FROM_NEXT),
@@ -304,19 +307,22 @@ bool worker_run(const worker_options *options, int64_t *steps_done, status *erro
   membership member = {identity, options->stop, options->patience_seconds,
                        options->handover_seconds};
   setbacks failures = {0};
+  bool shuns_nccl = false;
   bool ok = true;
   *steps_done = 0;
   for (bool goes_on = true; goes_on;) {
     worker self = {.options = options,
                    .job = settings,
                    .is_writer = worker_is_writer(options),
-                   .member = &member};
+                   .member = &member,
+                   .shuns_nccl = shuns_nccl};
     team_init(&self.team, settings, options->work, options->rank, options->credentials, &self.crew);
     self.team.trace = trace_create(options->rank);
     ok = work(&self, *steps_done > 0 || failures.furthest_step > 0, steps_done, error) ||
          crew_fail(&self.crew, error);
     goes_on = ok ? *steps_done < settings->steps : may_heal(&self, &failures, *steps_done, error);
     if (goes_on && !ok) vitals_count_heal();
+    shuns_nccl |= failures.count >= SETBACKS_TO_SHUN_NCCL && routes_blame_nccl(self.routes);
     member.last_break = ok ? (status){0} : *error;
     record_end(&self, *steps_done, goes_on, ok ? NULL : error);
     worker_clear(&self);

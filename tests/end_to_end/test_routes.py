@@ -98,7 +98,7 @@ def test_routes_that_do_not_work_are_explained_and_done_without(weighpoint, emul
     emulator.set(fail="cudaIpcOpenMemHandle")
     assert_falls_back("open another process's memory")
     for fault, cause, *job in [
-        ("old", "older than 2.17"),
+        ("old", "older than 2.26.2"),
         ("refuse", "NCCL failed to connect"),
         ("corrupt", "arrived wrong"),
         ("hang", "did not connect within 0.1 seconds", "pipeline.transport_seconds=0.1"),
@@ -117,6 +117,18 @@ def test_routes_that_do_not_work_are_explained_and_done_without(weighpoint, emul
     assert "pipeline.transport is nccl, but on stage" in refusal
     install(emulator, "libnccl.so.2", wheels / "nccl/lib")
     assert "by NCCL" in weighpoint.train(*SHORT, NCCL).stderr
+
+
+def test_nccl_that_keeps_failing_in_steps_is_given_up(weighpoint, emulator):
+    emulator.set(gpus=3, nccl="break")
+    job = [*SHORT, "model.layers=3", "pipeline.stages=3"]
+    told = weighpoint.train(*job).stderr
+    for stage in (1, 2):
+        assert f"activations go to stage {stage} by NCCL" in told
+        assert f"activations go to stage {stage} over gRPC" in told
+    assert "NCCL has failed again and again" in told
+    weighpoint.train(*job, GRPC, "out=plain")
+    assert outcome(weighpoint) == outcome(weighpoint, "plain")
 
 
 def install(emulator, pattern, folder):

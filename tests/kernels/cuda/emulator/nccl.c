@@ -2,7 +2,7 @@
 // of NCCL's rules is broken, and is as unhelpful as NCCL may be: it never notices that a rank has
 // died, a receive ends without its data when the sender aborts, and an abort waits for the other
 // rank's. $WEIGHPOINT_EMULATOR_NCCL names a fault: `old`, `refuse` or `hang` to connect, `corrupt`
-// or `stall` a send.
+// or `stall` a send, or `break` at each communicator's second send.
 #include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -49,6 +49,7 @@ typedef struct communicator {
   atomic_int state;
   atomic_bool is_aborted, is_busy;
   bool peer_has_aborted;
+  int sends;
   operation waiting;  // to be put into its stream
 } communicator;
 
@@ -123,7 +124,7 @@ static void *run_connector(void *context) {
 }
 
 int ncclGetVersion(int *version) {
-  *version = has_fault("old") ? 21605 : 22809;
+  *version = has_fault("old") ? 22501 : 22809;
   return SUCCESS;
 }
 
@@ -199,6 +200,7 @@ static int begin(operation work, int type, int peer) {
 
 int ncclSend(char *array, size_t count, int type, int peer, communicator *self,
              cudaStream_t stream) {
+  if (has_fault("break") && self->sends++) return SYSTEM_ERROR;
   return begin((operation){self, array, count, stream, true}, type, peer);
 }
 

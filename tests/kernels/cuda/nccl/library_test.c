@@ -15,7 +15,8 @@
 
 static void test_declarations_equal_the_header(void **state) {
   (void)state;
-  assert_int_equal(NCCL_LEAST_VERSION, NCCL_VERSION(2, 17, 0));
+  assert_int_equal(NCCL_LEAST_VERSION, NCCL_VERSION(2, 26, 2));
+  assert_int_equal(NCCL_SETTINGS_VERSION, NCCL_VERSION(2, 17, 0));
   assert_int_equal(NCCL_RESULT_SUCCESS, ncclSuccess);
   assert_int_equal(NCCL_RESULT_IN_PROGRESS, ncclInProgress);
   assert_int_equal(NCCL_TYPE_BYTE, ncclUint8);
