@@ -122,7 +122,7 @@ bool export_job_write(const reading_source *source, const export_job_options *op
                       status *error) {
   job_source self = {0};
   bool ok = reading_open(&self.commit, source, options->step, DTYPE_FP32, error);
-  json_t *origin = ok ? commits_parse(self.commit.parts[0].description->metadata) : NULL;
+  json_t *origin = ok ? survey_parse_metadata(self.commit.parts[0].description->metadata) : NULL;
   ok = ok && write_model(&self, json_object_get(origin, "job"), options, error);
   if (ok) {
     log_line("wrote the model of step %" PRIu64 " to '%s'", self.commit.step, options->out);

@@ -31,9 +31,9 @@ static outcome serve_native(rank *self, status *error) {
 }
 
 static outcome run_native(rank *self, status *error) {
+  routes_prepare_process(self->options.host);
   if (!rank_show_metrics(self, error)) return OUTCOME_FAILED;
   if (self->settings.serves) return serve_native(self, error);
-  routes_prepare_process(self->options.host);
   // `train`, whose workers are private, has described the data already.
   bool describes = self->options.rank == 0 && !self->settings.is_private;
   workload *native = native_tasks_open(&self->plan, NULL, describes, error);

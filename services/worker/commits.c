@@ -1,6 +1,5 @@
 #include "services/worker/commits.h"
 
-#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,78 +8,6 @@
 #include "services/base/memory.h"
 #include "services/worker/fallback.h"
 #include "services/worker/retention.h"
-
-bool survey_describe(const team *self, client *service, char *name, bool with_metadata,
-                     PbComponent **found, status *error) {
-  PbDescribeRequest message = PB_DESCRIBE_REQUEST__INIT;
-  message.component = name;
-  message.brief = true;
-  message.commit_metadata = with_metadata;
-  client_request request = {&message, .limits = crew_limits(self->crew)};
-  return client_call(service, &request, (void *)found, error);
-}
-
-static bool describe(const team *self, part *target, bool with_metadata, PbComponent **found,
-                     status *error) {
-  size_t count = self->job->service_count;
-  assert(count > 0);
-  for (size_t i = 0; i < count; i++) {
-    client *service = self->services[(target->index + i) % count];
-    if (target->service && target->service != service) continue;
-    if (survey_describe(self, service, target->name, with_metadata, found, error)) {
-      if (!target->service) target->service = service;
-      return true;
-    }
-    if (error->code != STATUS_NOT_FOUND) return team_judge(error);
-  }
-  if (!target->service) target->service = self->services[target->index % count];
-  return true;
-}
-
-bool survey_take(const team *self, bool with_metadata, survey *result, status *error) {
-  *result = (survey){memory_new(PbComponent *, self->partition.count), self->partition.count};
-  for (size_t i = 0; i < result->count; i++) {
-    if (!describe(self, &self->parts[i], with_metadata, &result->found[i], error)) return false;
-  }
-  return true;
-}
-
-void survey_forget_places(const team *self) {
-  for (size_t i = 0; i < self->partition.count; i++) self->parts[i].service = NULL;
-}
-
-void survey_clear(survey *self) {
-  for (size_t i = 0; i < self->count; i++) rpc_free(self->found[i]);
-  free((void *)self->found);
-  *self = (survey){0};
-}
-
-const PbCommitInfo *survey_find_commit(const PbComponent *component, int64_t step) {
-  for (size_t i = 0; component && i < component->n_commits; i++) {
-    const PbCommitInfo *commit = component->commits[i];
-    if (commit->keep && commit->tag == (uint64_t)step) return commit;
-  }
-  return NULL;
-}
-
-bool survey_is_complete(const survey *self, int64_t step) {
-  size_t holders = 0;
-  while (holders < self->count && survey_find_commit(self->found[holders], step)) holders++;
-  return holders == self->count;
-}
-
-int64_t survey_newest_complete(const survey *self) {
-  int64_t newest = -1;
-  for (size_t i = 0; self->found[0] && i < self->found[0]->n_commits; i++) {
-    int64_t step = (int64_t)self->found[0]->commits[i]->tag;
-    if (survey_is_complete(self, step)) newest = MAXIMUM(newest, step);
-  }
-  return newest;
-}
-
-json_t *commits_parse(ProtobufCBinaryData metadata) {
-  return metadata.len ? json_loadb((const char *)metadata.data, metadata.len, 0, NULL) : NULL;
-}
 
 PbCommitOptions commits_options(int64_t step, char *metadata) {
   PbCommitOptions options = PB_COMMIT_OPTIONS__INIT;
@@ -127,11 +54,12 @@ bool commits_prune(const team *self, bool also_newer, status *error) {
   return ok;
 }
 
-static bool is_disk_full(const team *self, part *target, const status *refusal) {
+static bool is_disk_full(const team *self, const part *target, const status *refusal) {
   PbComponent *found = NULL;
-  bool is_full = refusal->code == STATUS_EXHAUSTED &&
-                 describe(self, target, false, &found, &(status){0}) && found &&
-                 *found->commit_error;
+  bool is_full =
+      refusal->code == STATUS_EXHAUSTED &&
+      survey_describe(self, target->service, target->name, false, &found, &(status){0}) &&
+      *found->commit_error;
   rpc_free(found);
   return is_full;
 }

@@ -3,7 +3,7 @@
 #ifndef SERVICES_WORKER_FALLBACK_H
 #define SERVICES_WORKER_FALLBACK_H
 
-#include "services/worker/commits.h"
+#include "services/worker/survey.h"
 
 // True for the newest commit that is copied on all components, or with none the oldest, and for the
 // complete one after it, which is to take its place however slow the copies are.

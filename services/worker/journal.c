@@ -4,7 +4,6 @@
 
 #include "services/base/clock.h"
 #include "services/base/log.h"
-#include "services/worker/retention.h"
 
 int64_t journal_evaluated(const json_t *progress) {
   return json_integer_value(json_object_get(progress, "evaluated"));
@@ -69,11 +68,27 @@ bool journal_end_step(journal *self, const schedule *plan, int64_t step, status 
   return metrics_record(self->metrics, &line, error);
 }
 
+static double loss_at(const json_t *ranking, size_t place) {
+  return json_number_value(json_array_get(json_array_get(ranking, place), 1));
+}
+
+// Enters a validation loss in a ranking, which keeps `size` entries at most. Of equals the earlier
+// step is the better. A `loss` that is no number is left out.
+static void rank_loss(json_t *ranking, int64_t size, int64_t step, const json_t *loss) {
+  double value = json_number_value(loss);
+  size_t place = 0;
+  while (place < json_array_size(ranking) && loss_at(ranking, place) <= value) place++;
+  if (json_is_number(loss)) {
+    json_array_insert_new(ranking, place, json_pack("[If]", (json_int_t)step, value));
+  }
+  while (json_array_size(ranking) > (size_t)size) json_array_remove(ranking, (size_t)size);
+}
+
 bool journal_end_evaluation(journal *self, int64_t step, const json_t *figures, double began,
                             status *error) {
   if (!self->metrics) return true;
   const json_t *loss = json_object_get(figures, "loss");
-  retention_rank(self->best, self->keep_best, step, loss);
+  rank_loss(self->best, self->keep_best, step, loss);
   self->evaluated = step;
   self->step_began += clock_seconds() - began;
   if (metrics_awaited_step(self->metrics) == step)

@@ -2,9 +2,9 @@
 #ifndef SERVICES_WORKER_JOURNAL_H
 #define SERVICES_WORKER_JOURNAL_H
 
+#include "services/worker/job.h"
 #include "services/worker/metrics.h"
 #include "services/worker/mix.h"
-#include "services/worker/team.h"
 
 // Starts as {0}, and in that state, which is that of the other stages, records nothing.
 typedef struct journal {

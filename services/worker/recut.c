@@ -19,7 +19,8 @@ typedef struct recut {
 // Of any of its components, or NULL.
 static json_t *origin_of(const stored_job *stored) {
   for (size_t i = 0; i < stored->all.count; i++) {
-    if (stored->all.found[i]) return commits_parse(stored->all.found[i]->definition->metadata);
+    if (stored->all.found[i])
+      return survey_parse_metadata(stored->all.found[i]->definition->metadata);
   }
   return NULL;
 }

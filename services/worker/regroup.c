@@ -5,6 +5,7 @@
 #include "services/base/fault.h"
 #include "services/base/memory.h"
 #include "services/rpc/tensors.h"
+#include "services/worker/commits.h"
 #include "services/worker/creation.h"
 #include "services/worker/journal.h"
 
@@ -64,7 +65,8 @@ static char *merge_metadata(const source_commit *self) {
   json_t *merged = json_object();
   json_t *states = json_array();
   for (size_t i = 0; i < self->job->all.count; i++) {
-    json_t *own = commits_parse(survey_find_commit(self->job->all.found[i], self->step)->metadata);
+    json_t *own =
+        survey_parse_metadata(survey_find_commit(self->job->all.found[i], self->step)->metadata);
     json_array_append(states, json_object_get(own, "states"));
     json_array_extend(states, json_object_get(own, "earlier_states"));
     if (json_object_get(own, "evaluated")) json_object_update(merged, own);
@@ -210,22 +212,12 @@ static bool copy_commit(team *target, stored_job *source, int64_t step, const js
   return ok;
 }
 
-// The oldest complete commit after this one, or INT64_MAX.
-static int64_t next_commit(const survey *all, int64_t after) {
-  int64_t next = INT64_MAX;
-  for (size_t i = 0; i < all->found[0]->n_commits; i++) {
-    int64_t step = (int64_t)all->found[0]->commits[i]->tag;
-    if (step > after && survey_is_complete(all, step)) next = MINIMUM(next, step);
-  }
-  return next;
-}
-
 bool regroup_run(team *target, stored_job *source, const json_t *origin, status *error) {
   for (size_t i = 0; i < target->partition.count; i++) {
     target->parts[i].service = target->services[i % target->job->service_count];
     target->parts[i].generation = 0;
   }
-  for (int64_t step = -1; (step = next_commit(&source->all, step)) < INT64_MAX;) {
+  for (int64_t step = -1; (step = survey_next_complete(&source->all, step)) >= 0;) {
     if (!copy_commit(target, source, step, origin, error)) return false;
   }
   return true;

@@ -19,7 +19,7 @@ enum { NEW_RUN = -1 };
 // Checks that a component was made by this job, and takes its precision and lag.
 static bool check_origin(team *self, const part *each, const PbComponent *found,
                          const json_t *identity, status *error) {
-  json_t *origin = commits_parse(found->definition->metadata);
+  json_t *origin = survey_parse_metadata(found->definition->metadata);
   char *whose =
       memory_format("the run that made '%s' on %s", each->name, client_address(each->service));
   bool ok =
@@ -173,7 +173,7 @@ bool resume_read(team *self, resume_point *result, status *error) {
     self->parts[i].generation = all.found[i]->generation;
     if (i >= (size_t)self->job->stages) continue;
     json_decref(result->progress);
-    result->progress = commits_parse(commit->metadata);
+    result->progress = survey_parse_metadata(commit->metadata);
     json_t *states = json_object_get(result->progress, "states");
     json_array_append(result->states, states ? states : json_null());
     json_array_extend(result->states, json_object_get(result->progress, "earlier_states"));

@@ -6,25 +6,11 @@ static int64_t step_at(const json_t *ranking, size_t place) {
   return json_integer_value(json_array_get(json_array_get(ranking, place), 0));
 }
 
-static double loss_at(const json_t *ranking, size_t place) {
-  return json_number_value(json_array_get(json_array_get(ranking, place), 1));
-}
-
-void retention_rank(json_t *ranking, int64_t size, int64_t step, const json_t *loss) {
-  double value = json_number_value(loss);
-  size_t place = 0;
-  while (place < json_array_size(ranking) && loss_at(ranking, place) <= value) place++;
-  if (json_is_number(loss)) {
-    json_array_insert_new(ranking, place, json_pack("[If]", (json_int_t)step, value));
-  }
-  while (json_array_size(ranking) > (size_t)size) json_array_remove(ranking, (size_t)size);
-}
-
 // The journal's part of the newest complete commit, or NULL.
 static json_t *read_progress(const survey *all) {
   int64_t newest = survey_newest_complete(all);
   for (size_t i = 0; newest >= 0 && i < all->count; i++) {
-    json_t *progress = commits_parse(survey_find_commit(all->found[i], newest)->metadata);
+    json_t *progress = survey_parse_metadata(survey_find_commit(all->found[i], newest)->metadata);
     if (json_object_get(progress, "evaluated")) return progress;
     json_decref(progress);
   }

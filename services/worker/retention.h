@@ -5,11 +5,7 @@
 #ifndef SERVICES_WORKER_RETENTION_H
 #define SERVICES_WORKER_RETENTION_H
 
-#include "services/worker/commits.h"
-
-// Enters a validation loss in a ranking, which keeps `size` entries at most. Of equals the earlier
-// step is the better. A `loss` that is no number is left out.
-void retention_rank(json_t *ranking, int64_t size, int64_t step, const json_t *loss);
+#include "services/worker/survey.h"
 
 // The ranking's best step that has a complete commit, or -1. The survey needs the metadata.
 int64_t retention_best(const survey *all);

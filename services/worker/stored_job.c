@@ -1,9 +1,10 @@
+#include "services/worker/stored_job.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "services/base/fault.h"
 #include "services/base/memory.h"
-#include "services/worker/regroup.h"
 
 static bool add_component(const team *owner, client *service, const PbComponent *listed,
                           stored_job *self, status *error) {

@@ -3,6 +3,7 @@
 #define SERVICES_WORKER_TALLY_H
 
 #include "services/worker/journal.h"
+#include "services/worker/team.h"
 
 // Sums of module_pass's fields of these names.
 typedef struct tally {

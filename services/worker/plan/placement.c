@@ -62,7 +62,8 @@ static void renumber(placement *chosen) {
   }
 }
 
-void placement_assign(const placement_problem *problem, placement *cuts) {
+// Gives each of the cuts' stages, heaviest first, to the least loaded device that has room.
+static void assign_devices(const placement_problem *problem, placement *cuts) {
   double loads[PARTITION_MAX_STAGES] = {0};
   double bytes[PARTITION_MAX_STAGES] = {0};
   bool is_placed[PARTITION_MAX_STAGES] = {0};
@@ -117,11 +118,11 @@ placement placement_find(const placement_problem *problem) {
   placement best = {.stages = problem->stages, .devices = problem->devices};
   balance_cut(problem->costs, problem->layers, (size_t)problem->stages, BALANCE_HEAVIEST,
               best.first_layers);
-  placement_assign(problem, &best);
+  assign_devices(problem, &best);
   for (bool has_moved = true; has_moved;) {
     has_moved = shift_boundaries(problem, &best);
     placement trial = best;
-    placement_assign(problem, &trial);
+    assign_devices(problem, &trial);
     has_moved |= adopt(problem, &trial, &best);
   }
   return best;

@@ -23,11 +23,8 @@ typedef struct placement_problem {
   double room;
 } placement_problem;
 
-// Gives each of the cuts' stages, heaviest first, to the least loaded device that has room.
-void placement_assign(const placement_problem *problem, placement *cuts);
-
-// Mixed-pipe (Eliad et al., 2021): even cuts, then the above, and then moves of boundaries and
-// stages while they relieve the fullest or else the heaviest device.
+// Mixed-pipe (Eliad et al., 2021): even cuts, then each stage to the least loaded device, and then
+// moves of boundaries and stages while they relieve the fullest or else the heaviest device.
 placement placement_find(const placement_problem *problem);
 
 // The cost on the heaviest device.
