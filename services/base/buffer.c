@@ -26,11 +26,13 @@ typedef struct block {
   atomic_int references;
   origin origin;
   double released_at;
+  uint64_t kept_in;  // the last round in which buffer_keep chose this spare, or 0
 } block;
 
 static pthread_mutex_t spares_lock = PTHREAD_MUTEX_INITIALIZER;
 static block *spares[MAX_SPARES];  // oldest first
 static size_t spare_count, spare_bytes;
+static _Atomic uint64_t round_number = 1;  // each buffer_trim begins the next
 static atomic_size_t bytes_in_use;
 
 static block *make_block(void *data, size_t size, origin from) {
@@ -79,7 +81,9 @@ static block *take_spare(size_t size) {
     if (spares[i]->public.size == size) found = remove_spare(i);
   }
   pthread_mutex_unlock(&spares_lock);
-  if (found) found->references = 1;
+  if (!found) return NULL;
+  found->references = 1;
+  found->kept_in = 0;
   return found;
 }
 
@@ -166,7 +170,10 @@ static void trim(double cutoff, size_t total_bytes) {
   }
 }
 
-void buffer_trim(double idle_seconds) { trim(clock_seconds() - idle_seconds, SIZE_MAX); }
+void buffer_trim(double idle_seconds) {
+  round_number++;
+  trim(clock_seconds() - idle_seconds, SIZE_MAX);
+}
 
 void buffer_trim_to(size_t total_bytes) { trim(-INFINITY, total_bytes); }
 
@@ -186,12 +193,26 @@ void buffer_prepare(size_t size, size_t total_bytes) {
   buffer_trim_to(total_bytes);
 }
 
+// Each call of a round gets another one, and each round the same ones: taking turns would keep all
+// of that size for ever. `spare_count` if there is none.
+static size_t choose_to_keep(size_t size) {
+  size_t oldest = spare_count;
+  for (size_t i = 0; i < spare_count; i++) {
+    if (spares[i]->public.size != size || spares[i]->kept_in == round_number) continue;
+    if (spares[i]->kept_in) return i;
+    oldest = MINIMUM(oldest, i);
+  }
+  return oldest;
+}
+
 void buffer_keep(size_t size) {
   pthread_mutex_lock(&spares_lock);
-  size_t index = 0;
-  while (index < spare_count && spares[index]->public.size != size) index++;
+  size_t index = choose_to_keep(size);
   bool is_found = index < spare_count;
-  if (is_found) append_spare(remove_spare(index));
+  if (is_found) {
+    spares[index]->kept_in = round_number;
+    append_spare(remove_spare(index));
+  }
   pthread_mutex_unlock(&spares_lock);
   status shortage;
   if (is_found) buffer_check_room(size, &shortage);

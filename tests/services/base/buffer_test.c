@@ -77,6 +77,27 @@ static void the_spares_are_bounded(void **state) {
   assert_true(!is_mapped(pages[0]) && is_mapped(pages[ARRAY_LENGTH(all) - 1]));
 }
 
+// As the service's housekeeping does for two components of one size.
+static void only_as_many_spares_stay_as_are_kept_in_a_round(void **state) {
+  (void)state;
+  buffer_trim(0);
+  buffer *all[5];
+  void *pages[ARRAY_LENGTH(all)];
+  for (size_t i = 0; i < ARRAY_LENGTH(all); i++) {
+    all[i] = create(LARGE);
+    pages[i] = all[i]->data;
+  }
+  for (size_t i = 0; i < ARRAY_LENGTH(all); i++) buffer_release(all[i]);
+  for (int round = 0; round < 4; round++) {
+    buffer_trim(1000);
+    buffer_keep(LARGE);
+    buffer_keep(LARGE);
+  }
+  // The oldest go first, so those that were never renewed.
+  buffer_trim_to(2 * (size_t)LARGE);
+  for (size_t i = 0; i < ARRAY_LENGTH(all); i++) assert_int_equal(is_mapped(pages[i]), i < 2);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_size_is_aligned_and_writable),
@@ -84,6 +105,7 @@ int main(void) {
       cmocka_unit_test(the_last_release_unmaps_an_adopted_mapping),
       cmocka_unit_test(large_buffers_are_reused_until_they_are_trimmed),
       cmocka_unit_test(the_spares_are_bounded),
+      cmocka_unit_test(only_as_many_spares_stay_as_are_kept_in_a_round),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
