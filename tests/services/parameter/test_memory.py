@@ -184,7 +184,7 @@ def test_a_component_many_times_the_memory(serve):
         with connect(other, shared_memory=False) as loader:
             check(loader.load_from_peers("part", [server.address]), 2)
         peaks += [each.status_bytes("VmHWM") for each in (server, other)]
-        # How far the writes lag behind, within their bound, depends on the disk.
+        # About 200 MB, and on a busy machine gRPC may read a whole gradient ahead.
         assert max(peaks) < 400e6
         service.delete("part")
         wait_until(lambda: table_bytes(server) < size)

@@ -49,6 +49,12 @@ def test_many_tensors_and_empty_ones(service):
     assert_equal(part.pull(names=["t0", "t3"]), {"t0": weights["t0"], "t3": weights["t3"]})
 
 
+def tensor_bytes(server):
+    """Only tensors ask for huge pages. What gRPC leaves in malloc's heaps varies with the load."""
+    found = re.findall(r"\nSize:\s*(\d+).*?VmFlags:([^\n]*)", server.read("smaps"), re.DOTALL)
+    return 1024 * sum(int(size) for size, flags in found if " hg" in flags and " sh" not in flags)
+
+
 def test_memory_is_the_state_and_what_is_in_use(server, service, shared_memory):
     """An fp32 copy too many would exceed the allowance. Shared memory is the client's."""
     size = 80_000_000
@@ -60,5 +66,5 @@ def test_memory_is_the_state_and_what_is_in_use(server, service, shared_memory):
     # A second state's memory is soon ready for a commit.
     bytes_per_parameter = 12 + 12 + 2 + (0 if shared_memory else 4)
     wait_until(lambda: server.status_bytes("RssAnon") > 24 * size)
-    assert server.status_bytes("RssAnon") < bytes_per_parameter * size + 4 * size
+    assert tensor_bytes(server) < (bytes_per_parameter + 3) * size
     service.delete("part")
