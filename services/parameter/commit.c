@@ -259,7 +259,7 @@ static bool remove_records(component *self, claim held, bool ok, record_list *do
   ok = ok && (!doomed->count ||
               store_write(self->shared->disk, NULL, doomed->ids, doomed->count, NULL, error));
   component_end(self, held);
-  if (ok) history_remove(&self->history, doomed);
+  if (ok && doomed->count) history_remove(&self->history, doomed);
   free(doomed->ids);
   return ok;
 }

@@ -205,12 +205,12 @@ void component_expire(component *self) {
 void component_keep_ready(component *self) {
   size_t sizes[STATE_COUNTERS] = {0};
   pthread_mutex_lock(&self->lock);
+  // The state cannot be asked where it lies: a step may be replacing its arrays.
+  bool is_wanted = self->state && self->has_stepped_on_host;
   // A commit that is under way leaves such memory behind.
-  bool prepares =
-      self->state && self->has_stepped && !self->has_prepared && !(self->claimed & CLAIM_STORE);
-  self->has_prepared |= self->has_stepped;
-  bool is_on_host = self->state && !state_is_on_gpu(self->state);
-  for (state_array i = 0; is_on_host && self->has_stepped && i < ARRAY_LENGTH(sizes); i++) {
+  bool prepares = is_wanted && !self->has_prepared && !(self->claimed & CLAIM_STORE);
+  self->has_prepared |= self->has_stepped_on_host;
+  for (state_array i = 0; is_wanted && i < ARRAY_LENGTH(sizes); i++) {
     sizes[i] = state_array_bytes(self->state->definition, i);
   }
   pthread_mutex_unlock(&self->lock);

@@ -59,7 +59,7 @@ typedef struct component {
   size_t group_count;
   uint64_t withdrawn[COMPONENT_WITHDRAWN];  // a ring of request ids
   size_t withdrawals;
-  bool has_stepped, has_prepared;  // for component_keep_ready
+  bool has_stepped_on_host, has_prepared;  // for component_keep_ready
   step_figures last_step;
   meter step_durations;  // needs no lock
 

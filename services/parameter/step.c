@@ -179,7 +179,8 @@ static bool choose_next_state(work *step, pager *room, status *error) {
   bool may_overwrite = step->is_alone && !paging_feed(&step->pass);
   if (!choose_processor(step, room, may_overwrite, error)) return false;
   if (step->next.state) return true;
-  if (may_overwrite) {
+  // Fetching may stop between two arrays, and a state is on the GPU whole or not at all.
+  if (may_overwrite && !state_is_on_gpu(step->from)) {
     if (!state_fetch(step->from, room, error)) return false;
     step->in_place = state_is_resident(step->from);
   }
@@ -224,7 +225,7 @@ static void publish(component *self, gather *pushes, work *step) {
   self->state = step->next.state;
   step->next.state = NULL;
   self->changes++;
-  self->has_stepped = true;
+  self->has_stepped_on_host = !state_is_on_gpu(self->state);
   self->has_prepared |= !step->in_place;  // the old state leaves its memory behind
   stash_list_expire(&self->stashes, self->state->version, clock_seconds());
   for (size_t i = step->new_stashes; i < step->next.stashes.count; i++) {
