@@ -23,7 +23,7 @@ static dtype storage;
 // oneDNN can fail here only for want of a tile's memory, which is a small allocation.
 static void require(dnnl_status_t outcome) {
   if (outcome == dnnl_success) return;
-  log_line("oneDNN cannot multiply matrices: %s", dnnl_status2str(outcome));
+  log_at(LOG_ERROR, "oneDNN cannot multiply matrices: %s", dnnl_status2str(outcome));
   abort();
 }
 

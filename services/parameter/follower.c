@@ -42,7 +42,9 @@ static void set_trouble(const follower *self, const char *trouble) {
   bool is_new = strcmp(shared->leader_error.message, trouble) != 0;
   status_set(&shared->leader_error, STATUS_OK, "%s", trouble);
   pthread_mutex_unlock(&self->components->lock);
-  if (is_new) log_line("following %s%s%s", shared->leader, *trouble ? ": " : "", trouble);
+  if (!is_new) return;
+  log_at(*trouble ? LOG_WARNING : LOG_INFO, "following %s%s%s", shared->leader,
+         *trouble ? ": " : "", trouble);
 }
 
 static bool receive_pieces(void *call, rpc_data pieces, status *error) {

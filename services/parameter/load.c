@@ -106,15 +106,15 @@ static bool fetch_parts(load *self, const peer *leader, const PbManifest *manife
 }
 
 static void report_success(const load *self, uint64_t version) {
-  char *donors = memory_string("");
+  memory_text list;
+  FILE *stream = memory_text_open(&list);
   const peer_group *group = self->group;
   for (const peer *each = group->peers; each < group->peers + group->count; each++) {
     if (!each->bytes) continue;
-    char *longer = memory_format("%s%s%s (%.3g MB)", donors, *donors ? ", " : "", each->address,
-                                 (double)each->bytes / 1e6);
-    free(donors);
-    donors = longer;
+    fprintf(stream, "%s%s (%.3g MB)", ftell(stream) ? ", " : "", each->address,
+            (double)each->bytes / 1e6);
   }
+  char *donors = memory_text_close(&list);
   char *others = peers_explain(group);
   log_line("loaded '%s' at version %" PRIu64 " from %s%s%s", self->destination.name, version,
            donors, *others ? "; " : "", others);
@@ -234,9 +234,10 @@ static bool report_no_load(const peer_group *group, status *error) {
   status_set(error, STATUS_UNAUTHENTICATED, "%s%s%s",
              has_answer ? "no peer has anything newer" : "no peer can be asked",
              *reasons ? "; " : "", reasons);
+  log_level level = *reasons ? LOG_WARNING : LOG_INFO;
   free(reasons);
   if (is_refused && !has_answer) return false;
-  log_warning("%s", error->message);
+  log_at(level, "%s", error->message);
   return true;
 }
 

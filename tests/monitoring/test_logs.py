@@ -77,3 +77,11 @@ def test_an_unknown_format_is_refused(weighpoint):
     result = weighpoint.run("--version", env={"WEIGHPOINT_LOG": "xml"}, status=2)
     assert "$WEIGHPOINT_LOG must be text or json, not 'xml'" in result.stderr
     assert "--log must be text or json" in weighpoint.run("--version", "--log", status=2).stderr
+
+
+def test_a_replica_warns_of_a_leader_that_is_away(weighpoint):
+    leader, address = weighpoint.serve()
+    replica, _ = weighpoint.serve("--follow", address, data="replica", env=JSON)
+    leader.kill()
+    ((level, _, _),) = records(await_line(replica, "it cannot be reached"))
+    assert level == "warning"
