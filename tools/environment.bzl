@@ -5,7 +5,7 @@ _LIBRARIES = {
     "cmocka": (["cmocka"], ["@//tests:__subpackages__"]),
     "grpc": (["grpc", "gpr"], ["@//services/rpc:__pkg__"]),
     "jansson": (["jansson"], ["//visibility:public"]),
-    "microhttpd": (["microhttpd"], ["@//services:__subpackages__"]),
+    "microhttpd": (["microhttpd"], ["@//services/monitor:__pkg__"]),
     "onednn": (["dnnl"], ["@//kernels:__subpackages__"]),
     "openssl": (["crypto"], ["@//services/rpc:__pkg__", "@//services/worker:__pkg__"]),
     "protobuf_c": (["protobuf-c"], ["//visibility:public"]),

@@ -25,6 +25,7 @@ cc_library(
         "files.h",
         "keys.h",
         "layout.h",
+        "local_socket.h",
         "log.h",
         "machine.h",
         "memory.h",

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -11,6 +10,7 @@
 
 #include "services/base/machine.h"
 #include "services/base/memory.h"
+#include "services/base/thread.h"
 
 // One call of pool_run. It lives on the caller's stack.
 typedef struct loop {
@@ -82,17 +82,13 @@ pool *pool_create(int threads) {
   if (sched_getaffinity(0, sizeof self->allowed, &self->allowed) != 0) CPU_ZERO(&self->allowed);
   self->helpers = memory_new(helper, wanted);
 
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);  // new threads inherit it
   // Where the system refuses more threads, those that started do the work.
   for (; self->helper_count < wanted; self->helper_count++) {
     helper *next = &self->helpers[self->helper_count];
     *next = (helper){.owner = self, .woken = PTHREAD_COND_INITIALIZER, .avoided = -1};
-    if (pthread_create(&next->thread, NULL, help, next) != 0) break;
+    if (!thread_start(&next->thread, help, next, &(status){0})) break;
     pthread_setname_np(next->thread, "pool");
   }
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
   return self;
 }
 

@@ -11,16 +11,26 @@
 #include "services/base/clock.h"
 #include "services/base/status.h"
 
-// With a NULL `thread` it is detached.
-static inline bool thread_start(pthread_t *thread, void *(*run)(void *), void *context,
-                                status *error) {
+// For starting threads in other ways: they inherit the mask. Returns the one to restore.
+static inline sigset_t thread_block_signals(void) {
   sigset_t all;
   sigset_t previous;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &previous);
+  return previous;
+}
+
+static inline void thread_restore_signals(const sigset_t *previous) {
+  pthread_sigmask(SIG_SETMASK, previous, NULL);
+}
+
+// With a NULL `thread` it is detached.
+static inline bool thread_start(pthread_t *thread, void *(*run)(void *), void *context,
+                                status *error) {
+  sigset_t previous = thread_block_signals();
   pthread_t started;
   int failure = pthread_create(&started, NULL, run, context);
-  pthread_sigmask(SIG_SETMASK, &previous, NULL);
+  thread_restore_signals(&previous);
   if (failure) {
     errno = failure;
     return status_fail_errno(error, "cannot start a thread");

@@ -84,12 +84,12 @@ static bool find_complete(const survey *self, uint64_t bound, uint64_t *result) 
 }
 
 static bool refuse_absent(const survey *self, uint64_t wanted, status *error) {
-  char *kept = memory_string("");
+  memory_text list;
+  FILE *stream = memory_text_open(&list);
   for (uint64_t step, bound = UINT64_MAX; find_complete(self, bound, &step); bound = step) {
-    char *longer = memory_format("%s%s%" PRIu64, kept, *kept ? ", " : "", step);
-    free(kept);
-    kept = longer;
+    fprintf(stream, "%s%" PRIu64, ftell(stream) ? ", " : "", step);
   }
+  char *kept = memory_text_close(&list);
   status_set(error, STATUS_NOT_FOUND, "job '%s' keeps no commit of step %" PRIu64 "; it has %s",
              self->source->job, wanted, *kept ? kept : "none");
   free(kept);

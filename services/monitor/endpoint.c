@@ -1,13 +1,13 @@
 #include "services/monitor/endpoint.h"
 
 #include <microhttpd.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "services/base/address.h"
 #include "services/base/log.h"
 #include "services/base/memory.h"
+#include "services/base/thread.h"
 #include "services/monitor/household.h"
 #include "services/monitor/process.h"
 #include "services/rpc/port.h"
@@ -68,17 +68,13 @@ static int listen_on(const char *address, int offset, status *error) {
   return listener;
 }
 
-// Its thread inherits the mask, which leaves signals to the program's own.
 static struct MHD_Daemon *start_daemon(int listener) {
-  sigset_t all;
-  sigset_t previous;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &previous);
+  sigset_t previous = thread_block_signals();
   struct MHD_Daemon *daemon = MHD_start_daemon(
       MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, NULL,
       MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,
       MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
-  pthread_sigmask(SIG_SETMASK, &previous, NULL);
+  thread_restore_signals(&previous);
   return daemon;
 }
 

@@ -6,10 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "services/base/clock.h"
+#include "services/base/local_socket.h"
 #include "services/base/memory.h"
 #include "services/base/page.h"
 #include "services/base/random.h"
@@ -36,13 +36,13 @@ bool household_is_address(const char *address) { return !strncmp(address, PREFIX
 
 // Binds or connects.
 static int open_socket(const char *address, bool listens) {
-  struct sockaddr_un place = {.sun_family = AF_UNIX};
-  snprintf(place.sun_path + 1, sizeof place.sun_path - 1, "%s", address + 1);
+  struct sockaddr_un place;
+  socklen_t size = local_socket_address(address + 1, &place);
   int opened = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
   if (opened < 0) return -1;
   const struct sockaddr *named = (const struct sockaddr *)&place;
-  if (listens ? !bind(opened, named, sizeof place) && !listen(opened, SOMAXCONN)
-              : !connect(opened, named, sizeof place)) {
+  if (listens ? !bind(opened, named, size) && !listen(opened, SOMAXCONN)
+              : !connect(opened, named, size)) {
     return opened;
   }
   close(opened);
@@ -59,9 +59,7 @@ int household_listen(const char *address, status *error) {
 static int ask(const member *child) {
   int link = open_socket(child->option + strlen(OPTION), false);
   if (link < 0) return -1;
-  struct ucred peer;
-  socklen_t size = sizeof peer;
-  if (!getsockopt(link, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == geteuid() &&
+  if (local_socket_peer_is_this_user(link) &&
       send(link, REQUEST, strlen(REQUEST), MSG_NOSIGNAL) > 0) {
     return link;
   }

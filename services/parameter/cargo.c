@@ -87,13 +87,14 @@ void cargo_clear(cargo *self) {
   *self = (cargo){0};
 }
 
-size_t cargo_block_size(const cargo *self, cargo_place place) {
+// 0 if there is no such block.
+static size_t block_size(const cargo *self, cargo_place place) {
   size_t size = place.array < self->array_count ? self->arrays[place.array]->size : 0;
   return place.block < store_block_count(size) ? store_block_size(size, place.block) : 0;
 }
 
 buffer *cargo_read(const cargo *self, cargo_place place, struct iovec *bytes, status *error) {
-  bytes->iov_len = cargo_block_size(self, place);
+  bytes->iov_len = block_size(self, place);
   if (bytes->iov_len) {
     return paged_read(self->arrays[place.array], place.block * STORE_BLOCK_BYTES, bytes->iov_len,
                       &bytes->iov_base, error);
@@ -113,7 +114,7 @@ static void store_block(cargo *self, void *place, const buffer *bytes) {
 
 bool cargo_write(cargo *self, cargo_place place, cargo_filler *fill, void *context, status *error) {
   struct iovec target = {self->addresses[place.array] + place.block * STORE_BLOCK_BYTES,
-                         cargo_block_size(self, place)};
+                         block_size(self, place)};
   if (paged_is_resident(self->arrays[place.array])) return fill(context, place, target, error);
   // A block may be long in coming, and the others must not wait for it.
   buffer *bytes = buffer_create(target.iov_len, error);

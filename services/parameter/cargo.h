@@ -41,9 +41,6 @@ bool cargo_allocate(cargo *self, const PbManifest *manifest, uint64_t part, page
 
 void cargo_clear(cargo *self);
 
-// 0 if there is no such block.
-size_t cargo_block_size(const cargo *self, cargo_place place);
-
 // Points `bytes` at a block, and returns a reference to the memory in which it lies.
 buffer *cargo_read(const cargo *self, cargo_place place, struct iovec *bytes, status *error);
 

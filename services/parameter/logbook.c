@@ -4,6 +4,7 @@
 
 #include "services/base/fault.h"
 #include "services/base/memory.h"
+#include "services/parameter/push.h"
 #include "services/parameter/receipt.h"
 #include "services/rpc/message.h"
 
@@ -26,8 +27,7 @@ static log_entry entry_of(const PbRecord *record) {
   } else if (entry.kind == PB_RECORD__KIND_STASH) {
     entry.number = record->stash->id;
   } else {
-    const PbWriter *from = record->push->writer;
-    entry.push = (push_id){from->step, from->contributor, from->sequence, from->request_id};
+    entry.push = push_id_from_message(record->push->writer);
   }
   return entry;
 }

@@ -125,9 +125,7 @@ static bool join(const visit *self, seat *own, status *error) {
     }
     if (!await_change(self, error)) return false;
   }
-  struct timespec now;
-  clock_gettime(CLOCK_REALTIME, &now);
-  uint64_t microseconds = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+  uint64_t microseconds = (uint64_t)clock_calendar_ns() / 1000;
   if (!roster_take_seat(self->roster, own, microseconds, error)) return false;
   pthread_cond_broadcast(&self->owner->changed);
   while (!own->answer) {

@@ -137,7 +137,8 @@ void peers_clear(peer_group *self) {
 }
 
 char *peers_explain(const peer_group *self) {
-  char *text = memory_string("");
+  memory_text text;
+  FILE *stream = memory_text_open(&text);
   for (const peer *each = self->peers; each < self->peers + self->count; each++) {
     if (!each->failure.code) continue;
     // gRPC puts the cause of a failed connection last.
@@ -145,11 +146,8 @@ char *peers_explain(const peer_group *self) {
     const char *last = strrchr(reason, ':');
     bool is_down = each->failure.code == STATUS_UNAVAILABLE && last;
     int room = (int)(STATUS_MESSAGE_BYTES * 3 / 4 / self->count);
-    char *longer =
-        memory_format("%s%s%s: %s%.*s", text, *text ? "; " : "", each->address,
-                      is_down ? "it cannot be reached" : "", room, is_down ? last : reason);
-    free(text);
-    text = longer;
+    fprintf(stream, "%s%s: %s%.*s", ftell(stream) ? "; " : "", each->address,
+            is_down ? "it cannot be reached" : "", room, is_down ? last : reason);
   }
-  return text;
+  return memory_text_close(&text);
 }

@@ -1,12 +1,12 @@
 #include "services/rpc/core.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "services/base/clock.h"
 #include "services/base/memory.h"
+#include "services/base/thread.h"
 #include "services/rpc/handshake.h"
 
 enum { INTERRUPT_CHECK_MS = 50 };
@@ -39,7 +39,7 @@ grpc_status_code core_code_to_grpc(status_code code) {
   return GRPC_STATUS_INTERNAL;
 }
 
-status_code core_code_from_grpc(grpc_status_code code) {
+static status_code code_from_grpc(grpc_status_code code) {
   for (size_t i = 0; i < ARRAY_LENGTH(codes); i++) {
     if (codes[i].grpc == code) return codes[i].ours;
   }
@@ -89,14 +89,10 @@ static void start_with_defaults(void) {
   if (environ == copy) environ = original;
 }
 
-// gRPC's threads inherit the mask, which leaves signals to the program's own.
 static void start_without_signals(void) {
-  sigset_t all;
-  sigset_t previous;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &previous);
+  sigset_t previous = thread_block_signals();
   start_with_defaults();
-  pthread_sigmask(SIG_SETMASK, &previous, NULL);
+  thread_restore_signals(&previous);
 }
 
 const grpc_channel_args *core_start(void) {
@@ -161,7 +157,7 @@ static void await_status(rpc_call *call) {
       {.op = GRPC_OP_RECV_INITIAL_METADATA, .data.recv_initial_metadata = {&call->metadata}},
   };
   core_run(call, operations, call->received_metadata ? 1 : 2);
-  status_set(&call->outcome, core_code_from_grpc(code), "%.*s", (int)GRPC_SLICE_LENGTH(details),
+  status_set(&call->outcome, code_from_grpc(code), "%.*s", (int)GRPC_SLICE_LENGTH(details),
              (const char *)GRPC_SLICE_START_PTR(details));
   if (code == GRPC_STATUS_UNAVAILABLE) {
     handshake_explain(call->address, call->credentials, &call->outcome);

@@ -50,7 +50,6 @@ void core_send_status(rpc_call *call, const status *outcome);
 bool core_receive_status(rpc_call *call, status *error);
 
 grpc_status_code core_code_to_grpc(status_code code);
-status_code core_code_from_grpc(grpc_status_code code);
 
 rpc_call *core_call_create(void);
 void core_call_destroy(rpc_call *call);

@@ -11,9 +11,9 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
+#include "services/base/local_socket.h"
 #include "services/base/memory.h"
 #include "services/base/random.h"
 #include "services/base/thread.h"
@@ -39,18 +39,6 @@ static struct msghdr *offer_prepare(offer *self) {
                                   .msg_control = self->control,
                                   .msg_controllen = CMSG_LEN(sizeof(int))};
   return &self->message;
-}
-
-static socklen_t abstract_address(const char *name, struct sockaddr_un *address) {
-  *address = (struct sockaddr_un){.sun_family = AF_UNIX};
-  snprintf(address->sun_path + 1, sizeof address->sun_path - 1, "%s", name);
-  return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address->sun_path + 1));
-}
-
-static bool peer_is_this_user(int connection) {
-  struct ucred peer;
-  socklen_t size = sizeof peer;
-  return !getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == geteuid();
 }
 
 // At a multiple of the huge pages' size, which the kernel does not see to for shared memory.
@@ -121,13 +109,13 @@ static bool send_file(int connection, int file) {
 bool region_share(region *self, const char *socket_name) {
   withdraw(self);
   struct sockaddr_un address;
-  socklen_t size = abstract_address(socket_name, &address);
+  socklen_t size = local_socket_address(socket_name, &address);
   struct timeval patience = {.tv_sec = 5};
   int connection = self->connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
   bool ok = connection >= 0 &&
             !setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) &&
             !connect(connection, (struct sockaddr *)&address, size) &&
-            peer_is_this_user(connection) && send_file(connection, self->file) &&
+            local_socket_peer_is_this_user(connection) && send_file(connection, self->file) &&
             TEMP_FAILURE_RETRY(recv(connection, &self->id, sizeof self->id, 0)) == sizeof self->id;
   if (!ok) withdraw(self);
   return ok;
@@ -160,7 +148,7 @@ static bool watch(const region_registry *self, int descriptor) {
 static void admit(region_registry *self) {
   int connection = accept4(self->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
   if (connection < 0) return;
-  if (peer_is_this_user(connection) && watch(self, connection)) {
+  if (local_socket_peer_is_this_user(connection) && watch(self, connection)) {
     memory_append(self->tenants, self->count) = (tenant){connection, random_identifier()};
   } else {
     close(connection);
@@ -232,7 +220,7 @@ region_registry *region_registry_start(status *error) {
   region_registry *self = memory_new(region_registry, 1);
   snprintf(self->socket_name, sizeof self->socket_name, "weighpoint-%" PRIx64, random_identifier());
   struct sockaddr_un address;
-  socklen_t size = abstract_address(self->socket_name, &address);
+  socklen_t size = local_socket_address(self->socket_name, &address);
   self->listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
   self->stop = eventfd(0, EFD_CLOEXEC);
   self->events = epoll_create1(EPOLL_CLOEXEC);

@@ -33,12 +33,12 @@ typedef struct rpc_service {
 rpc_server *rpc_server_start(const char *address, const rpc_credentials *credentials,
                              const rpc_service *services, size_t count, status *error);
 
-// HOST:PORT, with the port that was taken.
 // gRPC tells a message's size only once it has all of it, so this is what bounds its buffers for
 // all calls together. Senders are slowed as it is neared, and past it calls are ended as exhausted.
 enum { RPC_LEAST_BUFFER_BYTES = 512 << 20, RPC_DEFAULT_BUFFER_BYTES = 1 << 30 };
 void rpc_server_limit_buffers(rpc_server *self, size_t bytes);
 
+// HOST:PORT, with the port that was taken.
 const char *rpc_server_address(const rpc_server *self);
 
 // Gives the calls under way `grace_seconds` to end, cancels the rest, and waits for their handlers.
