@@ -1,7 +1,8 @@
-"""Options of the fault tests and the end-to-end ones."""
+"""Options that make tests longer, or move them to another device."""
 
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=0, help="the least that each fault test makes")
     parser.addoption("--fault-seed", type=int, default=0, help="decides the faults and the calls")
     parser.addoption("--emulate", action="store_true", help="tiny jobs use an emulated GPU")
+    parser.addoption("--pretrained", action="store_true", help="examples use their full models")

@@ -1,4 +1,8 @@
-"""examples/tasks, with pretrained models, beside the same tasks unsplit."""
+"""examples/tasks, beside the same tasks unsplit.
+
+The larger models keep their tokenizers and their form, but are narrow and random unless the tests
+are run with --pretrained.
+"""
 
 import math
 import statistics
@@ -32,9 +36,30 @@ def samples(tmp_path, monkeypatch):
     (tmp_path / "runs/samples/text.txt").write_text("The door is red. The boat is blue. " * 20)
 
 
+@pytest.fixture
+def narrowed(request, tmp_path):
+    """Gives the arguments that put a small model in place of an example's own."""
+
+    def narrow(name, kind, has_tokenizer=True, **sizes):
+        if request.config.getoption("--pretrained"):
+            return {}
+        source, folder = settings_of(name)["model"]["args"]["model"], tmp_path / "narrow"
+        torch.manual_seed(0)
+        kind(kind.config_class.from_pretrained(source, **sizes)).save_pretrained(folder)
+        if has_tokenizer:
+            transformers.AutoTokenizer.from_pretrained(source).save_pretrained(folder)
+        return {"model": str(folder)}
+
+    return narrow
+
+
+def settings_of(name):
+    return yaml.safe_load((EXAMPLES / f"{name}.yaml").read_text())
+
+
 def check_example(job, name, arguments, stages=2):
     """Returns the last line of the metrics, and the task with the unsplit model's result."""
-    settings = yaml.safe_load((EXAMPLES / f"{name}.yaml").read_text())
+    settings = settings_of(name)
     arguments = settings["model"]["args"] | arguments
     task = Recipe(example(name, "task"), arguments).build()
     first = {name: each.clone() for name, each in task.model.state_dict().items()}
@@ -84,14 +109,17 @@ def one_thread():
     torch.set_num_threads(threads)
 
 
-def test_distilgpt2(job):
-    line, _ = check_example(job, "causal_lm", {"length": 8})
+def test_distilgpt2(job, narrowed):
+    model = narrowed("causal_lm", transformers.GPT2LMHeadModel, n_embd=12, n_layer=2, n_head=2)
+    line, _ = check_example(job, "causal_lm", model | {"length": 8})
     assert line["val_perplexity"] == pytest.approx(math.exp(line["val_loss"]), rel=1e-5)
     assert transformers.AutoTokenizer.from_pretrained("run/model")("The").input_ids == [464]
 
 
-def test_t5_with_adafactor(job):
-    check_example(job, "t5", {}, stages=3)
+def test_t5_with_adafactor(job, narrowed):
+    sizes = dict(d_model=12, d_kv=4, d_ff=24, num_heads=2, num_layers=2, num_decoder_layers=2)
+    model = narrowed("t5", transformers.T5ForConditionalGeneration, **sizes)
+    check_example(job, "t5", model, stages=3)
 
 
 def test_bert_classifies(job):
@@ -116,8 +144,10 @@ def test_bert_finds_spans(job):
     assert 0 <= line["val_exact_match"] <= line["val_f1"] <= 100
 
 
-def test_resnet(job):
-    line, task = check_example(job, "images", {"size": 64}, stages=3)
+def test_resnet(job, narrowed):
+    sizes = dict(embedding_size=8, hidden_sizes=[8, 8, 16, 16], depths=[2, 1, 1, 1])
+    model = narrowed("images", transformers.ResNetForImageClassification, False, **sizes)
+    line, task = check_example(job, "images", model | {"size": 64}, stages=3)
     right = [int(logits.argmax()) == label for logits, label in predictions(task)]
     assert line["val_accuracy"] == pytest.approx(statistics.mean(right))
 

@@ -1,7 +1,6 @@
 """Served PyTorch modules, beside the same modules in this process."""
 
 import copy
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,8 +9,9 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from tests.services import forks
 from tests.services.hosted import served_zoo
-from tests.services.hosted.conftest import SETTINGS, run_rank
+from tests.services.hosted.conftest import SETTINGS
 from tests.services.hosted.served_zoo import WIDTH
 from tests.services.relay import Relay
 from weighpoint import Conflict, Exhausted, Invalid, NotFound, Timeout, Unavailable, connect
@@ -21,14 +21,9 @@ SGD = "optimizer={type: sgd, lr: 0.1}"
 STRICT = "--batch-wait=1e6"
 
 
-def run_server(folder, words, output):
-    os.dup2(os.open(output, os.O_WRONLY), 1)
-    run_rank(folder, words)
-
-
 class Servers:
-    def __init__(self, program, forks):
-        self.program, self.forks, self.started = program, forks, []
+    def __init__(self, program):
+        self.program, self.started = program, []
         self.service = None
 
     def start(self, name, *words, own_service=False):
@@ -39,8 +34,7 @@ class Servers:
         output.touch()
         task = f"model.task={served_zoo.__file__}:{name}"
         words = [*SETTINGS, task, "--serve", "--listen=127.0.0.1:0", *words]
-        process = self.forks.Process(target=run_server, args=(self.program.folder, words, output))
-        process.start()
+        process = forks.start(forks.run_rank, self.program.folder, words, output)
         self.started.append(process)
         self.program.wait_until(lambda: "\n" in output.read_text() or not process.is_alive())
         return RemoteModule(output.read_text().split()[-1], timeout=120, reconnect=None)
@@ -58,8 +52,8 @@ class Servers:
 
 
 @pytest.fixture
-def servers(weighpoint, forks):
-    made = Servers(weighpoint, forks)
+def servers(weighpoint):
+    made = Servers(weighpoint)
     yield made
     for process in made.started:
         process.kill()

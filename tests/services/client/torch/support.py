@@ -1,14 +1,13 @@
 """A small model, and a way to train it with one of ours beside PyTorch's own optimizer."""
 
-import os
-import subprocess
-import sys
+import multiprocessing
 from pathlib import Path
 
 import torch
 from torch import nn
 
 import weighpoint.torch
+from tests.services import forks
 
 HERE = Path(__file__).resolve().parent
 
@@ -64,21 +63,30 @@ def assert_same(ours, theirs):
     torch.testing.assert_close(ours, theirs, atol=0, rtol=0)
 
 
-def run_script(script, *words, ranks=1, cwd):
-    launcher = ["-m", "torch.distributed.run", "--nnodes=1", f"--nproc-per-node={ranks}"]
-    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    paths = [str(HERE.parents[3]), os.environ.get("PYTHONPATH", "")]
-    return subprocess.run(
-        [sys.executable, *(launcher if ranks > 1 else []), HERE / script, *map(str, words)],
-        cwd=cwd,
-        env={
-            **os.environ,
-            "PYTHONPATH": os.pathsep.join(paths),
-            "OMP_NUM_THREADS": "1",
-            "GLOO_SOCKET_IFNAME": "lo",
-            "HF_HUB_OFFLINE": "1",
-        },
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
+def as_under_torchrun(rank, ranks, store):
+    place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": store.port, "GLOO_SOCKET_IFNAME": "lo"}
+    variables = place | meeting | {"TORCHELASTIC_USE_AGENT_STORE": True, "OMP_NUM_THREADS": 1}
+    return {name: str(value) for name, value in variables.items()}
+
+
+def run_script(script, *words, ranks=1, cwd, status=0):
+    """Every rank must end with this status. Gives the words that they printed."""
+    variables, output = [{}], cwd / "output"
+    if ranks > 1:
+        store = torch.distributed.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+        variables = [as_under_torchrun(rank, ranks, store) for rank in range(ranks)]
+    output.write_text("")
+    context = multiprocessing.get_context("spawn") if "cuda" in words else forks.FORKS
+    words = [str(HERE / script), *words]
+    started = [
+        forks.start(forks.run_script, cwd, words, output, each, context=context)
+        for each in variables
+    ]
+    try:
+        for process in forks.as_they_end(started):
+            assert process.exitcode == status
+    finally:
+        for process in started:
+            process.kill()
+    return output.read_text().split()

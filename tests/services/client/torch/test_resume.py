@@ -62,10 +62,8 @@ def test_stopping_mid_step_mid_epoch_and_between_epochs(where, device, variant, 
 
 
 def test_kill_9_and_then_a_clean_exit(where, tmp_path):
-    killed = run_script("plain_loop.py", "kill", cwd=tmp_path)
-    assert killed.returncode == -signal.SIGKILL, killed.stderr
-    left = run_script("plain_loop.py", "leave", cwd=tmp_path)
-    assert (left.returncode, left.stdout.split()[0]) == (0, "4"), left.stderr
+    run_script("plain_loop.py", "kill", cwd=tmp_path, status=-signal.SIGKILL)
+    assert run_script("plain_loop.py", "leave", cwd=tmp_path)[0] == "4"
     seen = []
     place = {"service": tmp_path / "state", "name": "loop", "resume": True}
     resumed = plain_loop.run(place, lambda loop: seen.append(loop.step))
@@ -195,9 +193,8 @@ def test_any_optimizer_s_state_comes_back_to_the_bit(where, device, kind, dtype,
 
 
 def test_the_example_learns(tmp_path):
-    done = run_script(HERE.parents[3] / "examples/pytorch_loop.py", cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    assert float(done.stdout.split()[-1]) < 0.02
+    printed = run_script(HERE.parents[3] / "examples/pytorch_loop.py", cwd=tmp_path)
+    assert float(printed[-1]) < 0.02
 
 
 @pytest.mark.filterwarnings("ignore:Detected call of")

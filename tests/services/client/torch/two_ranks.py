@@ -1,4 +1,4 @@
-"""Under torchrun. The first launch compares with PyTorch and is killed; the second resumes."""
+"""One of two ranks. The first launch compares with PyTorch and is killed; the second resumes."""
 
 import os
 import signal

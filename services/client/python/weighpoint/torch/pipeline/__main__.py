@@ -1,5 +1,6 @@
 """What `weighpoint worker` becomes for a job with a PyTorch model."""
 
+import gc
 import sys
 import traceback
 
@@ -10,6 +11,7 @@ from ._callbacks import describe_failure
 
 
 def main() -> int:
+    gc.freeze()  # so that no collection, in training or at the exit, walks all of PyTorch
     try:
         train()
     except (Exception, SystemExit) as failure:
