@@ -326,3 +326,46 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
         "home/plain",
         "home/runs",
     }
+
+
+def reading_ahead(run, **options):
+    run.track(loader=run.loader, **options)
+    for batch, _ in itertools.pairwise(run.loader):
+        run.learn(batch)
+        run.pause()
+
+
+def forgetting_the_loader(run, **options):
+    batches = list(run.loader)
+    run.track(**options)
+    for batch in batches:
+        run.learn(batch)
+        run.pause()
+
+
+def augmenting_in_persistent_workers(run, **options):
+    def collate(rows):
+        return torch.randn(len(rows), 6)
+
+    loader = DataLoader(range(2), 2, collate_fn=collate, num_workers=1, persistent_workers=True)
+    for _ in range(run.track(loader=loader, **options).epoch, EPOCHS):
+        for batch in loader:
+            run.learn(batch)
+            run.pause()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(
+    "habit", [reading_ahead, forgetting_the_loader, augmenting_in_persistent_workers]
+)
+def test_a_resume_that_computes_something_else_is_refused_unless_that_is_meant(where, habit):
+    place = {**where, "resume": True, "commit_seconds": 1e-9}
+    with pytest.raises(Stop), (run := Run(place, stop_at=2)).optimizer:
+        habit(run)
+    refusal = pytest.raises(weighpoint.Conflict, match="other gradients")
+    with refusal, (run := Run(place)).optimizer:
+        habit(run)
+    run = Run(place)
+    assert run.optimizer.steps == 1
+    habit(run, exact=False)
+    assert run.optimizer.steps > 1

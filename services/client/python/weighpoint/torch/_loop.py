@@ -7,7 +7,9 @@ import torch
 
 from .._errors import Invalid
 from . import _random
+from ._evidence import check_repeated, sample_gradients
 from ._modules import Modules
+from ._parameters import Groups
 from ._place import Pass, Place, generators_of
 from ._records import Record, check_storable, placed_like, snapshot
 
@@ -64,6 +66,8 @@ class Loop:
         self._pass_counts: tuple[Pass | None, list[int]] = None, []  # at its first step
         self._scheduler_counts: list[object] = []  # as each of the last steps ended
         self._scheduler_leads = False  # it is stepped before the optimizer
+        self._stepping: Groups | None = None  # of the step under way, if it has its gradients
+        self._expected: torch.Tensor | None = None  # of the first step after a resume
 
     def __repr__(self) -> str:
         epoch = self._place.epoch if self._place else 0
@@ -131,9 +135,13 @@ class Loop:
     def on_pass_end(self) -> None:
         self._pass_end = self._now(within_pass=True) if self._awaits_epoch_scheduler() else None
 
-    def check_step(self) -> None:
+    def check_step(self, stepping: Groups | None) -> None:
+        """None for a step whose closure has yet to make the gradients."""
         if self._place:
             self._place.check_step()
+        if stepping and self._expected is not None:
+            check_repeated(self._expected, sample_gradients(stepping))
+        self._stepping, self._expected = stepping, None
 
     def on_step(self, is_leader: bool) -> None:
         self._turn = self._fetching = self._pass_end = None
@@ -214,19 +222,22 @@ class Loop:
         else:
             state = self._noted
         parameters = self._modules.parameters(self._owned()) | state["parameters"]
+        stepping = self._stepping if moment == "step" else None
         return {
             **state,
+            "gradients": sample_gradients(stepping) if stepping else None,
             "parameters": parameters,
             "frozen": dict(self._modules.checksums),
             "pass_counts": self._pass_counts[1],
         }
 
-    def start(self, state: Record | None) -> None:
+    def start(self, state: Record | None, exact: bool) -> None:
         """Goes back to a commit's `state`, if any, and follows the loop from there."""
         if state and state["names"] != self._names:
             raise Invalid(f"the commit tracks {state['names']}, and this loop {self._names}")
         if state:
             self._restore(state)
+            self._expected = state["gradients"] if exact else None
         if self._place:
             self._place.attach()
         self._first_count = self._scheduler_count()

@@ -219,7 +219,7 @@ class Optimizer(torch.optim.Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         leader = self._leader
         if leader._loop:
-            leader._loop.check_step()
+            leader._loop.check_step(None if closure else self.param_groups)
         if leader._followers.begins_turn(self) and leader._ranks.any([leader._is_commit_due()])[0]:
             leader._commit_with_loop("step")
         loss = self._step(closure)
@@ -243,6 +243,7 @@ class Optimizer(torch.optim.Optimizer):
         loader: Iterable[Any] | None = None,
         *,
         prefetched: Record | None = None,
+        exact: bool = True,
         **objects: Any,
     ) -> Loop:
         """Makes commits hold the loop too, and after a resume restores it.
@@ -250,7 +251,8 @@ class Optimizer(torch.optim.Optimizer):
         That is the random state, the groups' options, the `scheduler`, the place in the `loader`,
         a dict of batches `prefetched` before the step, and `objects`: a module, a torch.Generator,
         anything with a state_dict, or the loop's other optimizers from this package, which then
-        commit and close with this one.
+        commit and close with this one. If `exact`, a resume that computes other gradients than the
+        run before it is refused.
         """
         if self._loop or self._leader is not self:
             raise Conflict("track() was called already; name all that it is to track in one call")
@@ -266,9 +268,8 @@ class Optimizer(torch.optim.Optimizer):
             raise Conflict(f"{self.name!r} resumed at step {self.steps} of a loop with no track()")
         followers.start(self._resumed["followers"] if self._resumed and states else None)
         self._followers = followers
-        loop.start(
-            {**states[self._ranks.rank], "parameters": self._fetch_tracked()} if states else None
-        )
+        own = {**states[self._ranks.rank], "parameters": self._fetch_tracked()} if states else None
+        loop.start(own, exact)
         self._loop = loop
         if followers and not states:
             self.commit()  # or a kill within the first commit would leave them no common one
