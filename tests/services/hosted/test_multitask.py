@@ -115,7 +115,7 @@ def test_pairs_are_bucketed_by_their_longer_side(job):
     words = (f"model.task={languages.__name__}:pairs", "bucketing={tokens: 100, batches: 20}")
     job.train(*words, "epochs=2", "eval_every=0", "optimizer.lr=1e-6", stages=1)
     lines = [json.loads(line) for line in (job.folder / "seen.jsonl").read_text().splitlines()]
-    lines = lines[2:]  # the model is looked at first
+    lines = lines[3:]  # the model is looked at first
     trained = [batch for is_training, batch in lines if is_training]
     epochs = trained[: len(trained) // 2], trained[len(trained) // 2 :]
     for epoch in epochs:

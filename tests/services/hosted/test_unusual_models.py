@@ -1,6 +1,7 @@
 """Models that the first examples do not show whole, or that do more than compute a result."""
 
 import itertools
+import random
 from dataclasses import dataclass
 
 import pytest
@@ -12,7 +13,7 @@ from torch.utils.data import DataLoader
 import weighpoint
 from tests.services.hosted import zoo
 from tests.services.hosted.test_stages import MICRO_BATCH, Pipeline, cut_everywhere, unsplit
-from weighpoint.torch.pipeline import Task
+from weighpoint.torch.pipeline import Task, layers
 from weighpoint.torch.pipeline._workload import Recipe, Workload
 
 WIDTH = 4
@@ -120,9 +121,48 @@ def tallied(model, x, _):
     return x
 
 
+class Noting(zoo.Dense):
+    """Does `note` to itself with each result, and scales the result by what that gives."""
+
+    def __init__(self, note):
+        super().__init__(WIDTH)
+        self.note, self.value, self.notes = note, 0, []
+
+    def forward(self, x):
+        x = super().forward(x)
+        return x * (self.note(self, x) or 1)
+
+
+def noting(note, forward=in_turn):
+    return task_of(forward, prepare=lambda model: setattr(model.parts, "0", Noting(note)))
+
+
+def store(name, value_of):
+    return lambda layer, x: setattr(layer, name, value_of(layer, x))
+
+
+def reading_notes(model, x, _):
+    first = model.parts[0]
+    first.notes.clear()
+    return in_turn(model, x) * (first.value + sum(first.notes))
+
+
+def cache_by_rows(layer, x):
+    if layer.value != len(x):
+        layer.value, layer.table = len(x), torch.arange(len(x))[:, None] + 1.0
+    return layer.table.sum().item()
+
+
+def forking(model, x, _):
+    x = model.parts[0](x) + torch.randn_like(x)
+    with torch.random.fork_rng(devices=[]):
+        x = model.parts[2](model.parts[1](x) + torch.randn_like(x))
+    return model.parts[3](x + torch.randn_like(x))
+
+
 def counted(model, x, _):
     model.calls += 1
-    return in_turn(model, x) * model.calls
+    return in_turn(model, x)
 
 
 def add(name, make):
@@ -138,7 +178,14 @@ MODELS = {
     "its own hooks for saved tensors": task_of(offloading),
     "reentrant checkpoints": task_of(reentrant),
     "an argument that layers change": task_of(tallied, Tallying, add("plain", nn.Tanh)),
-    "a count of calls": task_of(counted, prepare=add("calls", int)),
+    "a number that a layer stores": noting(
+        store("value", lambda _, x: x.sum().item()), reading_notes
+    ),
+    "a list that a layer fills": noting(
+        lambda layer, x: layer.notes.append(x.sum().item()), reading_notes
+    ),
+    "a cache": noting(cache_by_rows),
+    "a forked generator": task_of(forking),
     "buffers that a hook changes": task_of(
         in_turn, lambda: nn.utils.spectral_norm(zoo.Dense(WIDTH))
     ),
@@ -167,22 +214,38 @@ def remembering(model, x, _):
     return model.parts[3](x)
 
 
+REMEMBERING = task_of(remembering, prepare=add("memory", lambda: nn.Buffer(torch.zeros(WIDTH))))
+
+
 def test_a_buffer_that_is_assigned_stays_with_its_readers():
-    task = task_of(remembering, prepare=add("memory", lambda: nn.Buffer(torch.zeros(WIDTH))))
-    assert_equals_the_whole(split(task))
+    assert_equals_the_whole(split(REMEMBERING))
     with pytest.raises(weighpoint.Invalid, match="changes the buffer 'memory'"):
-        Workload(split(task, cuts=["parts.1"]))
+        Workload(split(REMEMBERING, cuts=["parts.1"]))
+
+
+def slope(model, x, _):
+    x = model.parts[1](model.parts[0](x)) * 2
+    y = x * model.parts[3](model.parts[2](x))
+    return torch.autograd.grad(y.sum(), x, create_graph=True)[0]
 
 
 def test_a_derivative_in_the_loss_must_lie_within_a_stage():
-    def slope(model, x, _):
-        x = model.parts[1](model.parts[0](x)) * 2
-        y = x * model.parts[3](model.parts[2](x))
-        return torch.autograd.grad(y.sum(), x, create_graph=True)[0]
-
     assert_equals_the_whole(split(task_of(slope), cuts=["parts.1"]))
     with pytest.raises(weighpoint.Unsupported, match="across a cut"):
         Pipeline(split(task_of(slope), cuts=["parts.3"])).train()
+
+
+@pytest.mark.parametrize(
+    ("task", "offered"),
+    [(REMEMBERING, ["parts.0", "parts.3"]), (task_of(slope), ["parts.0", "parts.1"])],
+)
+def test_a_plan_has_only_cuts_that_the_model_takes(task, offered):
+    found = layers.measure(split(task, stages=1)).layers
+    assert [each.name for each in found] == offered
+    assert sum(len(each.parameters) for each in found) == 8
+    assert_equals_the_whole(split(task, cuts=offered[1:]))
+    with pytest.raises(weighpoint.Error, match=r"pipeline\.cuts"):
+        layers.measure(split(task, cuts=["parts.2"]))
 
 
 def before(action):
@@ -219,6 +282,11 @@ def loader():
             "its parameter 'table.weight'",
         ),
         (task_of(remembering, prepare=add("memory", lambda: torch.zeros(WIDTH))), "'memory' from"),
+        (task_of(counted, prepare=add("calls", int)), "carries 'calls' from"),
+        (noting(store("value", lambda layer, _: layer.value + 1)), "carries 'parts.0.value'"),
+        (noting(store("value", lambda layer, x: layer.value or x.std().item())), "'parts.0.value'"),
+        (noting(lambda layer, _: layer.notes.append(1)), "carries 'parts.0.notes'"),
+        (noting(lambda *_, own=random.Random(0): own.random()), "another loss"),  # noqa: B008
         (task_of(lambda model, x, _: in_turn(model, x).detach()), "has no gradient"),
         (task_of(lambda model, x, _: in_turn(model, x).sum().backward()), "not call backward"),
         (task_of(in_turn, prepare=hooked), "full backward hook"),

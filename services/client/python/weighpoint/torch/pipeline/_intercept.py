@@ -9,10 +9,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch import nn
 from torch.autograd.function import _SingleLevelFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import CheckpointFunction, checkpoint
+
+from ._patches import patched
 
 Function = Callable[..., Any]
 Keywords = dict[str, Any]
@@ -35,15 +38,20 @@ class Listener(TorchFunctionMode):
     @contextmanager
     def listening(self) -> Iterator[None]:
         global _listener
-        # PyTorch has no hook for autograd.Function.apply, which must be one event with its inside.
-        _SingleLevelFunction.apply = classmethod(_apply)  # type: ignore[attr-defined]
         _listener = self
         try:
-            with self:
+            with (
+                patched(
+                    _SingleLevelFunction, apply=classmethod(_apply)
+                ),  # one event, with its inside
+                patched(torch, **_HOST_STATES),
+                patched(torch.random, **_HOST_STATES),
+                patched(torch.cuda, **_GPU_STATES),
+                self,
+            ):
                 yield
         finally:
             _listener = None
-            del _SingleLevelFunction.apply  # type: ignore[attr-defined]
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: Keywords | None = None
@@ -88,6 +96,22 @@ def _apply(kind: Any, *args: Any, **kwargs: Any) -> Any:
         function, preserves, *inputs = args
         return checkpoint(function, *inputs, use_reentrant=False, preserve_rng_state=preserves)
     return _listener._unheard(_listener.operation, kind.__name__, apply, args, kwargs)
+
+
+def _as_operation(function: Function) -> Function:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if _listener is None:
+            return function(*args, **kwargs)
+        return _listener._unheard(_listener.operation, function.__name__, function, args, kwargs)
+
+    return call
+
+
+# A generator's state that is set aside before a cut, as by `fork_rng`, must be there after it.
+_HOST_STATES, _GPU_STATES = (
+    {name: _as_operation(getattr(holder, name)) for name in ("get_rng_state", "set_rng_state")}
+    for holder in (torch.random, torch.cuda)
+)
 
 
 def _announcing(name: str, forward: Function) -> Function:

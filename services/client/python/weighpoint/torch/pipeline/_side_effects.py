@@ -1,4 +1,4 @@
-"""What a forward does to its own model. Stages, commits and recomputation follow only buffers."""
+"""What a forward does to its model's tensors. Stages, commits and repeats follow only buffers."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._errors import Unsupported
+from ._attributes import carried
 from ._buffers import Buffers
 from ._trees import tensors_in
 
@@ -17,7 +18,7 @@ def _place(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr() if is_plain else 0
 
 
-def _attributes(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
+def _held_tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
     for path, module in model.named_modules():
         for name, value in (vars(module) | module._buffers).items():
             if name not in ("_parameters", "_buffers"):
@@ -42,7 +43,7 @@ class SideEffects:
         followed = set(map(id, (*model.parameters(), *self._last_buffers.values())))
         self._kept = {
             id(tensor): (name, tensor, tensor._version)
-            for name, tensor in _attributes(model)
+            for name, tensor in _held_tensors(model)
             if id(tensor) not in followed and not tensor.is_inference()
         }
         self._read: set[int] = set()
@@ -65,22 +66,7 @@ class SideEffects:
         for name, parameter in self._model.named_parameters():
             if _place(parameter) != self._places.get(name):
                 raise _changed_parameter(name)
-        remaining = {id(tensor) for _, tensor in _attributes(self._model)}
+        remaining = {id(tensor) for _, tensor in _held_tensors(self._model)}
         for key, (name, tensor, version) in self._kept.items():
             if key in self._read and (key not in remaining or tensor._version != version):
-                raise Unsupported(
-                    f"the model carries '{name}' from one batch to the next; make it a buffer "
-                    "with a first value, so that stages and commits have it"
-                )
-
-
-@contextmanager
-def counters_restored(model: nn.Module) -> Iterator[None]:
-    """A model that counts its calls does not count those in here."""
-    numbers = [
-        (module, {name: each for name, each in vars(module).items() if type(each) in (int, float)})
-        for module in model.modules()
-    ]
-    yield
-    for module, values in numbers:
-        vars(module).update(values)
+                raise carried(repr(name))

@@ -44,7 +44,7 @@ def _position(survey: Survey, cut: str) -> int:
     raise Invalid(f"pipeline.cuts: the model does not call '{cut}' as a layer")
 
 
-def _safe_starts(survey: Survey) -> list[int]:
+def safe_starts(survey: Survey) -> list[int]:
     """None parts the uses of a changing buffer, or the last round of a loop that may run longer."""
     layers = survey.layers
     calls = Counter(module_of(layer.name) for layer in layers)
@@ -61,7 +61,7 @@ def _safe_starts(survey: Survey) -> list[int]:
 
 
 def _choose_starts(survey: Survey, stages: int) -> list[int]:
-    costs, safe = [layer.cost for layer in survey.layers], _safe_starts(survey)
+    costs, safe = [layer.cost for layer in survey.layers], safe_starts(survey)
     if len(safe) < stages:
         return balance(costs, stages)
     runs = [sum(costs[start:end]) for start, end in itertools.pairwise([*safe, len(costs)])]

@@ -10,14 +10,15 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 from torch.overrides import TorchFunctionMode
 
-from ..._errors import Invalid
+from ..._errors import Invalid, Unsupported
+from ._attributes import Attributes
 from ._buffers import Buffers
 from ._costs import estimate
-from ._data import Batch, Batches
+from ._data import Batches
 from ._intercept import Function, Keywords, mark_layers, module_of, operation_name
 from ._layers import choose_layers
 from ._relay import Border, Handover, Relay, is_derivative, is_freezing
-from ._side_effects import SideEffects, counters_restored
+from ._side_effects import SideEffects
 from ._task import Modes, Task
 from ._trees import contents_of, map_tensors, tensors_in
 
@@ -78,17 +79,26 @@ class _Surveyor(Relay):
     """A stage that has all layers, and adds what it sees to a survey."""
 
     def __init__(
-        self, survey: Survey, model: nn.Module, batch: Batch, effects: SideEffects
+        self,
+        survey: Survey,
+        model: nn.Module,
+        batch: Handover,
+        effects: SideEffects,
+        attributes: Attributes,
     ) -> None:
-        super().__init__(Handover.begin(batch, CPU), Border(), CPU)
+        super().__init__(batch, Border(), CPU)
         self._survey, self._model, self._effects = survey, model, effects
+        self._attributes = attributes
         named = (*model.named_parameters(), *model.named_buffers())
         self._names = {id(tensor): (name, tensor) for name, tensor in named}
         self._births: dict[int, tuple[weakref.ref[Tensor], str, Layer]] = {}
         self._start = self._current = Layer("")  # what comes before the first layer
 
-    def run(self, task: Task) -> None:
-        self._use(tensors_in(self.finish(task)), None)
+    def run(self, task: Task) -> Tensor:
+        """Gives the loss."""
+        with self._attributes.forward():
+            outcome = self.finish(task)
+        self._use(tensors_in(outcome), None)
         self._current.tensors |= self._effects.assigned_buffers()
         if not self._survey.layers:
             self._survey.layers.append(self._start)
@@ -97,6 +107,7 @@ class _Surveyor(Relay):
             first.cost += self._start.cost
             first.tensors |= self._start.tensors
             first.keys |= self._start.keys
+        return outcome.loss
 
     def operation(self, name: str, function: Function, args: Any, kwargs: Keywords) -> Any:
         def observed(*args: Any, **kwargs: Any) -> Any:
@@ -116,7 +127,7 @@ class _Surveyor(Relay):
         self._use(tensors_in((args, kwargs)), None)
 
         def observed(*args: Any, **kwargs: Any) -> Any:
-            with _Inside(self, module):
+            with self._attributes.layer(module), _Inside(self, module):
                 result = function(*args, **kwargs)
             return self._as_replayed(result, (*args, *kwargs.values()))
 
@@ -185,32 +196,53 @@ def _is_statistic(model: nn.Module, buffer: str) -> bool:
     return isinstance(model.get_submodule(buffer.rpartition(".")[0]), _NormBase)
 
 
+class _Rehearsal:
+    """Forwards that leave the buffers as they were, and what they show."""
+
+    def __init__(self, task: Task) -> None:
+        self._task, self._modes = task, Modes(task.model)
+        self._buffers, self._attributes = Buffers(task.model), Attributes(task.model)
+
+    def run(self, batch: Handover, training: bool, survey: Survey) -> Tensor:
+        model, buffers, first = self._task.model, self._buffers, self._buffers.get()
+        self._modes.set(training)
+        with torch.no_grad(), buffers.replaced_by(buffers.copy()):
+            effects = SideEffects(model, buffers)
+            loss = _Surveyor(survey, model, batch, effects, self._attributes).run(self._task)
+            if training:  # a first forward may well set up what it keeps
+                effects.check()
+            changed = buffers.differing_from(first)
+        survey.changed_buffers |= {name for name in changed if not _is_statistic(model, name)}
+        survey.leaking |= self._attributes.leaking()
+        return loss
+
+    def check_repeat(self, batch: Handover, loss: Tensor) -> None:
+        """The last batch once more, as recomputation and a resume would compute it."""
+        inherited = self._attributes.inherited()
+        again = self.run(batch, True, Survey())
+        self._attributes.check_repeat(inherited)
+        if not torch.allclose(again, loss, rtol=1e-4, equal_nan=True):
+            raise Unsupported(
+                "the task gives another loss when a batch is repeated, so it keeps something "
+                "between batches or has random numbers of its own; keep state in buffers, and "
+                "draw from the global generators of PyTorch, NumPy or Python"
+            )
+
+
 def _look(task: Task, modules: Collection[str], seed: int) -> Survey:
-    survey = Survey()
+    survey, rehearsal = Survey(), _Rehearsal(task)
     batches = Batches(task, SAMPLE_EXAMPLES, seed)
-    modes, buffers = Modes(task.model), Buffers(task.model)
-    first = buffers.get()
-    changed: set[str] = set()
     unmark = mark_layers(task.model, modules)
     try:
         # Evaluation comes first, since training may leave out layers at random.
-        for training in (False, True):
-            modes.set(training)
-            held_out = batches.held_out and not training
-            batch = batches.evaluation(0) if held_out else batches.training(0, 0)
-            with (
-                torch.no_grad(),
-                buffers.replaced_by(buffers.copy()),
-                counters_restored(task.model),
-            ):
-                effects = SideEffects(task.model, buffers)
-                _Surveyor(survey, task.model, batch, effects).run(task)
-                if training:  # a first forward may well set up what it keeps
-                    effects.check()
-                changed |= buffers.differing_from(first).keys()
+        held_out = batches.evaluation(0) if batches.held_out else batches.training(0, 0)
+        rehearsal.run(Handover.begin(held_out, CPU), False, survey)
+        batch = Handover.begin(batches.training(0, 0), CPU)
+        loss = rehearsal.run(batch, True, survey)
+        if not survey.leaking:  # or there will be another look
+            rehearsal.check_repeat(batch, loss)
     finally:
         unmark()
-    survey.changed_buffers = {name for name in changed if not _is_statistic(task.model, name)}
     for layer in survey.layers:
         layer.tensors |= layer.owned - survey.changed_buffers
     return survey

@@ -12,6 +12,7 @@ from torch.utils import checkpoint
 
 from .. import _cuda
 from ._parcels import tensor_at
+from ._patches import patched
 from ._split import Component
 from ._sums import Sums
 from ._values import Absent
@@ -186,11 +187,8 @@ class Weights:
 
             return enter(saved_tensors_hooks(pack, unpack))
 
-        saved_tensors_hooks.__enter__ = enter_behind_references  # type: ignore[method-assign]
-        try:
+        with patched(saved_tensors_hooks, __enter__=enter_behind_references):
             yield
-        finally:
-            saved_tensors_hooks.__enter__ = enter  # type: ignore[method-assign]
 
     def pack(self, tensor: Tensor) -> Any:
         """For `saved_tensors_hooks`."""

@@ -3,6 +3,7 @@
 `weighpoint plan` runs this module, which reads one line of JSON and answers with another.
 """
 
+import itertools
 import json
 import os
 import sys
@@ -15,13 +16,14 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
-from ..._errors import Error
+from ..._errors import Error, Unsupported
+from ._buffers import Buffers
 from ._data import Batches
 from ._intercept import Function, Keywords, mark_layers
 from ._rank import opened, recipe_of
 from ._relay import Border, Handover, Relay
-from ._split import Split, find_starts
-from ._survey import survey_of
+from ._split import Split, find_starts, safe_starts
+from ._survey import Survey, survey_of
 from ._task import Task
 from ._workload import Recipe, hidden_matrices
 
@@ -86,12 +88,24 @@ def _forward(task: Task, relay: _TimedRelay, is_last: bool, layer: Layer) -> Han
     return result
 
 
+class _Uncuttable(Exception):
+    """The model refuses to have a stage that begins at this layer."""
+
+    def __init__(self, index: int, refusal: Unsupported) -> None:
+        self.index, self.refusal = index, refusal
+
+
 def _time_layers(
     task: Task, split: Split, given: Handover, device: torch.device, layers: list[Layer]
 ) -> None:
+    buffers = Buffers(task.model)
     for index, layer in enumerate(layers):
         relay = _TimedRelay(given, split.border(index), device, layer.name)
-        result = _forward(task, relay, layer is layers[-1], layer)
+        try:
+            with buffers.replaced_by(buffers.get()):  # a replay may assign one that has no values
+                result = _forward(task, relay, layer is layers[-1], layer)
+        except Unsupported as refusal:
+            raise _Uncuttable(index, refusal) from None
         layer.forward_seconds = min(layer.forward_seconds, _now(device) - relay.began)
         if isinstance(result, Handover):
             given, outputs = result, list(result.tensors.values())
@@ -107,28 +121,51 @@ def _time_layers(
         task.model.zero_grad()
 
 
+def _describe(
+    model: nn.Module, survey: Survey, firsts: list[int], starts: list[int]
+) -> list[Layer]:
+    """Each stands for the survey's layers from one of `firsts` to the next."""
+    named = dict(model.named_parameters())
+    trained = {name: list(each.shape) for name, each in named.items() if each.requires_grad}
+    layers = []
+    for first, end in itertools.pairwise([*firsts, len(survey.layers)]):
+        tensors = {name for layer in survey.layers[first:end] for name in layer.tensors}
+        layers.append(
+            Layer(
+                survey.layers[first].name,
+                sum(start <= first for start in starts[1:]),
+                {name: shape for name, shape in trained.items() if name in tensors},
+                sum(named[name].nbytes for name in named.keys() & tensors - trained.keys()),
+            )
+        )
+    return layers
+
+
 def measure(recipe: Recipe, device: str = "cpu") -> Profile:
-    """On the first micro-batch, with the whole model on the device."""
+    """On the first micro-batch, with the whole model on the device.
+
+    A layer at which no stage can begin counts as a part of the one before it.
+    """
     task, place = recipe.build(), torch.device(device)
     survey = survey_of(task, recipe.stages, recipe.cuts, recipe.seed)
     starts = find_starts(survey, recipe.stages, recipe.cuts)
-    named = dict(task.model.named_parameters())
-    trained = {name: list(each.shape) for name, each in named.items() if each.requires_grad}
-    layers = [
-        Layer(
-            layer.name,
-            sum(start <= index for start in starts[1:]),
-            {name: shape for name, shape in trained.items() if name in layer.tensors},
-            sum(named[name].nbytes for name in named.keys() & layer.tensors - trained.keys()),
-        )
-        for index, layer in enumerate(survey.layers)
-    ]
-    split = Split(task.model.to(place), survey, range(len(layers)))
+    Split(task.model.to(place), survey, starts).check_buffers()
+    hidden = dict.fromkeys(hidden_matrices(task.model, survey.output_matrix), True)
     batch = Batches(task, recipe.micro_batch, recipe.seed).training(0, 0)
     mark_layers(task.model, survey.modules())
-    for _ in range(REPEATS):
-        _time_layers(task, split, Handover.begin(batch, place), place, layers)
-    return Profile(layers, dict.fromkeys(hidden_matrices(task.model, survey.output_matrix), True))
+    firsts = sorted({*starts, *safe_starts(survey)})
+    while True:
+        split, layers = (
+            Split(task.model, survey, firsts),
+            _describe(task.model, survey, firsts, starts),
+        )
+        try:
+            for _ in range(REPEATS):
+                _time_layers(task, split, Handover.begin(batch, place), place, layers)
+            return Profile(layers, hidden)
+        except _Uncuttable as found:
+            if firsts.pop(found.index) in starts:
+                raise found.refusal from None
 
 
 def _answer(words: list[str], threads: int, on_gpu: bool) -> dict[str, Any]:
