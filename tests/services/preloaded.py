@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import os
 
 MODELS = ["gpt2", "t5", "bert", "resnet"]
 MODULES = [
@@ -12,6 +13,7 @@ MODULES = [
     *(f"transformers.models.{name}.modeling_{name}" for name in MODELS),
 ]
 
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual check keeps CUDA from children
 for name in MODULES:
     importlib.import_module(name)
 gc.freeze()  # or each child's collector would copy every page

@@ -53,10 +53,14 @@ def read_state(saved: bytes) -> dict[str, Tensor]:
 
 
 class BufferState:
-    """A stage's state in a commit: those of its buffers that differ from a new model's."""
+    """A stage's state in a commit: those of its buffers that differ from a new model's.
+
+    It takes them to the device.
+    """
 
     def __init__(self, buffers: Buffers, stage: int, device: torch.device) -> None:
         self._buffers, self._stage, self._device = buffers, stage, device
+        buffers.put({name: each.to(device) for name, each in buffers.get().items()})
         self._first = buffers.copy()
 
     def find_overflow(self) -> str | None:

@@ -56,6 +56,8 @@ def place_of(stage: Any) -> tuple[torch.dtype, torch.device]:
 class CallbackTable:
     """A wp_workload whose callbacks are the methods of the same names."""
 
+    _stage: Any
+
     def __init__(self, description: dict[str, Any]) -> None:
         self._given = b""
         self._pinned: set[int] = set()
@@ -79,6 +81,12 @@ class CallbackTable:
 
     def _note_failure(self, failure: BaseException, call: Any) -> None:
         describe_failure(failure, call)
+
+    def forward(self, step: Any) -> None:
+        self._stage.forward(step.contents, functools.partial(invoke, _c.pass_claim, step))
+
+    def backward(self, step: Any) -> None:
+        self._stage.backward(step.contents, functools.partial(invoke, _c.pass_claim, step))
 
     def pin(self, address: int, size: int) -> None:
         """It must not fail, or that would be taken for the job's failure."""
@@ -126,12 +134,6 @@ class Callbacks(CallbackTable):
     def open_stage(self, stage: Any) -> None:
         vars(self).pop("_stage", None)
         self._stage = self._workload.open_stage(stage.contents.stage, *place_of(stage.contents))
-
-    def forward(self, step: Any) -> None:
-        self._stage.forward(step.contents, functools.partial(invoke, _c.pass_claim, step))
-
-    def backward(self, step: Any) -> None:
-        self._stage.backward(step.contents, functools.partial(invoke, _c.pass_claim, step))
 
     def save_state(self, saved: Any) -> None:
         self._give(self._stage.state.save(), saved)

@@ -15,6 +15,8 @@ _LENGTH_BYTES = 8
 _ALIGNMENT = 64
 _Memory = ctypes.c_char * 2**46  # ctypes would make a class for each length
 
+Claim = Callable[[int], int]  # gives the address of so many bytes
+
 
 class Parcel(NamedTuple):
     notes: Any  # JSON
@@ -42,8 +44,7 @@ def _dense_strides(tensor: Tensor) -> tuple[int, ...]:
     return (tensor if tensor.is_contiguous() else torch.empty_like(tensor, device="meta")).stride()
 
 
-def write(parcel: Parcel, claim: Callable[[int], int]) -> None:
-    """`claim` gives the address of so many bytes."""
+def write(parcel: Parcel, claim: Claim) -> None:
     tensors = [tensor.detach().to_dense() for tensor in parcel.tensors]
     places: list[Any] = []
     size = 0

@@ -3,7 +3,7 @@
 import ctypes
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,13 +15,12 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from ..._errors import Invalid
 from .._schema import TYPES, Schema, count_rows, with_gradients
 from ._buffers import Buffers, BufferState
-from ._parcels import align, tensor_at
+from ._components import Component
+from ._parcels import Claim, align, tensor_at
 from ._seeds import Purpose, get_states, seed_all, seed_of
-from ._split import Component
 from ._task import Modes
 from ._weights import Weights
 
-Claim = Callable[[int], int]
 _HEADER_BYTES = 64  # of a bundle
 _COUNTER_BYTES = 8
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size
@@ -116,9 +115,7 @@ class ServedStage:
         self._inputs, self._outputs = schemas
         names = {name for name, _ in module.named_parameters()}
         self._weights = Weights(module, [component], names, dtype, device)
-        buffers = Buffers(module)
-        buffers.put({name: each.to(device) for name, each in buffers.get().items()})
-        self._buffers = BufferState(buffers, 0, device)
+        self._buffers = BufferState(Buffers(module), 0, device)
         self._modes = Modes(module)
         self._norms = [each for each in module.modules() if isinstance(each, _BatchNorm)]
         # Forwards that drew random numbers or normalized over their batch. It seeds the next.

@@ -1,6 +1,5 @@
 """A rank that serves a PyTorch module: what the library asks of it besides the passes."""
 
-import functools
 import json
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -14,10 +13,10 @@ from ..._service import connect
 from .._schema import TYPES, Schema
 from . import _c
 from ._callbacks import CallbackTable, describe_failure, invoke, place_of, read_states
+from ._components import Component, trained_parameters
 from ._parcels import tensor_at
 from ._seeds import Purpose, seed_all, seed_of
 from ._served import Served, ServedStage
-from ._split import Component
 from ._task import prepare_model
 from ._workload import hidden_matrices, shapes_identity
 
@@ -27,10 +26,8 @@ class _Server(CallbackTable):
         self._module, self._seed = served.module, seed
         self._stage: ServedStage
         self.schemas = served.schemas()
-        named = served.module.named_parameters()
-        self._trained = {name: each for name, each in named if each.requires_grad and each.numel()}
-        shapes = {name: tuple(each.shape) for name, each in self._trained.items()}
-        self._component = Component("stage0", (0,), shapes)
+        self._component = Component.of("stage0", trained_parameters(served.module))
+        shapes = self._component.shapes
         super().__init__(
             {
                 "components": [{"name": "stage0", "users": [0], "tensors": shapes}],
@@ -47,9 +44,8 @@ class _Server(CallbackTable):
         describe_failure(failure, call)
 
     def initialize(self, _component: int, values: int) -> None:
-        if self._trained:
-            room = tensor_at(values, sum(self._component.sizes()), torch.float32)
-            torch.cat([each.detach().flatten() for each in self._trained.values()], out=room)
+        room = tensor_at(values, sum(self._component.sizes()), torch.float32)
+        self._component.copy_values(self._module, room)
 
     def open_stage(self, stage: Any) -> None:
         place = place_of(stage.contents)
@@ -60,12 +56,6 @@ class _Server(CallbackTable):
 
     def restore_state(self, stages: Any, count: int) -> None:
         self._stage.restore(*read_states(stages, count))
-
-    def forward(self, step: Any) -> None:
-        self._stage.forward(step.contents, functools.partial(invoke, _c.pass_claim, step))
-
-    def backward(self, step: Any) -> None:
-        self._stage.backward(step.contents, functools.partial(invoke, _c.pass_claim, step))
 
     def _refuse(self, *_: Any) -> None:
         raise Invalid("a served module is not part of a job")

@@ -1,32 +1,21 @@
 """Cuts, and what follows from them: each stage's layers and tensors, and the components."""
 
 import itertools
-import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from torch import nn
 
 from ..._errors import Invalid
 from . import _c
+from ._components import Component, trained_parameters
 from ._intercept import module_of
 from ._relay import Border
-from ._survey import Survey
+from ._surveyor import Survey
 
 LOOP_CALLS = 3  # a module that is called so often is taken to be in a loop
 UNSEEN_VALUES = 2**23  # the most that every stage holds in case a later batch needs them
-
-
-@dataclass(frozen=True)
-class Component:
-    name: str
-    users: tuple[int, ...]
-    shapes: dict[str, tuple[int, ...]]  # by tensor
-
-    def sizes(self) -> list[int]:
-        return [math.prod(shape) for shape in self.shapes.values()]
 
 
 def balance(costs: Sequence[float], stages: int) -> list[int]:
@@ -127,10 +116,12 @@ class Split:
 
     def _gather(self, model: nn.Module) -> list[Component]:
         stages = range(len(self.starts))
-        by_users = {(stage,): Component(f"stage{stage}", (stage,), {}) for stage in stages}
-        for name, parameter in model.named_parameters():
-            if parameter.requires_grad and parameter.numel():
-                users: tuple[int, ...] = self.users[name]
-                shared = Component(f"shared{len(by_users) - len(stages)}", users, {})
-                by_users.setdefault(users, shared).shapes[name] = tuple(parameter.shape)  # type: ignore[arg-type]
-        return list(by_users.values())
+        by_users: dict[tuple[int, ...], dict[str, nn.Parameter]] = {
+            (stage,): {} for stage in stages
+        }
+        for name, parameter in trained_parameters(model).items():
+            by_users.setdefault(self.users[name], {})[name] = parameter
+        names = itertools.chain(
+            map("stage{}".format, stages), map("shared{}".format, itertools.count())
+        )
+        return [Component.of(next(names), own, users) for users, own in by_users.items()]

@@ -1,6 +1,5 @@
 """One stage's forward and backward, as the runtime asks for them."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,14 +13,12 @@ from . import _parcels
 from ._buffers import Buffers, BufferState
 from ._data import Batches
 from ._intercept import mark_layers
-from ._parcels import Parcel
+from ._parcels import Claim, Parcel
 from ._relay import Handover, Relay
 from ._split import Split
 from ._task import Modes, Outcome, Task
 from ._trees import map_tensors
 from ._weights import Weights
-
-Claim = Callable[[int], int]
 
 
 @dataclass
@@ -55,7 +52,6 @@ class Stage:
         components = [component for component in split.components if stage in component.users]
         self._weights = Weights(task.model, components, names, dtype, device)
         self._buffers = Buffers(task.model, names)
-        self._buffers.put({name: each.to(device) for name, each in self._buffers.get().items()})
         self.state = BufferState(self._buffers, stage, device)
         self._modes = Modes(task.model)
         self._flights: dict[tuple[int, int], _Flight] = {}

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from ..._errors import Invalid
-from ._split import Component
-from ._stage import Claim, Stage
+from ._components import Component
+from ._parcels import Claim
+from ._stage import Stage
 from ._workload import Recipe, Workload
 
 

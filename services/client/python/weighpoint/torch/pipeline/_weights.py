@@ -11,9 +11,9 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.utils import checkpoint
 
 from .. import _cuda
+from ._components import Component
 from ._parcels import tensor_at
 from ._patches import patched
-from ._split import Component
 from ._sums import Sums
 from ._values import Absent
 

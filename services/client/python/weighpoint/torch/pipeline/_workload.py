@@ -59,10 +59,7 @@ class Workload:
 
     def initialize(self, component: int, values: Tensor) -> None:
         self._whole = self._take()
-        parameters = dict(self._whole.model.named_parameters())
-        names = self.split.components[component].shapes
-        if names:
-            torch.cat([parameters[name].detach().flatten() for name in names], out=values)
+        self.components[component].copy_values(self._whole.model, values)
 
     def open_stage(self, stage: int, dtype: torch.dtype, device: torch.device) -> Stage:
         task = self._take()

@@ -23,7 +23,8 @@ from ._intercept import Function, Keywords, mark_layers
 from ._rank import opened, recipe_of
 from ._relay import Border, Handover, Relay
 from ._split import Split, find_starts, safe_starts
-from ._survey import Survey, survey_of
+from ._survey import survey_of
+from ._surveyor import Survey
 from ._task import Task
 from ._workload import Recipe, hidden_matrices
 
