@@ -251,6 +251,14 @@ def test_a_peek_that_only_the_resume_makes_takes_nothing(where):
     assert (loop.step, loop.epoch) == (4, 1)
 
 
+def test_a_scheduler_cannot_be_forgotten(where):
+    run = Run(where)
+    torch.optim.lr_scheduler.ExponentialLR(run.optimizer, 0.5)
+    with pytest.raises(weighpoint.Invalid, match="has a scheduler"):
+        run.track(loader=run.loader)
+    run.track(loader=run.loader, exact=False)
+
+
 def test_a_loader_is_tracked_once(where):
     run = Run(where)
     run.track(loader=run.loader)

@@ -34,6 +34,7 @@ class Loop:
         loader: Iterable[Any] | None,
         prefetched: Record | None,
         objects: dict[str, Any],
+        exact: bool,
     ) -> None:
         self._optimizers = optimizers  # the leader first
         self._generators = generators_of(loader)
@@ -49,6 +50,9 @@ class Loop:
                 check_storable(name, snapshot(each.state_dict()))
             else:
                 raise Invalid(f"{name} has no state_dict and load_state_dict to be tracked by")
+        self._is_exact = exact
+        if exact:
+            self._check_schedulers()
         if prefetched is not None and (loader is not None or not isinstance(prefetched, dict)):
             raise Invalid("prefetched must be a dict, and is for a loop with no loader")
         self._prefetched = {} if prefetched is None else prefetched
@@ -164,6 +168,17 @@ class Loop:
     def _scheduler_count(self) -> object:
         return getattr(self._others.get("scheduler"), "last_epoch", None)
 
+    def _check_schedulers(self) -> None:
+        """PyTorch's mark their optimizer's step. Any tracked object might hold one."""
+        is_scheduled = any(hasattr(each.step, "_wrapped_by_lr_sched") for each in self._optimizers)
+        if is_scheduled and all(
+            isinstance(each, torch.GradScaler) for each in self._others.values()
+        ):
+            raise Invalid(
+                "the optimizer has a scheduler, which a resume would start again: say "
+                "track(scheduler=scheduler), or exact=False if you restore it yourself"
+            )
+
     def _counts(self) -> list[int]:
         return [each.last_epoch for each in self._schedulers]
 
@@ -231,13 +246,13 @@ class Loop:
             "pass_counts": self._pass_counts[1],
         }
 
-    def start(self, state: Record | None, exact: bool) -> None:
+    def start(self, state: Record | None) -> None:
         """Goes back to a commit's `state`, if any, and follows the loop from there."""
         if state and state["names"] != self._names:
             raise Invalid(f"the commit tracks {state['names']}, and this loop {self._names}")
         if state:
             self._restore(state)
-            self._expected = state["gradients"] if exact else None
+            self._expected = state["gradients"] if self._is_exact else None
         if self._place:
             self._place.attach()
         self._first_count = self._scheduler_count()

@@ -251,8 +251,8 @@ class Optimizer(torch.optim.Optimizer):
         That is the random state, the groups' options, the `scheduler`, the place in the `loader`,
         a dict of batches `prefetched` before the step, and `objects`: a module, a torch.Generator,
         anything with a state_dict, or the loop's other optimizers from this package, which then
-        commit and close with this one. If `exact`, a resume that computes other gradients than the
-        run before it is refused.
+        commit and close with this one. If `exact`, it refuses to leave out a scheduler, and a
+        resume that computes other gradients than the run before it.
         """
         if self._loop or self._leader is not self:
             raise Conflict("track() was called already; name all that it is to track in one call")
@@ -260,7 +260,7 @@ class Optimizer(torch.optim.Optimizer):
         followers = Followers(self, others)
         given = {"scheduler": scheduler, **objects}
         given = {key: each for key, each in given.items() if each is not None and key not in others}
-        loop = Loop([self, *followers], loader, prefetched, given)
+        loop = Loop([self, *followers], loader, prefetched, given, exact)
         states = (self._resumed or {}).get("loops")
         if states and len(states) != self._ranks.size:
             raise Invalid(f"the commit is of {len(states)} ranks, and there are {self._ranks.size}")
@@ -269,7 +269,7 @@ class Optimizer(torch.optim.Optimizer):
         followers.start(self._resumed["followers"] if self._resumed and states else None)
         self._followers = followers
         own = {**states[self._ranks.rank], "parameters": self._fetch_tracked()} if states else None
-        loop.start(own, exact)
+        loop.start(own)
         self._loop = loop
         if followers and not states:
             self.commit()  # or a kill within the first commit would leave them no common one
