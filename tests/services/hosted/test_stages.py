@@ -11,6 +11,7 @@ from torch import nn
 import weighpoint
 from tests.services.hosted import zoo
 from weighpoint.torch.pipeline import layers
+from weighpoint.torch.pipeline._c import SUM_NOW
 from weighpoint.torch.pipeline._data import Batches
 from weighpoint.torch.pipeline._split import balance
 from weighpoint.torch.pipeline._survey import survey_of
@@ -43,10 +44,11 @@ class Pipeline:
         used = [i for i, each in enumerate(self.components) if stage in each.users]
         step = SimpleNamespace(
             **dict(evaluates=False, will_repeat=False, is_repeat=False) | fields,
-            epoch=0, index=index, loss_scale=1.0, loss=None,
+            epoch=0, index=index, loss_scale=1.0, loss=None, summing=SUM_NOW,
             weights=[self.weights[i].data_ptr() for i in used], weights_id=[0] * len(used),
             gradients=[self.gradients[i].data_ptr() for i in used],
             has_gradient=[self.flags[i] for i in used],
+            next_weights=[None] * len(used), next_weights_id=[0] * len(used), weight_sets=2,
         )  # fmt: skip
         sent = SimpleNamespace()
 
