@@ -35,7 +35,11 @@ workers:
   env: []
   nodeSelector: {}
   tolerations: []
+  nodeAffinity: {}
   priorityClassName: ""
+  runtimeClassName: ""
+  serviceAccountName: ""
+  labels: {}
   annotations: {}
 
 parameters:
@@ -54,10 +58,24 @@ parameters:
   graceSeconds: 120 # three quarters of it for the job to commit
   nodeSelector: {}
   tolerations: []
+  nodeAffinity: {}
   priorityClassName: ""
+  runtimeClassName: ""
+  serviceAccountName: ""
+  labels: {}
   annotations: {}
 
-# Secrets that are not named here are generated, and kept across upgrades.
+# A pod that logs the run's progress and has its folder, also when the workers have ended.
+viewer:
+  enabled: false
+  resources:
+    requests: {cpu: 10m, memory: 128Mi}
+    limits: {memory: 1Gi}
+
+# Whose files the pods make and read. OpenShift chooses for itself, and needs `null` here.
+podSecurityContext: {runAsUser: 65532, runAsGroup: 65532, fsGroup: 65532}
+
+# Secrets that are not named here are generated, and kept across upgrades and uninstalls.
 security:
   enabled: true # false has neither TLS nor a token
   tlsSecret: "" # has tls.crt, tls.key and ca.crt

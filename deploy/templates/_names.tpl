@@ -45,6 +45,28 @@ as it would be under a fixed name, and of its files.
 workers-{{ list $pod .Values.job .Values.data.text | toJson | sha256sum | trunc 8 }}
 {{- end }}
 
+{{/* The repository may bring its own tag or digest. */}}
+{{- define "weighpoint.image" -}}
+{{- $image := .Values.image -}}
+{{- if not (regexMatch "[:@][^/]*$" $image.repository) -}}
+  {{- $tag := $image.tag | default .Chart.AppVersion -}}
+  {{ $image.repository }}{{ hasPrefix "sha256:" $tag | ternary "@" ":" }}{{ $tag }}
+{{- else if $image.tag -}}
+  {{ fail "image.repository has a tag or a digest already, so leave out image.tag" }}
+{{- else -}}
+  {{ $image.repository }}
+{{- end -}}
+{{- end }}
+
+{{/* The claim with the run's folder, or nothing if that is another kind of volume. */}}
+{{- define "weighpoint.outputClaim" -}}
+{{- with .Values.output.volume -}}
+{{ dig "persistentVolumeClaim" "claimName" "" . }}
+{{- else -}}
+{{ include "weighpoint.name" . }}-out
+{{- end -}}
+{{- end }}
+
 {{- define "weighpoint.tlsSecret" -}}
 {{ .Values.security.tlsSecret | default (printf "%s-tls" (include "weighpoint.name" .)) }}
 {{- end }}

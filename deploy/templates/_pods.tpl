@@ -1,3 +1,12 @@
+{{/* A pod's labels and annotations. Takes (list SECTION LABELS), and those labels prevail. */}}
+{{- define "weighpoint.podMetadata" -}}
+{{- $section := first . -}}
+labels: {{ merge dict (last .) ($section.labels | default dict) | toJson }}
+{{- with $section.annotations }}
+annotations: {{ toJson . }}
+{{- end }}
+{{- end }}
+
 {{/* What all pods have. Takes (list ROOT SECTION), with the values' `workers` or `parameters`. */}}
 {{- define "weighpoint.pod" -}}
 {{- $root := first . -}}
@@ -7,9 +16,9 @@ enableServiceLinks: false
 shareProcessNamespace: true
 securityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  fsGroup: 65532
+  {{- range $key, $value := $root.Values.podSecurityContext }}
+  {{ $key }}: {{ toJson $value }}
+  {{- end }}
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
 {{- with $root.Values.image.pullSecrets }}
@@ -18,16 +27,18 @@ imagePullSecrets:
   - name: {{ quote . }}
   {{- end }}
 {{- end }}
-{{- range $key, $value := pick (last .) "nodeSelector" "tolerations" "priorityClassName" }}
+{{- range $key, $value := pick (last .) "nodeSelector" "tolerations" "priorityClassName" "runtimeClassName" "serviceAccountName" }}
 {{- with $value }}
 {{ $key }}: {{ toJson . }}
 {{- end }}
 {{- end }}
 {{- end }}
 
-{{/* What all containers have. It ends in `env`, to which the caller may add. */}}
+{{/* What all containers have. Takes (list ROOT GPUS). It ends in `env`, to which the caller may add. */}}
 {{- define "weighpoint.container" -}}
-image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $gpus := last . -}}
+{{- with first . -}}
+image: {{ include "weighpoint.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 command: [weighpoint]
 terminationMessagePolicy: FallbackToLogsOnError
@@ -48,6 +59,15 @@ env:
   {{- else }}
   - {name: WEIGHPOINT_INSECURE, value: "1"}
   {{- end }}
+  {{- /* The image asks NVIDIA's runtime for all of the node's GPUs, also those of other pods. */}}
+  {{- if not $gpus }}
+  - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "weighpoint.serviceContainer" -}}
+{{ include "weighpoint.container" (list . (get .Values.parameters.resources.limits .Values.workers.gpuResource)) }}
 {{- end }}
 
 {{/* A list of the user's words as arguments, in which Kubernetes would expand $(NAME). */}}
@@ -79,6 +99,11 @@ env:
   {{- end }}
 {{- end }}
 
+{{- define "weighpoint.outputVolume" -}}
+{{- $claim := dict "persistentVolumeClaim" (dict "claimName" (include "weighpoint.outputClaim" .)) -}}
+- {{ merge (dict "name" "out") (.Values.output.volume | default $claim) | toJson }}
+{{- end }}
+
 {{/* A service's container. It ends in `args`, to which the caller adds --data. */}}
 {{- define "weighpoint.service" -}}
 resources: {{ toJson .Values.parameters.resources }}
@@ -98,7 +123,7 @@ args:
   - serve
   - --listen=0.0.0.0:7070
   - --health=0.0.0.0:7071
-  - --metrics=0.0.0.0:7072
+  - --metrics=[::]:7072
   - --grace={{ div (mul 3 .Values.parameters.graceSeconds) 4 }}
   {{- include "weighpoint.words" .Values.parameters.options | nindent 2 }}
 {{- end }}

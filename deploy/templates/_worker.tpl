@@ -1,4 +1,4 @@
-{{/* The job's `services`: each shard's first pod, or each worker's sidecar. */}}
+{{/* Takes (list ROOT SUFFIX). The job's `services` in JSON: each shard's first pod, or each worker's sidecar. */}}
 {{- define "weighpoint.services" -}}
 {{- $root := first . -}}
 {{- $all := list -}}
@@ -12,7 +12,7 @@
     {{- $all = append $all (include "weighpoint.address" (list $root (printf "shard-%d" .) 0)) -}}
   {{- end -}}
 {{- end -}}
-services=[{{ join ", " $all }}]
+{{ toJson $all }}
 {{- end }}
 
 {{/* The Job's pod template. Takes (list ROOT SUFFIX), with the end of the Job's name. */}}
@@ -24,38 +24,39 @@ services=[{{ join ", " $all }}]
 {{- $resources := deepCopy $values.workers.resources -}}
 {{- $data := $values.data.volume | default (dict "emptyDir" dict) | deepCopy -}}
 {{- /* A pod cannot have one claim as two volumes. */ -}}
-{{- $isDataOut := and $values.data.volume (deepEqual $values.data.volume $values.output.volume) -}}
+{{- $dataClaim := dig "persistentVolumeClaim" "claimName" nil $data -}}
+{{- $isClaimOut := and $dataClaim (eq $dataClaim (include "weighpoint.outputClaim" $root)) -}}
+{{- $isDataOut := or $isClaimOut (deepEqual $data $values.output.volume) -}}
 {{- /* Otherwise the kubelet would give the data's files to the fsGroup. */ -}}
 {{- with $data.persistentVolumeClaim }}{{ $_ := set . "readOnly" true }}{{ end -}}
 {{- with $values.workers.gpus }}{{ $_ := set $resources.limits $values.workers.gpuResource . }}{{ end -}}
+{{- $labels := set (include "weighpoint.selector" $root | fromYaml) "app.kubernetes.io/component" "worker" -}}
 metadata:
-  labels:
-    {{- include "weighpoint.selector" $root | nindent 4 }}
-    app.kubernetes.io/component: worker
-  {{- with $values.workers.annotations }}
-  annotations: {{ toJson . }}
-  {{- end }}
+  {{- include "weighpoint.podMetadata" (list $values.workers $labels) | nindent 2 }}
 spec:
   {{- include "weighpoint.pod" (list $root $values.workers) | nindent 2 }}
   restartPolicy: Never
   {{- /* A sidecar gets its SIGTERM when the worker has ended, in what is left of this time. */}}
   terminationGracePeriodSeconds: {{ add $values.workers.graceSeconds ($hasSidecar | ternary $values.parameters.graceSeconds 0) }}
-  {{- if eq $values.output.accessMode "ReadWriteOnce" }}
+  {{- $isOnOneNode := eq $values.output.accessMode "ReadWriteOnce" }}
+  {{- if or $isOnOneNode $values.workers.nodeAffinity }}
   affinity:
+  {{- end }}
+    {{- with $values.workers.nodeAffinity }}
+    nodeAffinity: {{ toJson . }}
+    {{- end }}
+    {{- if $isOnOneNode }}
     podAffinity:
       requiredDuringSchedulingIgnoredDuringExecution:
         - topologyKey: kubernetes.io/hostname
-          labelSelector:
-            matchLabels:
-              {{- include "weighpoint.selector" $root | nindent 14 }}
-              app.kubernetes.io/component: worker
-  {{- end }}
+          labelSelector: {matchLabels: {{ toJson $labels }}}
+    {{- end }}
   {{- if $hasSidecar }}
   subdomain: {{ $name }}-parameters
   initContainers:
     - name: service
       restartPolicy: Always
-      {{- include "weighpoint.container" $root | nindent 6 }}
+      {{- include "weighpoint.serviceContainer" $root | nindent 6 }}
       {{- include "weighpoint.service" $root | nindent 6 }}
         - --data=/out/{{ $root.Release.Name }}.stores/$(JOB_COMPLETION_INDEX)
       volumeMounts:
@@ -64,7 +65,7 @@ spec:
   {{- end }}
   containers:
     - name: worker
-      {{- include "weighpoint.container" $root | nindent 6 }}
+      {{- include "weighpoint.container" (list $root $values.workers.gpus) | nindent 6 }}
         - name: POD_IP
           valueFrom: {fieldRef: {fieldPath: status.podIP}}
         {{- if $hasSidecar }}
@@ -72,9 +73,13 @@ spec:
           valueFrom: {fieldRef: {fieldPath: "metadata.labels['batch.kubernetes.io/controller-uid']"}}
         {{- end }}
         - {name: WEIGHPOINT_RANKS, value: "{{ int $values.workers.count }}"}
-        - {name: HOME, value: /tmp}
+        {{- $hasHome := false }}
         {{- range $values.workers.env }}
+        {{- $hasHome = or $hasHome (eq .name "HOME") }}
         - {{ toJson . }}
+        {{- end }}
+        {{- if not $hasHome }}
+        - {name: HOME, value: /tmp}
         {{- end }}
       workingDir: /data
       args:
@@ -88,9 +93,9 @@ spec:
         - device=cuda
         {{- end }}
         {{- include "weighpoint.words" $values.overrides | nindent 8 }}
-        - {{ include "weighpoint.services" . | quote }}
+        - "services=[{{ include "weighpoint.services" . | fromJsonArray | join ", " }}]"
         - --host=$(POD_IP)
-        - --metrics=0.0.0.0:7073
+        - --metrics=[::]:7073
         - --stop-status=75
         - --handover={{ mul 2 $values.workers.graceSeconds }}
         {{- if $hasSidecar }}
@@ -120,12 +125,7 @@ spec:
     {{- else if not $isDataOut }}
     - {{ merge (dict "name" "data") $data | toJson }}
     {{- end }}
-    {{- with $values.output.volume }}
-    - {{ merge (dict "name" "out") . | toJson }}
-    {{- else }}
-    - name: out
-      persistentVolumeClaim: {claimName: {{ $name }}-out}
-    {{- end }}
+    {{- include "weighpoint.outputVolume" $root | nindent 4 }}
     - name: tmp
       emptyDir: {}
     - name: shm

@@ -6,7 +6,7 @@ metadata:
   {{- include "weighpoint.metadata" (list . "parameters") | nindent 2 }}
 spec:
   clusterIP: None
-  # A replica is not ready until it has reached its leader, and an empty leader must reach it first.
+  # Members must reach each other to become ready.
   publishNotReadyAddresses: true
   selector:
     {{- include "weighpoint.selector" . | nindent 4 }}
@@ -36,14 +36,14 @@ spec:
     matchLabels: {{ toJson $labels }}
   template:
     metadata:
-      labels: {{ toJson $labels }}
-      {{- with $parameters.annotations }}
-      annotations: {{ toJson . }}
-      {{- end }}
+      {{- include "weighpoint.podMetadata" (list $parameters $labels) | nindent 6 }}
     spec:
       {{- include "weighpoint.pod" (list $ $parameters) | nindent 6 }}
       terminationGracePeriodSeconds: {{ int $parameters.graceSeconds }}
       affinity:
+        {{- with $parameters.nodeAffinity }}
+        nodeAffinity: {{ toJson . }}
+        {{- end }}
         podAntiAffinity:
           {{- if eq $parameters.spread "required" }}
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -54,7 +54,7 @@ spec:
           {{- end }}
       containers:
         - name: service
-          {{- include "weighpoint.container" $ | nindent 10 }}
+          {{- include "weighpoint.serviceContainer" $ | nindent 10 }}
             - name: POD_INDEX
               valueFrom: {fieldRef: {fieldPath: "metadata.labels['apps.kubernetes.io/pod-index']"}}
           {{- include "weighpoint.service" $ | nindent 10 }}
@@ -83,6 +83,7 @@ metadata:
   {{- include "weighpoint.metadata" (list $ $set) | nindent 2 }}
 spec:
   maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow # or a shard that cannot start would block every drain
   selector:
     matchLabels: {{ toJson $labels }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- /* They outlive the release, since the next one's workers may meet its services as those end. */ -}}
 {{- $security := .Values.security -}}
 {{- if and $security.enabled (not $security.tlsSecret) }}
 {{- if $security.tlsName }}
@@ -16,6 +17,7 @@ apiVersion: v1
 kind: Secret
 metadata:
   {{- include "weighpoint.metadata" (list . "tls") | nindent 2 }}
+  annotations: {helm.sh/resource-policy: keep}
 type: kubernetes.io/tls
 data: {{ toJson $data }}
 {{- end }}
@@ -26,5 +28,6 @@ apiVersion: v1
 kind: Secret
 metadata:
   {{- include "weighpoint.metadata" (list . "token") | nindent 2 }}
+  annotations: {helm.sh/resource-policy: keep}
 data: {{ $data | default (dict "token" (randAlphaNum 48 | b64enc)) | toJson }}
 {{- end }}

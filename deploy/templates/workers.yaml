@@ -1,9 +1,4 @@
-{{- if and .Values.data.text .Values.data.volume }}
-{{- fail "give data.text or data.volume, not both" }}
-{{- end }}
-{{- if not (or .Values.job .Values.overrides .Values.data.text) }}
-{{- fail "there is nothing to train: give --set-file job=JOB.yaml with a data.volume, or --set-file data.text=FILE" }}
-{{- end }}
+{{- include "weighpoint.checks" . -}}
 {{- $workers := include "weighpoint.workers" . -}}
 apiVersion: v1
 kind: ConfigMap

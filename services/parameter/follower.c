@@ -21,7 +21,8 @@ struct follower {
   rpc_channel *channel;
   pthread_t thread;
   atomic_bool is_stopping;
-  atomic_bool *has_caught_up;
+  atomic_bool *is_ready;
+  bool has_caught_up;
 
   rpc_call *call;         // Compare
   PbInventories *failed;  // the last round's answer, with its `problem`s filled in
@@ -45,6 +46,10 @@ static void set_trouble(const follower *self, const char *trouble) {
   if (!is_new) return;
   log_at(*trouble ? LOG_WARNING : LOG_INFO, "following %s%s%s", shared->leader,
          *trouble ? ": " : "", trouble);
+}
+
+static void show_readiness(const follower *self, bool has_leader) {
+  if (self->is_ready && !self->is_stopping) *self->is_ready = self->has_caught_up || !has_leader;
 }
 
 static bool receive_pieces(void *call, rpc_data pieces, status *error) {
@@ -159,7 +164,8 @@ static bool catch_up(follower *self, PbInventories *all, uint64_t epoch) {
     status_set(&trouble, error.code, "cannot release '%s': %s", each->component, error.message);
   }
   set_trouble(self, trouble.message);
-  if (has_all && !unrelated && self->has_caught_up) *self->has_caught_up = true;
+  self->has_caught_up |= has_all && !unrelated;
+  show_readiness(self, true);
   return may_hurry;
 }
 
@@ -169,6 +175,7 @@ static void *follow(void *context) {
     if (!self->call) self->call = start_call(self, "Compare");
     status error;
     PbCompareResponse *response = compare(self, true, &error);
+    show_readiness(self, response != NULL);
     if (response) {
       if (!catch_up(self, response->wanted, response->epoch))
         thread_rest(RETRY_SECONDS, &self->is_stopping);
@@ -202,13 +209,13 @@ static char *name_for_others(const char *address) {
   return memory_format("%s%s", host, strrchr(address, ':'));
 }
 
-follower *follower_start(catalog *components, const char *own_address, atomic_bool *has_caught_up,
+follower *follower_start(catalog *components, const char *own_address, atomic_bool *is_ready,
                          status *error) {
   resources *shared = &components->shared;
   follower *self = memory_new(follower, 1);
   self->components = components;
   self->own_address = name_for_others(own_address);
-  self->has_caught_up = has_caught_up;
+  self->is_ready = is_ready;
   self->channel = rpc_channel_create(shared->leader, &shared->credentials);
   if (thread_start(&self->thread, follow, self, error)) return self;
   destroy(self);

@@ -14,6 +14,8 @@ static int open_bound(const struct addrinfo *candidate) {
   if (bound < 0) return -1;
   int on = 1;
   setsockopt(bound, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  if (candidate->ai_family == AF_INET6)
+    setsockopt(bound, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
   if (!bind(bound, candidate->ai_addr, candidate->ai_addrlen)) return bound;
   int cause = errno;
   close(bound);
@@ -21,6 +23,13 @@ static int open_bound(const struct addrinfo *candidate) {
   return -1;
 }
 
+static bool has_ipv6(void) {
+  int probe = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (probe >= 0) close(probe);
+  return probe >= 0;
+}
+
+// As in gRPC, [::] is every address of the machine, whichever families it has.
 static bool resolve(const char *address, struct addrinfo **found, status *error) {
   address_parts parts;
   if (!address_split(address, &parts)) {
@@ -29,7 +38,8 @@ static bool resolve(const char *address, struct addrinfo **found, status *error)
   }
   char *host = parts.host + (parts.host[0] == '[');
   host[strcspn(host, "]")] = '\0';
-  int failure = getaddrinfo(host, strrchr(address, ':') + 1,
+  bool is_any_ipv4 = !strcmp(host, "::") && !has_ipv6();
+  int failure = getaddrinfo(is_any_ipv4 ? "0.0.0.0" : host, strrchr(address, ':') + 1,
                             &(struct addrinfo){.ai_socktype = SOCK_STREAM}, found);
   return !failure || status_fail(error, STATUS_INVALID, "cannot listen on %s: %s", address,
                                  gai_strerror(failure));

@@ -15,7 +15,11 @@ from tests.end_to_end.conftest import ROOT
 
 TOOLS = ROOT / ".env/c/bin"
 TIMEOUT_SECONDS = 180
-GROUPS = {"jobs": "apis/batch/v1", "networkpolicies": "apis/networking.k8s.io/v1"}
+GROUPS = {
+    "jobs": "apis/batch/v1",
+    "networkpolicies": "apis/networking.k8s.io/v1",
+    "poddisruptionbudgets": "apis/policy/v1",
+}
 
 
 def wait_for(find):
@@ -117,7 +121,7 @@ def helm(folder, *words, **values):
     """Runs Helm in the checkout, with these values. Its cluster is the folder's, or none."""
     variables = {"HOME": str(folder), "KUBECONFIG": str(folder / "config.json")}
     return subprocess.run(
-        ["helm", *words, "--values", "-"], cwd=ROOT,
+        ["helm", *words, *(["--values", "-"] if values else [])], cwd=ROOT,
         input=json.dumps(values), text=True, capture_output=True, timeout=TIMEOUT_SECONDS,
         env={"PATH": os.environ["PATH"], **variables},
     )  # fmt: skip

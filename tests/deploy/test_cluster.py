@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.deploy.control_plane import ControlPlane, Namespace, wait_for
+from tests.deploy.control_plane import ControlPlane, Namespace, helm, wait_for
 from tests.deploy.node import Node, Pod
 from tests.end_to_end.conftest import TINY_JOB
 from tests.end_to_end.ranks import ENDLESS, assert_as_if_undisturbed, last_step
@@ -123,6 +123,43 @@ def test_a_job_survives_the_loss_of_workers_and_of_a_volume(release, namespace):
     done = release.upgrade_to_an_end(workers, shards=2)
     done[0].successor().finish()
 
+    jobs = [each["metadata"]["uid"] for each in namespace.all("jobs")]
+    namespace.install("demo", "--reuse-values", viewer={"enabled": True})
+    assert [each["metadata"]["uid"] for each in namespace.all("jobs")] == jobs
+    (viewer,) = release.start(namespace.await_pods(1, **{"app.kubernetes.io/component": "viewer"}))
+    end = last_step(release.weighpoint)
+    shown = [f"/out/demo: step {end}/{end} ", f":7070: 2 components, version {end}"]
+    wait_for(lambda: viewer.check_running() or all(each in viewer.log("viewer") for each in shown))
+    assert viewer.execute("viewer", "report", "/out/demo", "--out", "-").endswith("</html>\n")
+
+
+def test_an_upgrade_reaches_a_first_pod_that_cannot_start(release, namespace):
+    def await_pod(number, option):
+        def find():
+            pods = {each["metadata"]["name"]: each for each in namespace.all("pods")}
+            pod = pods.get(f"demo-shard-0-{number}")
+            return pod and option in pod["spec"]["containers"][0]["args"] and pod
+
+        return wait_for(find)
+
+    namespace.install("demo", job=TINY_JOB, parameters={"options": ["--thread=1"]})
+    await_pod(0, "--thread=1")
+    namespace.install("demo", job=TINY_JOB, parameters={"options": ["--threads=1"]})
+    ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    for number in (1, 0):  # the controller goes on to the next when one is ready
+        Pod(release.node, await_pod(number, "--threads=1")).await_probe("readiness")
+        namespace.ask("PATCH", f"pods/demo-shard-0-{number}/status", {"status": ready})
+
+
+def test_a_release_that_is_installed_again_has_the_same_credentials(namespace):
+    def install():
+        namespace.install("demo", job=TINY_JOB)
+        return [namespace.ask("GET", f"secrets/demo-{each}")["data"] for each in ("tls", "token")]
+
+    first = install()
+    helm(namespace.plane.folder, "uninstall", "demo", "--namespace", namespace.name)
+    assert not namespace.all("services") and install() == first
+
 
 def test_a_sidecar_shares_memory_and_outlasts_the_export(release):
     workers = release.start(release.install(ENDLESS, mode="sidecar"))
@@ -161,29 +198,45 @@ def test_only_real_errors_count_against_the_job(namespace):
 
 def test_the_restricted_level_admits_all_options_and_refuses_a_control(namespace):
     odd = "no: {{ .x }} \"'\n- #"
+    pools = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "pool", "operator": "Exists"}]}]}
     place = {
         "nodeSelector": {"pool": "true"},
         "tolerations": [{"key": "spot", "operator": "Exists"}],
         "annotations": {"note": odd},
+        "labels": {"team": "1", "app.kubernetes.io/component": "ignored"},
+        "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": pools},
+        "runtimeClassName": "nvidia",
+        "serviceAccountName": "reader",
     }
+    runtime = {"metadata": {"name": "nvidia"}, "handler": "nvidia"}
+    namespace.plane.call("POST", "apis/node.k8s.io/v1/runtimeclasses", runtime)
+    namespace.ask("POST", "serviceaccounts", {"metadata": {"name": "reader"}})
     namespace.install(
         "7." + "long-" * 10 + "x",
         job=TINY_JOB,
         image={"tag": "1.10", "pullSecrets": ["123"]},
         data={"volume": {"persistentVolumeClaim": {"claimName": "corpus"}}},
         output={"accessMode": "ReadWriteOnce", "storageClass": "null"},
-        workers={"count": 11, "gpus": 2, "env": [{"name": "NOTE", "value": odd}], **place},
+        workers={"count": 11, "gpus": 2, "env": [{"name": "HOME", "value": odd}], **place},
         parameters={"replicas": 3, "spread": "preferred", **place},
         security={"tlsSecret": "mine", "tlsName": "train.example", "tokenSecret": "mine"},
         networkPolicy={"clients": [{"podSelector": {}}], "scrapers": []},
+        podSecurityContext={"runAsUser": 1000680000, "supplementalGroups": [7]},
     )
     worker, service = namespace.await_workers()[1][0], namespace.await_pods(3, **SERVICES)[0]
     assert worker["metadata"]["annotations"]["note"] == odd
     assert worker["spec"]["containers"][0]["resources"]["requests"]["nvidia.com/gpu"] == "2"
     assert [each["type"] for each in namespace.all("secrets")] == ["helm.sh/release.v1"]
     assert all(rule["from"] for rule in namespace.all("networkpolicies")[0]["spec"]["ingress"])
+    (budget,) = namespace.all("poddisruptionbudgets")
+    assert budget["spec"]["unhealthyPodEvictionPolicy"] == "AlwaysAllow"
 
     for pod in (worker, service):
+        spec = pod["spec"]
+        assert (spec["runtimeClassName"], spec["serviceAccountName"]) == ("nvidia", "reader")
+        assert spec["affinity"]["nodeAffinity"] == place["nodeAffinity"]
+        assert spec["securityContext"]["runAsUser"] == 1000680000
+        assert pod["metadata"]["labels"]["team"] == "1"
         control = {"metadata": {"name": "control"}, "spec": copy.deepcopy(pod["spec"])}
         assert namespace.call("POST", "pods?dryRun=All", control)[0] == 201
         del control["spec"]["securityContext"]["runAsNonRoot"]
