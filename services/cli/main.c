@@ -60,7 +60,9 @@ static outcome run_command(const command *chosen, char **words, status *error) {
 }
 
 static outcome dispatch(char **words, status *error) {
-  if (is_help(words[0])) {
+  char *as_option[] = {words[1], "--help", NULL};
+  if (!strcmp(words[0], "help") && words[1]) words = as_option;
+  if (is_help(words[0]) || !strcmp(words[0], "help")) {
     print_overview(stdout);
     return OUTCOME_DONE;
   }

@@ -27,7 +27,7 @@ static const product chrome_trace = {"trace", CHROME_TRACE_BEGINNING, chrome_tra
 static const key report_options[] = {
     {"out", KEY_TEXT, offsetof(reporting, out),
      .help = "The page's file. By default " RUN_FOLDER_REPORT
-             ", in the run's folder if there is one run, and else here."},
+             ", in the run's folder if there is one run, and else here. `-` is standard output."},
     {"trace", KEY_TEXT, offsetof(reporting, trace),
      .help = "Also writes this file, with the ranks' last spans, for Perfetto to open."},
     {NULL},
@@ -57,8 +57,18 @@ static bool check_replaceable(const product *kind, const char *path, status *err
                            kind->name);
 }
 
+static bool is_standard_output(const char *path) { return path && !strcmp(path, "-"); }
+
+static bool print(const product *kind, const arguments *given, status *error) {
+  if (!kind->write(stdout, given->words, given->word_count, error)) return false;
+  return (!fflush(stdout) && !ferror(stdout)) ||
+         status_fail_errno(error, "cannot write the %s", kind->name);
+}
+
 // A browser that reloads it meanwhile sees the old file or the new.
-static bool make(const product *kind, const char *path, const arguments *given, status *error) {
+static bool make(const product *kind, const char *path, const arguments *given, bool says_where,
+                 status *error) {
+  if (is_standard_output(path)) return print(kind, given, error);
   if (!check_replaceable(kind, path, error)) return false;
   char *draft = memory_format("%s.partial", path);
   FILE *stream = fopen(draft, "we");
@@ -71,7 +81,7 @@ static bool make(const product *kind, const char *path, const arguments *given, 
   if (stream && !ok) remove(draft);
   free(draft);
   char *shown = log_escape(path);
-  if (ok) printf("The %s is in %s\n", kind->name, shown);
+  if (ok && says_where) printf("The %s is in %s\n", kind->name, shown);
   free(shown);
   return ok;
 }
@@ -80,10 +90,15 @@ static outcome report(const arguments *given, status *error) {
   reporting self;
   if (!keys_read(report_options, given->options, "--", &self, error) || !check_runs(given, error))
     return OUTCOME_WRONG_USAGE;
+  if (is_standard_output(self.out) && is_standard_output(self.trace)) {
+    status_set(error, STATUS_INVALID, "only one of --out and --trace can be standard output");
+    return OUTCOME_WRONG_USAGE;
+  }
+  bool says_where = !is_standard_output(self.out) && !is_standard_output(self.trace);
   char *usual = given->word_count == 1 ? memory_format("%s/" RUN_FOLDER_REPORT, given->words[0])
                                        : memory_string(RUN_FOLDER_REPORT);
-  bool ok = make(&html, self.out ? self.out : usual, given, error) &&
-            (!self.trace || make(&chrome_trace, self.trace, given, error));
+  bool ok = make(&html, self.out ? self.out : usual, given, says_where, error) &&
+            (!self.trace || make(&chrome_trace, self.trace, given, says_where, error));
   free(usual);
   return ok ? OUTCOME_DONE : OUTCOME_FAILED;
 }

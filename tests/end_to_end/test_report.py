@@ -230,3 +230,13 @@ def test_mistakes_are_named_and_replace_nothing(weighpoint):
 
     assert metrics.read_text() == content
     assert not list(weighpoint.folder.glob("t.json*"))
+
+
+def test_a_dash_is_standard_output(weighpoint):
+    weighpoint.train()
+    page = weighpoint.run("report", "run", "--out", "-", "--trace=trace.json").stdout
+    assert page.lower().startswith("<!doctype html>") and page.endswith("</html>\n")
+    trace = json.loads(weighpoint.run("report", "run", "--trace", "-").stdout)
+    assert trace == json.loads((weighpoint.folder / "trace.json").read_text())
+    assert "only one" in weighpoint.run("report", "run", "--out=-", "--trace=-", status=2).stderr
+    assert not (weighpoint.folder / "-").exists()

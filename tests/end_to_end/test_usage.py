@@ -39,7 +39,8 @@ def steps_of(weighpoint, out="run"):
 def test_help_and_version(weighpoint):
     assert re.fullmatch(r"weighpoint \d+\.\d+\.\d+\n", weighpoint.run("--version").stdout)
     overview = weighpoint.run("--help").stdout
-    assert weighpoint.run(status=2).stderr == overview
+    assert weighpoint.run(status=2).stderr == weighpoint.run("help").stdout == overview
+    assert weighpoint.run("help", "plan").stdout == weighpoint.run("plan", "--help").stdout
     names = re.findall(r"^  (\w+) ", overview, re.MULTILINE)
     assert {"train", "serve", "worker"} < set(names)
     for name in names:
