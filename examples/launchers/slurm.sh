@@ -20,22 +20,30 @@ openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 3650 
   -subj /CN=weighpoint -addext subjectAltName=DNS:weighpoint \
   -keyout "$WEIGHPOINT_TLS_KEY" -out "$WEIGHPOINT_TLS_CERT"
 
-# Slurm signals each process. The shells must stay until theirs have made the last commit.
-trap : TERM
-exec {service_output}< <(exec weighpoint serve --data "$run/state" --listen "$SLURMD_NODENAME:0")
-service=$!
-trap 'kill $service 2>/dev/null || :; wait $service || :; rm -r "$secrets"' EXIT
-read -r -u "$service_output" _ _ address # listening on HOST:PORT
-
-# A rank that crashes is started again, while the others wait for it.
-rank() {
+# Starts a process again if it crashes, while the others wait for it. Slurm signals each process,
+# and the shells must stay until theirs have made the last commit.
+persist() {
   trap : TERM
   for _ in 1 2 3 4; do
-    weighpoint worker "$@" --host "$SLURMD_NODENAME" --stop-status 75
+    "$@" && return
     status=$?
     ((status > 128 && status != 143)) || break
   done
   return $status
 }
-export -f rank
-srun --export=ALL --wait=600 bash -c 'rank "$@"' rank "$@" "out=$run" "services=$address"
+export -f persist
+trap : TERM
+
+# The service takes a free port, and after a crash the same one.
+serve() {
+  weighpoint serve --data "$run/state" --listen "$(<"$secrets/address")" --until-stdin-closes
+}
+echo "$SLURMD_NODENAME:0" >"$secrets/address"
+coproc persist serve
+service=$! service_input=${COPROC[1]}
+trap 'exec {service_input}>&-; wait $service || :; rm -r "$secrets"' EXIT
+read -r -u "${COPROC[0]}" _ _ address # listening on HOST:PORT
+echo "$address" >"$secrets/address"
+
+srun --export=ALL --wait=600 bash -c 'persist weighpoint worker "$@" --host "$SLURMD_NODENAME"' \
+  rank "$@" "out=$run" "services=$address" --stop-status 75

@@ -7,11 +7,16 @@ ranks=${1:?usage: torchrun.sh RANKS RUN JOB.yaml [key=value ...]}
 run=${2:?usage: torchrun.sh RANKS RUN JOB.yaml [key=value ...]}
 shift 2
 
-exec {service_output}< <(exec weighpoint serve --data "$run/state" --listen 127.0.0.1:0)
-service=$!
-trap 'kill $service 2>/dev/null || :; wait $service' EXIT
-read -r -u "$service_output" _ _ address # listening on HOST:PORT
+coproc weighpoint serve --data "$run/state" --listen 127.0.0.1:0 --until-stdin-closes
+service=$! service_input=${COPROC[1]}
+trap 'exec {service_input}>&-; wait $service' EXIT
+read -r -u "${COPROC[0]}" _ _ address # listening on HOST:PORT
 
 torchrun --nproc-per-node "$ranks" --max-restarts 3 \
   --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1 \
-  --no-python weighpoint worker "$@" "out=$run" "services=$address"
+  --no-python weighpoint worker "$@" "out=$run" "services=$address" &
+launcher=$!
+
+# A signal goes on to torchrun and cuts the first wait short. The second lasts through the commit.
+trap 'kill $launcher 2>/dev/null || :' TERM INT
+wait $launcher || wait $launcher

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.deploy.control_plane import TOOLS, free_ports
+from tests.deploy.control_plane import TOOLS, free_ports, wait_for
 from tests.end_to_end.conftest import ROOT
 from tests.end_to_end.ranks import (
     ENDLESS,
@@ -58,6 +58,14 @@ def test_torchrun(weighpoint, launch):
     assert_as_if_undisturbed(weighpoint)
 
 
+def test_torchrun_commits_when_only_the_script_is_told_to_stop(weighpoint, launch):
+    script = launch("torchrun.sh", 2, "run", "job.yaml", ENDLESS)
+    await_steps(weighpoint, 3, script)
+    script.terminate()
+    assert "to resume" in weighpoint.finish(script, status=1).stderr
+    assert not weighpoint.processes()
+
+
 def test_slurm_heals_stops_and_resumes(weighpoint, launch):
     def workers():
         found = weighpoint.processes().items()
@@ -67,6 +75,9 @@ def test_slurm_heals_stops_and_resumes(weighpoint, launch):
     await_line(batch, "trainable parameters")
     await_steps(weighpoint, 10, batch)
     os.kill(workers()[0], signal.SIGKILL)
+    await_line(batch, "trainable parameters")
+    await_steps(weighpoint, 10, batch)
+    weighpoint.signal("weighpoint serve", "KILL")
     await_line(batch, "trainable parameters")
     await_steps(weighpoint, 10, batch)
     for pid in workers():
@@ -108,6 +119,30 @@ def test_only_a_new_store_waits_for_the_other_members(weighpoint):
         each.terminate()
         weighpoint.finish(each)
     weighpoint.serve(members, "--member=0", listen=first)
+
+
+def test_a_replica_that_lags_is_ready_only_without_its_leader(weighpoint):
+    first, health = (f"127.0.0.1:{port}" for port in free_ports(2))
+
+    def await_readiness(state):
+        words = ["-import-path", ROOT / "proto", "-proto", "grpc/health/v1/health.proto"]
+        words = [TOOLS / "grpcurl", "-plaintext", *words, health, "grpc.health.v1.Health/Check"]
+        wait_for(lambda: f'"{state}"' in subprocess.check_output(words, text=True))
+
+    def follow():
+        return weighpoint.serve("--follow", first, "--health", health, data="copy")[0]
+
+    leader, _ = weighpoint.serve(listen=first)
+    weighpoint.train(f"services={first}")
+    replica = follow()
+    await_readiness("SERVING")
+    for each in (replica, leader):
+        each.terminate()
+        weighpoint.finish(each)
+    follow()
+    await_readiness("SERVING")
+    weighpoint.serve(data="empty", listen=first)  # whom it cannot follow
+    await_readiness("NOT_SERVING")
 
 
 @pytest.mark.parametrize(
