@@ -89,12 +89,21 @@ static bool begin_run(run_folder *self, const job *plan, const char *path, statu
   return self->metrics >= 0 || status_fail_errno(error, "cannot write in '%s'", self->out);
 }
 
-bool run_folder_exists(const char *out) { return safetensors_folder_has(out, JOB_IDENTITY_FILE); }
+// Only `train` writes the identity's file. Workers have the same in the event of each start.
+static bool is_of_workers(const char *out) {
+  return !safetensors_folder_has(out, JOB_IDENTITY_FILE) &&
+         safetensors_folder_has(out, EVENTS_FILE) && safetensors_folder_has(out, METRICS_FILE);
+}
+
+bool run_folder_exists(const char *out) {
+  return safetensors_folder_has(out, JOB_IDENTITY_FILE) || is_of_workers(out);
+}
 
 json_t *run_folder_read_identity(const char *out, status *error) {
-  char *path = memory_format("%s/" JOB_IDENTITY_FILE, out);
-  json_error_t cause;
-  json_t *identity = json_load_file(path, 0, &cause);
+  bool has_file = !is_of_workers(out);
+  char *path = memory_format("%s/%s", out, has_file ? JOB_IDENTITY_FILE : EVENTS_FILE);
+  json_error_t cause = {.text = "it records no start"};
+  json_t *identity = has_file ? json_load_file(path, 0, &cause) : events_last_settings(out);
   if (!json_is_string(json_object_get(identity, "name"))) {
     status_set(error, STATUS_DAMAGED, "'%s' does not describe a run%s%s", path,
                identity ? "" : ": ", identity ? "" : cause.text);

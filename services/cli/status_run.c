@@ -46,17 +46,11 @@ static bool read_step(void *context, const json_t *line) {
   return self->lines < (has_validation ? SPEED_STEPS : VALIDATION_STEPS);
 }
 
-static bool read_event(void *context, const json_t *line) {
-  reading *self = context;
-  return !copy(self->run, json_object_get(line, "settings"), "steps");
-}
-
 // Returns the file's age in seconds, or NaN.
-static double read_back(const char *out, const char *name, step_file_visitor *visit,
-                        reading *self) {
-  step_file file = {.path = memory_format("%s/%s", out, name)};
+static double read_steps(const char *out, reading *self) {
+  step_file file = {.path = memory_format("%s/" METRICS_FILE, out)};
   struct stat info;
-  bool ok = !stat(file.path, &info) && step_file_read_back(&file, visit, self, &(status){0});
+  bool ok = !stat(file.path, &info) && step_file_read_back(&file, read_step, self, &(status){0});
   free(file.path);
   return ok ? fmax(difftime(time(NULL), info.st_mtime), 0) : NAN;
 }
@@ -64,8 +58,10 @@ static double read_back(const char *out, const char *name, step_file_visitor *vi
 json_t *status_run_read(const char *out) {
   if (!run_folder_exists(out) && !metrics_last_step(out)) return NULL;
   reading self = {json_object()};
-  double age = read_back(out, METRICS_FILE, read_step, &self);
-  read_back(out, EVENTS_FILE, read_event, &self);
+  double age = read_steps(out, &self);
+  json_t *settings = events_last_settings(out);
+  copy(self.run, settings, "steps");
+  json_decref(settings);
   if (!self.lines) json_object_set_new(self.run, "step", json_integer(0));
   for (size_t i = 0; i < ARRAY_LENGTH(speeds); i++) {
     if (self.processed[i] > 0) {

@@ -62,6 +62,20 @@ void events_close(events *self, const char *event, int64_t step, const char *cau
   step_file_close(&self->file);
 }
 
+static bool find_settings(void *result, const json_t *line) {
+  json_t **found = result;
+  *found = json_incref(json_object_get(line, "settings"));
+  return !*found;
+}
+
+json_t *events_last_settings(const char *out) {
+  step_file file = {.path = memory_format("%s/" EVENTS_FILE, out)};
+  json_t *found = NULL;
+  step_file_read_back(&file, find_settings, (void *)&found, &(status){0});
+  free(file.path);
+  return found;
+}
+
 void events_add_death(const char *out, const char *cause) {
   char *path = memory_format("%s/" EVENTS_FILE, out);
   step_file file = {path, open(path, O_WRONLY | O_APPEND | O_CLOEXEC)};

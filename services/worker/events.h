@@ -19,6 +19,9 @@ void events_open(events *self, const drafts *fence, int64_t step, json_t *settin
 // Records the end, as "finish", "pause", "break" or "failure". `cause` may be NULL.
 void events_close(events *self, const char *event, int64_t step, const char *cause);
 
+// Those of the last start, or NULL. The caller owns them.
+json_t *events_last_settings(const char *out);
+
 // For the program that watches over the job's processes.
 void events_add_death(const char *out, const char *cause);
 

@@ -55,6 +55,11 @@ def launch(weighpoint):
 def test_torchrun(weighpoint, launch):
     weighpoint.finish(launch("torchrun.sh", 2, "run", "job.yaml"))
     assert last_step(weighpoint) == 6 and not weighpoint.processes()
+    assert "run/stage1" in weighpoint.run("status", "run").stdout
+    weighpoint.run("export", "run", "copy")
+    copy, model = (weighpoint.folder / each / "model.safetensors" for each in ("copy", "run/model"))
+    assert copy.read_bytes() == model.read_bytes()
+    weighpoint.run("generate", "run", "a", "--max-tokens=1")
     assert_as_if_undisturbed(weighpoint)
 
 
