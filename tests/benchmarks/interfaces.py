@@ -26,7 +26,15 @@ import weighpoint
 import weighpoint.torch
 from tests.benchmarks import interfaces_grpc, report, service_peer
 from tests.benchmarks.report import Figure
-from tests.benchmarks.service import OPTIONS, TUNED, gradient_of, in_new_process, private_service
+from tests.benchmarks.service import (
+    OPTIONS,
+    SMALL,
+    steady_ms,
+    TUNED,
+    gradient_of,
+    in_new_process,
+    private_service,
+)
 
 Arrays = dict[str, np.ndarray]
 
@@ -36,7 +44,7 @@ MODELS = {
     "one huge tensor": [(8191, 8209)],
     "20,000 tiny tensors": [(7, 5), (13,)] * 10_000,
 }
-ROUTES = service_peer.ON_ONE_HOST | service_peer.OVER_TCP
+ROUTES = service_peer.ON_ONE_HOST
 CLIENTS, CLIENT_ELEMENTS, CLIENT_STEPS = 64, 10_007, 40
 C_CLIENT = Path(os.environ["WEIGHPOINT_BIN"], "tests/benchmarks/interfaces_step")
 
@@ -50,15 +58,6 @@ def arrays_of(model: str) -> Arrays:
     return {f"t{i}": random.random(shape, np.float32) for i, shape in enumerate(MODELS[model])}
 
 
-def repeats_for(model: str) -> int:
-    return 101 if elements_of(model) < 10_000 else 5
-
-
-def steady_ms(model: str, call: Callable[[], object]) -> float:
-    report.median_ms(call, repeats=1 + repeats_for(model) // 4, pause=0)
-    return report.median_ms(call, repeats=repeats_for(model), pause=0)[0]
-
-
 def create(service: weighpoint.Service, name: str, arrays: Arrays) -> weighpoint.Component:
     optimizer = {"type": "adamw", **OPTIONS}
     return service.create(name, arrays, optimizer, durability="commit", manual_commits=True)
@@ -66,33 +65,35 @@ def create(service: weighpoint.Service, name: str, arrays: Arrays) -> weighpoint
 
 def time_rpc_steps(route: tuple) -> dict[str, float]:
     with service_peer.parameter_server(route) as start:
-        return {m: steady_ms(m, start(gradient_of(elements_of(m)), OPTIONS)) for m in MODELS}
+        sizes = {model: elements_of(model) for model in MODELS}
+        return {model: steady_ms(n, start(gradient_of(n), OPTIONS)) for model, n in sizes.items()}
 
 
-def time_optimizers(service: weighpoint.Service, model: str, arrays: Arrays) -> list[float]:
+def time_optimizers(service: weighpoint.Service, elements: int, arrays: Arrays) -> list[float]:
     parameters = [torch.tensor(each, requires_grad=True) for each in arrays.values()]
     for each, gradient in zip(parameters, arrays.values(), strict=True):
         each.grad = torch.from_numpy(gradient)
     optimizer = weighpoint.torch.AdamW(parameters, service=service, name="torch", **OPTIONS)
-    ours = steady_ms(model, optimizer.step)
+    ours = steady_ms(elements, optimizer.step)
     optimizer.close(commit=False)
     service.delete("torch")
-    return [ours, steady_ms(model, torch.optim.AdamW(parameters, fused=True, **OPTIONS).step)]
+    return [ours, steady_ms(elements, torch.optim.AdamW(parameters, fused=True, **OPTIONS).step)]
 
 
 def steps_of(model: str, service: weighpoint.Service, rpc: Figure) -> None:
-    arrays, flat = arrays_of(model), gradient_of(elements_of(model))
+    elements = elements_of(model)
+    arrays, flat = arrays_of(model), gradient_of(elements)
     part = create(service, "model", arrays)
-    python = steady_ms(model, lambda: part.step(arrays, pull=True))
-    words = [C_CLIENT, service.address, part.name, str(repeats_for(model))]
+    python = steady_ms(elements, lambda: part.step(arrays, pull=True))
+    words = [C_CLIENT, service.address, part.name, "200" if elements <= SMALL else "9"]
     library = float(subprocess.check_output(words))
     with interfaces_grpc.stepping(service.address, part.name, flat) as step:
-        stubs = steady_ms(model, step)
+        stubs = steady_ms(elements, step)
     service.delete(part.name)
     with interfaces_grpc.echoing(flat) as call:
-        echo = steady_ms(model, call)
-    served, fused = time_optimizers(service, model, arrays)
-    case = f"a step on {model}, {len(flat):,} parameters"
+        echo = steady_ms(elements, call)
+    served, fused = time_optimizers(service, elements, arrays)
+    case = f"a step on {model}, {elements:,} parameters"
     report.compare(case, Figure("the C library", library), rpc, 1)
     report.compare(case, Figure("Python", python), rpc, 1)
     report.compare(case, Figure("grpcio", stubs), Figure("an echo, with no step", echo), 1)
@@ -123,9 +124,7 @@ def rpc_clients(route: tuple) -> float:
 
 
 def clients() -> None:
-    peer = max(
-        in_new_process(TUNED, rpc_clients, each) for each in service_peer.ON_ONE_HOST.values()
-    )
+    peer = max(in_new_process(TUNED, rpc_clients, each) for each in ROUTES.values())
     arrays = {"w": gradient_of(CLIENT_ELEMENTS)}
     with private_service(shared_memory=True) as service:
         parts = [

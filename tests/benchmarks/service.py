@@ -13,6 +13,7 @@ import multiprocessing
 import os
 import subprocess
 import tempfile
+import time
 import threading
 import urllib.request
 from collections.abc import Callable, Iterator
@@ -27,6 +28,7 @@ from tests.benchmarks import report, service_peer
 from tests.benchmarks.report import Figure
 
 LARGE, SMALL, MANY = 32_000_000, 32_000, 10_000
+WARM_SECONDS = 1.5  # after its first step the service gets memory ready for a commit
 OPTIONS = {"lr": 1e-3, "weight_decay": 0.01}
 TUNED = {"THP_MEM_ALLOC_ENABLE": "1"}
 ALLOCATORS = {"": {}, ", huge pages": TUNED}
@@ -38,9 +40,12 @@ def gradient_of(elements: int) -> np.ndarray:
 
 def steady_ms(elements: int, call: Callable[[], object]) -> float:
     """The median in a loop that has warmed up. Each side is timed with the other gone."""
-    repeats = 9 if elements == LARGE else 200
-    report.median_ms(call, repeats=repeats // 4, pause=0)
-    return report.median_ms(call, repeats=repeats, pause=0)[0]
+    is_small = elements <= SMALL
+    call()
+    until = time.monotonic() + (0.05 if is_small else WARM_SECONDS)
+    while time.monotonic() < until:
+        call()
+    return report.median_ms(call, repeats=200 if is_small else 9, pause=0)[0]
 
 
 @contextlib.contextmanager
