@@ -34,6 +34,27 @@ elementwise_job pass_job(const pass *self, const block *part) {
   return job;
 }
 
+// Weights always lie end to end, and so do the moments of one group.
+static bool joins_next(const pass *self, size_t tensor) {
+  const recipe *numbers = recipes_for(&self->numbers, tensor);
+  const update_tensors *gradient = &self->args->gradient;
+  const int64_t *offsets = self->plan->offsets + tensor;
+  return numbers->steps && !numbers->whole && numbers == recipes_for(&self->numbers, tensor + 1) &&
+         gradient->arrays[tensor + 1] ==
+             element_at(gradient->arrays[tensor], gradient->type, offsets[1] - offsets[0]);
+}
+
+int64_t *pass_join_tensors(const pass *self) {
+  size_t count = self->plan->tensors->count;
+  int64_t *offsets = memory_copy(self->plan->offsets, (count + 1) * sizeof *offsets);
+  // Gaps, feeds and accelerators go by tensor.
+  if (self->args->stash || self->args->feed || self->args->offload.unit) return offsets;
+  for (size_t i = count; i-- > 1;) {
+    if (joins_next(self, i - 1)) offsets[i] = offsets[i + 1];
+  }
+  return offsets;
+}
+
 void pass_want_elements(feed *parts, const void *array, dtype type, int64_t start, int64_t count) {
   if (count > 0)
     parts->want(parts, element_at(array, type, start), (size_t)count * dtype_size(type));

@@ -16,6 +16,10 @@ typedef struct pass {
 // For any run of a tensor's elements. From its start, the job has the factored moments too.
 elementwise_job pass_job(const pass *self, const block *part);
 
+// The tensors' offsets, for free(), in which neighbours that step alike are one: the first has all
+// their elements. Small tensors then cost no more than their elements do.
+int64_t *pass_join_tensors(const pass *self);
+
 static inline bool pass_reads_moments(const pass *self) {
   return self->args->to || self->args->outputs[0].ahead > 0;
 }

@@ -104,8 +104,10 @@ static bool run_pass(pool *threads, pass *self, status *error) {
   for (size_t i = 0; ok && args->to && i < count; i++) {
     args->to->counters[i] = recipes_for(&self->numbers, i)->counters;
   }
-  block_pass blocks = {plan->offsets, count, run_block, want_block, self, args->feed};
+  int64_t *offsets = ok ? pass_join_tensors(self) : NULL;
+  block_pass blocks = {offsets, count, run_block, want_block, self, args->feed};
   ok = ok && blocks_run(threads, &blocks, error);
+  free(offsets);
   for (size_t i = 0; ok && i < count; i++) {
     if (needs_threads(self, i)) ok = run_whole(threads, self, i, scratch->data, error);
   }

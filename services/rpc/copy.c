@@ -7,11 +7,14 @@
 #include "services/base/memory.h"
 
 enum { CACHE_LINE_BYTES = 64, CACHED_BYTES = 8 << 20, TASK_BYTES = 512 << 10 };
+enum { LEAST_STREAMED_BYTES = 2048 };  // less does not repay the fence
 
 void rpc_copy_part(void *target, const void *source, size_t size, size_t whole_size) {
   char *to = target;
   const char *from = source;
-  size_t head = whole_size > CACHED_BYTES ? -(uintptr_t)to % CACHE_LINE_BYTES : size;
+  size_t head = whole_size > CACHED_BYTES && size >= LEAST_STREAMED_BYTES
+                    ? -(uintptr_t)to % CACHE_LINE_BYTES
+                    : size;
   head = MINIMUM(head, size);
   size_t end = head + (size - head) / CACHE_LINE_BYTES * CACHE_LINE_BYTES;
   memcpy(to, from, head);

@@ -170,3 +170,22 @@ def test_threads_transport_and_separate_pushes_change_no_bit(serve, kind):
     one, many = train(1, True), train(5, False)
     assert_same_state(one[0], many[0])
     assert_equal(one[1], many[1])
+
+
+@pytest.mark.parametrize("kind", ["sgd", "adamw", "nadam", "adafactor"])
+def test_neighbours_that_step_as_one_change_no_bit(service, kind):
+    """A step that measures a gap takes each tensor by itself."""
+    random = np.random.default_rng(0)
+    sizes = [*random.integers(0, 90, 60), 70_001, 3, 65_536, 0, 5]
+    weights = {f"t{i}": random.standard_normal(size, np.float32) for i, size in enumerate(sizes)}
+    groups = [{"tensors": ["t7", "t8"], "lr": 0.5}, {"tensors": ["t20"], "frozen": True}]
+    options = {"type": kind, "lr": 0.1, "groups": groups}
+    options |= {"relative_step": False} if kind == "adafactor" else {}
+    joined, apart = (service.create(name, weights, options, durability="commit") for name in "ab")
+    for step in range(3):
+        gradients = {name: np.cos(each + step) for name, each in weights.items()}
+        del gradients[f"t{30 + step}"]
+        pull = weighpoint.Pull(ahead=2)
+        expected = apart.step(gradients, stash=apart.pull(stash=True).stash, pull=pull)
+        assert_equal(joined.step(gradients, pull=pull).weights, expected.weights)
+    assert_same_state(joined.get_state(), apart.get_state())
