@@ -37,12 +37,16 @@ const void *safetensors_values(safetensors *self, const layout_tensor *tensor, d
 typedef bool safetensors_source(void *context, const layout_tensor *tensor, const void **values,
                                 status *error);
 
+// Fills `room` with the next bytes of all tensors, end to end.
+typedef bool safetensors_stream(void *context, buffer room, status *error);
+
 typedef struct safetensors_content {
   const layout *tensors;
   dtype type;  // of the source's values, and in the file
   safetensors_source *source;
   void *context;
-  const dtype *types;  // NULL, or one for each tensor in place of `type`
+  const dtype *types;          // NULL, or one for each tensor in place of `type`
+  safetensors_stream *stream;  // if there is no `source`
 } safetensors_content;
 
 // Both refuse to replace weights, sync what they write, and leave no file behind on failure.

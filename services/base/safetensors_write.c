@@ -8,7 +8,7 @@
 #include "services/base/safetensors.h"
 #include "services/base/safetensors_format.h"
 
-enum { STRETCH_BYTES = 8 << 20 };
+enum { STRETCH_BYTES = 8 << 20, PIECE_BYTES = 2 << 20 };
 
 // The tensors [first, end) of the content, which go in one file.
 typedef struct shard {
@@ -74,6 +74,34 @@ static bool write_behind(int descriptor, const char *bytes, size_t size, size_t 
   return true;
 }
 
+static bool write_tensors(int descriptor, const safetensors_content *content, const shard *file,
+                          status *error) {
+  bool ok = true;
+  for (size_t i = file->first, unstarted = 0; ok && i < file->end; i++) {
+    const void *values = NULL;
+    ok = content->source(content->context, &content->tensors->tensors[i], &values, error) &&
+         write_behind(descriptor, values, (size_t)bytes_of(content, i), &unstarted, file->path,
+                      error);
+  }
+  return ok;
+}
+
+static bool write_stream(int descriptor, const safetensors_content *content, const shard *file,
+                         status *error) {
+  size_t left = 0;
+  for (size_t i = file->first; i < file->end; i++) left += (size_t)bytes_of(content, i);
+  buffer *room = buffer_create(MINIMUM(left, (size_t)PIECE_BYTES), error);
+  bool ok = room != NULL;
+  for (size_t unstarted = 0; ok && left;) {
+    buffer piece = {room->data, MINIMUM(left, room->size)};
+    ok = content->stream(content->context, piece, error) &&
+         write_behind(descriptor, piece.data, piece.size, &unstarted, file->path, error);
+    left -= piece.size;
+  }
+  buffer_release(room);
+  return ok;
+}
+
 static bool write_shard(const safetensors_content *content, const shard *file, status *error) {
   if (layout_find(content->tensors, SAFETENSORS_METADATA)) {
     return status_fail(error, STATUS_INVALID,
@@ -81,16 +109,9 @@ static bool write_shard(const safetensors_content *content, const shard *file, s
   }
   int descriptor = open(file->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (descriptor < 0) return status_fail_errno(error, "cannot write '%s'", file->path);
-  bool ok = write_header(descriptor, content, file, error);
-  size_t unstarted = 0;
-  for (size_t i = file->first; ok && i < file->end; i++) {
-    const layout_tensor *tensor = &content->tensors->tensors[i];
-    const void *values = NULL;
-    ok = content->source(content->context, tensor, &values, error) &&
-         write_behind(descriptor, values, (size_t)bytes_of(content, i), &unstarted, file->path,
-                      error);
-  }
-  ok = ok && sync_with_folder(descriptor, file->path, error);
+  bool ok = write_header(descriptor, content, file, error) &&
+            (content->source ? write_tensors : write_stream)(descriptor, content, file, error) &&
+            sync_with_folder(descriptor, file->path, error);
   close(descriptor);
   if (!ok) unlink(file->path);
   return ok;

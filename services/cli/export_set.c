@@ -37,7 +37,7 @@ bool export_set_add_group(export_set *self, const char *group, status *error) {
 
 static bool pull_next(export_set *self, status *error) {
   const PbComponent *component = self->components[self->next++];
-  self->end += component->definition->n_tensors;
+  self->left = (size_t)component->elements * dtype_size(self->type);
   PbView view = PB_VIEW__INIT;
   view.dtype = (PbDtype)self->type;
   PbWeightsRequest weights = PB_WEIGHTS_REQUEST__INIT;
@@ -62,15 +62,19 @@ static bool pull_next(export_set *self, status *error) {
                      component->name, component->version, self->version);
 }
 
-static bool serve_tensor(void *context, const layout_tensor *tensor, const void **values,
-                         status *error) {
+static bool receive(void *context, buffer room, status *error) {
   export_set *self = context;
-  size_t index = (size_t)(tensor - self->tensors.tensors);
-  if (index == self->end && !pull_next(self, error)) return false;
-  struct iovec place = {self->held->data, (size_t)tensor->elements * dtype_size(self->type)};
-  *values = place.iov_base;
-  return rpc_receive_data(self->pull, (rpc_data){&place, 1}, error) &&
-         (index + 1 < self->end || rpc_receive_end(self->pull, error));
+  for (size_t done = 0; done < room.size;) {
+    if (!self->left && !pull_next(self, error)) return false;
+    struct iovec place = {(char *)room.data + done, MINIMUM(room.size - done, self->left)};
+    done += place.iov_len;
+    self->left -= place.iov_len;
+    if (!rpc_receive_data(self->pull, (rpc_data){&place, 1}, error) ||
+        (!self->left && !rpc_receive_end(self->pull, error))) {
+      return false;
+    }
+  }
+  return true;
 }
 
 static bool check_versions(const export_set *self, status *error) {
@@ -87,13 +91,9 @@ static bool check_versions(const export_set *self, status *error) {
 }
 
 bool export_set_content(export_set *self, safetensors_content *content, status *error) {
-  *content = (safetensors_content){&self->tensors, self->type, serve_tensor, self};
-  int64_t most = 0;
-  for (size_t i = 0; i < self->tensors.count; i++) {
-    most = MAXIMUM(most, self->tensors.tensors[i].elements);
-  }
-  self->held = buffer_create((size_t)most * dtype_size(self->type), error);
-  return self->held && check_versions(self, error);
+  *content = (safetensors_content){&self->tensors, self->type, .context = self, .stream = receive};
+  self->version = self->components[0]->version;
+  return check_versions(self, error);
 }
 
 void export_set_clear(export_set *self) {
@@ -101,6 +101,5 @@ void export_set_clear(export_set *self) {
   free((void *)self->components);
   layout_clear(&self->tensors);
   rpc_close(self->pull);
-  buffer_release(self->held);
   *self = (export_set){.source = self->source, .type = self->type};
 }

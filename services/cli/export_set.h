@@ -14,10 +14,9 @@ typedef struct export_set {
   layout tensors;    // of all the components, in their order
   uint64_t version;  // of the weights, once they are written
 
-  // One tensor is in memory at a time.
-  buffer *held;
-  rpc_call *pull;
-  size_t next, end;  // the component after the one that is being pulled, and its first tensor
+  rpc_call *pull;  // of one component, whose weights are written as they come
+  size_t left;     // its bytes that are still to come
+  size_t next;     // the component after it
 } export_set;
 
 // STATUS_NOT_FOUND if there is no such component.
