@@ -29,11 +29,11 @@ from tests.benchmarks.report import Figure
 from tests.benchmarks.service import (
     OPTIONS,
     SMALL,
-    steady_ms,
     TUNED,
     gradient_of,
     in_new_process,
     private_service,
+    steady_ms,
 )
 
 Arrays = dict[str, np.ndarray]

@@ -13,8 +13,8 @@ import multiprocessing
 import os
 import subprocess
 import tempfile
-import time
 import threading
+import time
 import urllib.request
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
