@@ -11,7 +11,7 @@ tasks:
     data: {text: docs/jobs.md}
     components: [prose_in, shared, prose_out]
   c:
-    data: {text: services/worker/stepper.c}
+    data: {text: services/worker/stage/stepper.c}
     components: [c_in, shared, code, c_out]
     rank: 1
     weight: 2

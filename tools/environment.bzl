@@ -7,11 +7,11 @@ _LIBRARIES = {
     "jansson": (["jansson"], ["//visibility:public"]),
     "microhttpd": (["microhttpd"], ["@//services/monitor:__pkg__"]),
     "onednn": (["dnnl"], ["@//kernels:__subpackages__"]),
-    "openssl": (["crypto"], ["@//services/rpc:__pkg__", "@//services/worker:__pkg__"]),
+    "openssl": (["crypto"], ["@//services/rpc:__pkg__", "@//services/worker/recovery:__pkg__"]),
     "protobuf_c": (["protobuf-c"], ["//visibility:public"]),
     "rocksdb": (["rocksdb"], ["@//storage:__pkg__", "@//tests/storage:__pkg__"]),
     "xxhash": (["xxhash"], ["//visibility:public"]),
-    "yaml": (["yaml"], ["@//services/worker:__subpackages__"]),
+    "yaml": (["yaml"], ["@//services/worker/job:__pkg__"]),
 }
 
 def _conda_environment(context):

@@ -4,7 +4,7 @@
 #define SERVICES_CLI_CHILDREN_H
 
 #include "services/cli/outcome.h"
-#include "services/worker/job.h"
+#include "services/worker/job/job.h"
 
 typedef struct child {
   char name[48];  // "stage 1"

@@ -7,8 +7,8 @@
 #include "services/base/files.h"
 #include "services/cli/installation.h"
 #include "services/cli/run_folder.h"
-#include "services/worker/job_document.h"
-#include "services/worker/job_tuning.h"
+#include "services/worker/job/job_document.h"
+#include "services/worker/job/job_tuning.h"
 
 enum { STEPS = 1300, WARMUP_STEPS = 200 };
 

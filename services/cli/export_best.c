@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "services/base/memory.h"
-#include "services/worker/retention.h"
+#include "services/worker/recovery/retention.h"
 
 static bool add_parts(survey *all, const connection *source, const char *name, status *error) {
   PbListRequest everything = PB_LIST_REQUEST__INIT;

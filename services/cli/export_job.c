@@ -7,9 +7,9 @@
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/cli/export_task.h"
-#include "services/worker/commits.h"
-#include "services/worker/job_model.h"
-#include "services/worker/job_sources.h"
+#include "services/worker/job/job_model.h"
+#include "services/worker/job/job_sources.h"
+#include "services/worker/recovery/commits.h"
 
 typedef struct job_source {
   reading commit;

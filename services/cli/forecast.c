@@ -12,8 +12,8 @@
 #include "services/base/units.h"
 #include "services/cli/run_folder.h"
 #include "services/worker/devices.h"
-#include "services/worker/job_pipeline.h"
-#include "services/worker/job_rules.h"
+#include "services/worker/job/job_pipeline.h"
+#include "services/worker/job/job_rules.h"
 #include "services/worker/plan/profilers.h"
 
 // Where the folder is or will be. A run that goes on has taken its room already.

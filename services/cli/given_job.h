@@ -5,7 +5,7 @@
 #include "services/base/buffer.h"
 #include "services/cli/command.h"
 #include "services/cli/overrides.h"
-#include "services/worker/job.h"
+#include "services/worker/job/job.h"
 
 // Starts as {0}.
 typedef struct given_job {

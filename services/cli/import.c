@@ -9,7 +9,7 @@
 #include "services/cli/connection.h"
 #include "services/cli/import_weights.h"
 #include "services/rpc/tensors.h"
-#include "services/worker/job_document.h"
+#include "services/worker/job/job_document.h"
 
 #define USAGE "FILE|DIR COMPONENT [key=value ...] [OPTION ...]"
 

@@ -5,8 +5,8 @@
 #include "services/base/pool.h"
 #include "services/cli/forecast.h"
 #include "services/cli/given_job.h"
-#include "services/worker/job_keys.h"
-#include "services/worker/native.h"
+#include "services/worker/job/job_keys.h"
+#include "services/worker/native/native.h"
 #include "services/worker/plan/profilers.h"
 #include "services/worker/plan/sheet.h"
 

@@ -3,9 +3,9 @@
 #include "services/base/files.h"
 #include "services/cli/arguments.h"
 #include "services/cli/demo.h"
-#include "services/worker/job_document.h"
-#include "services/worker/job_keys.h"
-#include "services/worker/native.h"
+#include "services/worker/job/job_document.h"
+#include "services/worker/job/job_keys.h"
+#include "services/worker/native/native.h"
 
 typedef struct prepare_settings {
   const char *to;

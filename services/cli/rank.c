@@ -16,7 +16,7 @@
 #include "services/cli/launcher.h"
 #include "services/cli/outcome.h"
 #include "services/cli/signals.h"
-#include "services/worker/vitals.h"
+#include "services/worker/records/vitals.h"
 
 #define SETTING(field) offsetof(rank_settings, field)
 

@@ -9,7 +9,7 @@
 #include "services/cli/run_folder.h"
 #include "services/report/chrome_trace.h"
 #include "services/report/html.h"
-#include "services/worker/metrics.h"
+#include "services/worker/records/metrics.h"
 
 typedef struct reporting {
   const char *out, *trace;

@@ -16,11 +16,11 @@
 #include "services/base/memory.h"
 #include "services/base/random.h"
 #include "services/base/safetensors.h"
-#include "services/worker/event_file.h"
-#include "services/worker/events.h"
-#include "services/worker/metrics.h"
-#include "services/worker/statistics.h"
-#include "services/worker/trace_format.h"
+#include "services/worker/records/event_file.h"
+#include "services/worker/records/events.h"
+#include "services/worker/records/metrics.h"
+#include "services/worker/records/statistics.h"
+#include "services/worker/records/trace_format.h"
 
 // The children of a `train` that was killed hold the folder for a moment longer.
 static const double lock_wait_seconds = 1;

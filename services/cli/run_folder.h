@@ -2,7 +2,7 @@
 #ifndef SERVICES_CLI_RUN_FOLDER_H
 #define SERVICES_CLI_RUN_FOLDER_H
 
-#include "services/worker/job.h"
+#include "services/worker/job/job.h"
 
 #define RUN_FOLDER_STATE "state"    // the store of its own service
 #define RUN_FOLDER_TEXT "text.txt"  // the built-in job's

@@ -7,8 +7,8 @@
 #include "services/base/clock.h"
 #include "services/base/memory.h"
 #include "services/cli/run_folder.h"
-#include "services/worker/events.h"
-#include "services/worker/metrics.h"
+#include "services/worker/records/events.h"
+#include "services/worker/records/metrics.h"
 
 enum { SPEED_STEPS = 20, VALIDATION_STEPS = 5000 };  // how far back each is looked for
 

@@ -9,9 +9,9 @@
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/cli/children.h"
-#include "services/worker/events.h"
-#include "services/worker/metrics.h"
-#include "services/worker/setbacks.h"
+#include "services/worker/records/events.h"
+#include "services/worker/records/metrics.h"
+#include "services/worker/recovery/setbacks.h"
 
 // How long a failure that may be the consequence of another waits for that one to show.
 static const double cause_wait_seconds = 2;

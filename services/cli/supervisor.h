@@ -5,7 +5,7 @@
 
 #include "services/cli/arguments.h"
 #include "services/monitor/household.h"
-#include "services/worker/job.h"
+#include "services/worker/job/job.h"
 
 // `memory_bytes` is the service's --memory.
 // `words` give `plan` when workers read them. The service keeps its store in `state`, and is not

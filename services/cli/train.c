@@ -12,8 +12,8 @@
 #include "services/cli/supervisor.h"
 #include "services/monitor/endpoint.h"
 #include "services/parameter/service.h"
-#include "services/worker/job_keys.h"
-#include "services/worker/native_tasks.h"
+#include "services/worker/job/job_keys.h"
+#include "services/worker/native/native_tasks.h"
 
 typedef struct training {
   given_job job;

@@ -2,10 +2,10 @@
 #include "services/cli/python.h"
 #include "services/cli/rank.h"
 #include "services/parameter/service.h"
-#include "services/worker/job_keys.h"
-#include "services/worker/job_sources.h"
-#include "services/worker/native_tasks.h"
-#include "services/worker/routes.h"
+#include "services/worker/job/job_keys.h"
+#include "services/worker/job/job_sources.h"
+#include "services/worker/links/routes.h"
+#include "services/worker/native/native_tasks.h"
 #include "services/worker/serving/native_stage.h"
 
 static outcome become_python(const arguments *given, status *error) {

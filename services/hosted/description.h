@@ -2,7 +2,7 @@
 #ifndef SERVICES_HOSTED_DESCRIPTION_H
 #define SERVICES_HOSTED_DESCRIPTION_H
 
-#include "services/worker/job.h"
+#include "services/worker/job/job.h"
 #include "services/worker/workload.h"
 
 // Fills the workload's partition, identity, description and counts, which the caller clears on

@@ -9,7 +9,7 @@
 #include "services/hosted/calls.h"
 #include "services/hosted/hosted_workload.h"
 #include "services/worker/balance.h"
-#include "services/worker/job_keys.h"
+#include "services/worker/job/job_keys.h"
 
 struct wp_rank {
   arguments given;

@@ -3,7 +3,7 @@
 #define SERVICES_HOSTED_HOSTED_WORKLOAD_H
 
 #include "services/hosted/weighpoint_rank.h"
-#include "services/worker/job.h"
+#include "services/worker/job/job.h"
 #include "services/worker/workload.h"
 
 // Checks the description, and fits the job's length to it. `host` must outlive the result.

@@ -25,7 +25,7 @@ cc_library(
     ],
     deps = [
         "//services/base",
-        "//services/worker:job",
-        "//services/worker:metrics",
+        "//services/worker/job",
+        "//services/worker/records",
     ],
 )

@@ -5,7 +5,7 @@
 
 #include "services/base/memory.h"
 #include "services/report/spans.h"
-#include "services/worker/events.h"
+#include "services/worker/records/events.h"
 
 // Processes and threads are numbered here, since those of two machines may have the same ids.
 typedef struct writer {

@@ -7,8 +7,8 @@
 #include "services/report/figures.h"
 #include "services/report/lines.h"
 #include "services/report/series.h"
-#include "services/worker/metrics.h"
-#include "services/worker/statistics.h"
+#include "services/worker/records/metrics.h"
+#include "services/worker/records/statistics.h"
 
 // The curves of a run share BUCKETS, which bounds the page at about half a megabyte a run.
 enum { MOST_CURVES = 1024, BUCKETS = 8192, FEWEST_BUCKETS = 16 };

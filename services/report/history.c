@@ -10,8 +10,8 @@
 
 #include "services/base/memory.h"
 #include "services/report/lines.h"
-#include "services/worker/events.h"
-#include "services/worker/job.h"
+#include "services/worker/job/job.h"
+#include "services/worker/records/events.h"
 
 enum { MOST_RESTARTS = 500 };  // the newest
 

@@ -9,7 +9,7 @@
 #include "services/report/curves.h"
 #include "services/report/excerpt.h"
 #include "services/report/history.h"
-#include "services/worker/events.h"
+#include "services/worker/records/events.h"
 
 // Digits enough for a float. Settings are compared, so they keep all of theirs.
 enum { CURVE_DIGITS = 8, SETTING_DIGITS = 15 };

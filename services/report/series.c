@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "services/base/memory.h"
-#include "services/worker/metrics.h"
+#include "services/worker/records/metrics.h"
 
 enum { MOST_MEANS = 128 };  // few enough for the line through them to be calm
 

@@ -5,7 +5,7 @@
 #include <jansson.h>
 
 #include "services/base/status.h"
-#include "services/worker/trace_format.h"
+#include "services/worker/records/trace_format.h"
 
 typedef struct spans {
   json_t *heading;  // the file's first line

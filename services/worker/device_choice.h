@@ -2,7 +2,7 @@
 #ifndef SERVICES_WORKER_DEVICE_CHOICE_H
 #define SERVICES_WORKER_DEVICE_CHOICE_H
 
-#include "services/worker/job.h"
+#include "services/worker/job/job.h"
 #include "services/worker/workload.h"
 
 typedef struct device_choice {

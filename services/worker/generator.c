@@ -10,7 +10,7 @@
 #include "services/base/safetensors.h"
 #include "services/worker/data/hub.h"
 #include "services/worker/devices.h"
-#include "services/worker/job_sources.h"
+#include "services/worker/job/job_sources.h"
 #include "services/worker/models/adapter.h"
 #include "services/worker/models/folder.h"
 #include "services/worker/models/predictor.h"

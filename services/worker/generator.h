@@ -3,7 +3,7 @@
 #define SERVICES_WORKER_GENERATOR_H
 
 #include "services/worker/data/tokenizer.h"
-#include "services/worker/job.h"
+#include "services/worker/job/job.h"
 #include "services/worker/models/sampling.h"
 
 typedef struct generator generator;

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "services/base/memory.h"
-#include "services/worker/job_pipeline.h"
+#include "services/worker/job/job_pipeline.h"
 
 enum { REST_MICROSECONDS = 250000 };
 

@@ -4,8 +4,8 @@
 
 #include "services/client/client.h"
 #include "services/worker/crew.h"
-#include "services/worker/job_rules.h"
-#include "services/worker/trace.h"
+#include "services/worker/job/job_rules.h"
+#include "services/worker/records/trace.h"
 #include "services/worker/workload.h"
 
 // One of the job's components.

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "services/rpc/credentials.h"
-#include "services/worker/job.h"
+#include "services/worker/job/job.h"
 #include "services/worker/workload.h"
 
 typedef struct worker_options {

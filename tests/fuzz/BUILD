@@ -2,7 +2,7 @@
 
 TARGETS = {
     "config": ["//services/worker/models"],
-    "job": ["//services/worker:job"],
+    "job": ["//services/worker/job"],
     "record": ["//services/parameter"],
     "request": [
         "//services/client",

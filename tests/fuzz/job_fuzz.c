@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "services/base/memory.h"
-#include "services/worker/job.h"
-#include "services/worker/job_document.h"
+#include "services/worker/job/job.h"
+#include "services/worker/job/job_document.h"
 #include "tests/fuzz/input.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

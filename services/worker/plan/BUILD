@@ -11,10 +11,10 @@ cc_library(
         "//services/base",
         "//services/worker:device_choice",
         "//services/worker:devices",
-        "//services/worker:job",
         "//services/worker:module",
         "//services/worker:schedule",
         "//services/worker/data",
+        "//services/worker/job",
         "//services/worker/models",
     ],
 )

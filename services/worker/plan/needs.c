@@ -6,7 +6,7 @@
 #include "kernels/update/update.h"
 #include "services/base/memory.h"
 #include "services/base/units.h"
-#include "services/worker/job_rules.h"
+#include "services/worker/job/job_rules.h"
 
 // As the fetcher, the stepper and the links have them.
 enum { WEIGHT_SETS = 3, GRADIENT_SETS = 2, MORE_PARCELS = 3 };

@@ -9,7 +9,7 @@
 #include "services/base/clock.h"
 #include "services/base/memory.h"
 #include "services/base/random.h"
-#include "services/worker/job_rules.h"
+#include "services/worker/job/job_rules.h"
 
 enum { SAMPLE_ELEMENTS = 8 << 20, STEP_REPEATS = 3 };
 

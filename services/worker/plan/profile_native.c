@@ -5,7 +5,7 @@
 #include "services/base/clock.h"
 #include "services/base/memory.h"
 #include "services/worker/devices.h"
-#include "services/worker/job_rules.h"
+#include "services/worker/job/job_rules.h"
 #include "services/worker/models/block.h"
 #include "services/worker/plan/profilers.h"
 

@@ -8,7 +8,7 @@
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/base/units.h"
-#include "services/worker/job_rules.h"
+#include "services/worker/job/job_rules.h"
 #include "services/worker/plan/timeline.h"
 
 enum { TIMELINE_CELLS = 72 };

@@ -7,7 +7,7 @@
 #include "services/base/memory.h"
 #include "services/base/thread.h"
 #include "services/rpc/tensors.h"
-#include "services/worker/job_rules.h"
+#include "services/worker/job/job_rules.h"
 #include "services/worker/serving/learner.h"
 
 static const double RETRY_SECONDS = 0.25;

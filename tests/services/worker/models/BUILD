@@ -11,7 +11,7 @@ cc_library(
         "pipeline.h",
         "remote_device.h",
     ],
-    visibility = ["//tests/services/worker:__pkg__"],
+    visibility = ["//tests/services/worker/stage:__pkg__"],
     deps = [
         "//kernels/cpu",
         "//kernels/update:arrays",

@@ -1,0 +1,9 @@
+load("//tools:test.bzl", "c_test")
+
+[c_test(
+    name = source[:-2],
+    deps = [
+        "//services/worker/stage",
+        "//tests/services/worker/models:fixtures",
+    ],
+) for source in glob(["*_test.c"])]
