@@ -24,7 +24,9 @@ isa_library(
     srcs = [
         "attention_backward.c",
         "attention_forward.c",
+        "attention_head.c",
         "attention_head.h",
+        "attention_mask.h",
         "cross_entropy.c",
         "embedding.c",
         "gelu.c",
@@ -32,6 +34,7 @@ isa_library(
         "layer_norm.c",
         "linear.c",
         "multiply.c",
+        "multiply_near.c",
         "multiply_row.c",
         "pack.c",
         "pack.h",

@@ -1,36 +1,21 @@
-#include "kernels/cpu/attention_head.h"
-
-// by_key += weights x by_query
-static void scatter(const head *self, query_block block, matrix weights, matrix by_query,
-                    float *by_key) {
-  matrix sums = matrix_of(by_key + block.keys.start * self->width, DTYPE_FP32, self->width);
-  multiply(self->thread, &(product){.rows = span_length(block.keys),
-                                    .columns = self->width,
-                                    .depth = span_length(block.queries),
-                                    .left = weights,
-                                    .right = matrix_from(by_query, block.queries.start, 0),
-                                    .output = sums,
-                                    .addend = sums});
-}
+#include "kernels/cpu/attention_mask.h"
 
 // For each query, the mean of d_weights under its weights, which is output . d_output.
-VECTOR_INLINE floats mean_d_weight(dtype type, const head *self, matrix d_output,
-                                   const column *lanes) {
-  floats means = {0};
-  for (int lane = 0; lane < lanes->count; lane++) {
-    int64_t at = (lanes->query + lane) * d_output.row_stride;
+VECTOR_INLINE void find_means(dtype type, const head *self, matrix d_output, span queries,
+                              float *means) {
+  for (int64_t query = queries.start; query < queries.end; query++) {
+    int64_t at = query * d_output.row_stride;
     floats sum = {0};
     VECTOR_LOOP(i, count, self->width,
                 sum += vector_load(self->output.data, type, at + i, count) *
                        vector_load(d_output.data, type, at + i, count));
-    means[lane] = vector_sum(sum);
+    means[query - queries.start] = vector_sum(sum);
   }
-  return means;
 }
 
 // From scores and d_weights to weights and d_scores.
-VECTOR_INLINE void softmax_backward(dtype type, head self, matrix d_output, column lanes) {
-  floats mean = mean_d_weight(type, &self, d_output, &lanes);
+VECTOR_INLINE void softmax_backward(dtype type, head self, const float *means, column lanes) {
+  floats mean = vector_load(means, DTYPE_FP32, lanes.offset, LANES);
   floats shift = vector_load(self.log_sum_exp, DTYPE_FP32, lanes.query, lanes.count) * -LOG2_E;
   for (int64_t key = lanes.seen.start; key < lanes.seen.end; key++) {
     int64_t at = key * self.block + lanes.offset;
@@ -45,26 +30,36 @@ VECTOR_INLINE void softmax_backward(dtype type, head self, matrix d_output, colu
   clear_unseen(type, self.d_scores, &lanes);
 }
 
-// `sums` is [2, length, width]: what this head adds to the gradients of its keys and its values.
+// `sums` is [2, length, head_pitch]: what this head adds to the gradients of its keys and values.
 static void head_backward(const head *self, const attention_args *args, int64_t index,
                           float *sums) {
   dtype type = self->thread->precision;
   int64_t sequence = index / args->heads, own = index % args->heads;
-  int64_t size = self->length * self->width;
+  int64_t size = self->length * head_pitch(args);
   matrix d_output = head_view(args, args->d_output, type, (head_layout){args->length, args->heads},
                               sequence, own);
   matrix d_queries = head_view(args, args->d_qkv, type, qkv_layout(args), sequence, own);
   memset(sums, 0, (size_t)(2 * size) * sizeof *sums);
+  float means[ONEDNN_BLOCK] = {0};
   for (int64_t start = 0; start < self->length; start += self->block) {
-    query_block block = block_at(self, start);
-    compare(self, block, self->keys, self->queries, self->scores);
-    compare(self, block, self->values, d_output, self->d_weights);
-    for (int64_t query = start; query < block.queries.end; query += LANES) {
-      SPECIALIZE(softmax_backward, type, *self, d_output, column_at(self, block, query));
+    piece part = head_first_piece(self, start);
+    block_rows queries = head_take_rows(self, self->queries, part.queries, self->block_copies[0]);
+    block_rows d_rows = head_take_rows(self, d_output, part.queries, self->block_copies[1]);
+    SPECIALIZE(find_means, type, self, d_output, part.queries, means);
+    for (; span_length(part.keys); part = head_next_piece(self, part)) {
+      head_compare(self, part, self->keys, queries, self->scores);
+      head_compare(self, part, self->values, d_rows, self->d_weights);
+      for (int64_t query = start; query < part.queries.end; query += LANES) {
+        SPECIALIZE(softmax_backward, self->weights.type, *self, means,
+                   column_at(self, part, query));
+      }
+      head_scatter(self, part, self->weights, d_rows, sums + size);
+      head_scatter(self, part, self->d_scores, queries, sums);
+      head_gather(self, part, self->d_scores, self->keys);
     }
-    scatter(self, block, self->weights, d_output, sums + size);
-    scatter(self, block, self->d_scores, self->queries, sums);
-    gather(self, block, self->d_scores, self->keys, d_queries);
+    for (int64_t row = 0; row < span_length(part.queries); row++) {
+      SPECIALIZE(head_store_row, type, self, row, 1, matrix_from(d_queries, start, 0));
+    }
   }
 }
 
@@ -72,7 +67,7 @@ static void head_backward(const head *self, const attention_args *args, int64_t 
 VECTOR_INLINE void store_sums(dtype type, attention_args args, int64_t index, const float *sums,
                               span rows) {
   int64_t key_heads = attention_key_heads(&args), group = args.heads / key_heads;
-  int64_t size = args.length * args.head_width;
+  int64_t pitch = head_pitch(&args), size = args.length * pitch;
   for (int part = 0; part < 2; part++, sums += size) {
     matrix target = head_view(&args, args.d_qkv, type, qkv_layout(&args), index / key_heads,
                               args.heads + part * key_heads + index % key_heads);
@@ -80,8 +75,7 @@ VECTOR_INLINE void store_sums(dtype type, attention_args args, int64_t index, co
       VECTOR_LOOP(i, count, args.head_width, {
         floats sum = {0};
         for (int64_t member = 0; member < group; member++) {
-          sum +=
-              vector_load(sums + member * 2 * size, DTYPE_FP32, row * args.head_width + i, count);
+          sum += vector_load(sums + member * 2 * size, DTYPE_FP32, row * pitch + i, LANES);
         }
         vector_store(target.data, type, row * target.row_stride + i, count, sum);
       });
@@ -95,8 +89,8 @@ void OPERATION(attention_backward)(cpu_thread *thread, const attention_args *arg
   for (int64_t index = thread->index; index < args->sequences * args->heads;
        index += thread->count) {
     head_select(&self, args, index);
-    float *sums =
-        thread->head_sums ? thread->head_sums + index * 2 * self.length * self.width : self.spare;
+    float *sums = thread->head_sums ? thread->head_sums + index * 2 * self.length * head_pitch(args)
+                                    : self.spare;
     head_backward(&self, args, index, sums);
     if (thread->head_sums) continue;
     SPECIALIZE(store_sums, thread->precision, *args, index, sums, (span){0, self.length});
@@ -104,7 +98,7 @@ void OPERATION(attention_backward)(cpu_thread *thread, const attention_args *arg
 }
 
 void OPERATION(attention_sum_heads)(cpu_thread *thread, const attention_args *args) {
-  int64_t group_size = args->heads / args->key_heads * 2 * args->length * args->head_width;
+  int64_t group_size = args->heads / args->key_heads * 2 * args->length * head_pitch(args);
   for (int64_t index = 0; index < args->sequences * args->key_heads; index++) {
     SPECIALIZE(store_sums, thread->precision, *args, index, thread->head_sums + index * group_size,
                thread_rows(thread, args->length));

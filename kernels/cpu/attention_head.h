@@ -1,29 +1,37 @@
 // What attention's forward and backward share. Both take one head and one block of queries at a
 // time, against the keys that the block sees, so that most of what is masked is never computed.
-// Scores are held as [keys, queries]: each query has a lane, softmax needs no sums across lanes,
-// and most products pack only the block.
+// Those keys come in pieces whose scores stay in the caches, as in FlashAttention (Dao et al.,
+// 2022). Scores are held as [keys, queries]: each query has a lane, and softmax needs no sums
+// across lanes.
 #ifndef KERNELS_CPU_ATTENTION_HEAD_H
 #define KERNELS_CPU_ATTENTION_HEAD_H
 
-#include "kernels/cpu/scratch.h"
 #include "kernels/cpu/variant.h"
 
 // Queries in a block: whole tiles, or for oneDNN, which pays more for each call, a larger number.
-// oneDNN also prepares each shape, so its keys start only at multiples of a step.
-enum { TILES_BLOCK = LANES == 16 ? 64 : 48, ONEDNN_BLOCK = 128, ONEDNN_KEY_STEP = 64 };
+enum { TILES_BLOCK = LANES == 16 ? 64 : 48, ONEDNN_BLOCK = 128 };
+enum { MOST_BLOCK_VECTORS = ONEDNN_BLOCK / LANES };
 
 // One head of one sequence, and the thread's memory for it.
 typedef struct head {
   cpu_thread *thread;
-  int64_t length, width, block, cached, window;
+  int64_t length, width, cached, window;
+  int64_t block, piece_keys;
+  // Tiles read copies in fp32, which lie close together and are padded to whole vectors. oneDNN and
+  // a single query read the arrays themselves.
+  bool copies;
+  int64_t columns;  // the width, with that padding
   float scale;
   const int32_t *positions;  // [length], or NULL
-  matrix queries, output;    // [length, width]
-  matrix keys, values;       // [cached + length, width]
+  matrix queries, output;    // [length, width], never copies
+  matrix keys, values;       // [cached + length, columns]
   float *log_sum_exp;        // [length]
-  matrix scores, d_weights;  // [a block's keys, block], fp32
-  matrix weights, d_scores;  // the same in the device's precision; in fp32, those two
-  float *spare;              // [2, length, width]
+  matrix scores, d_weights;  // [piece_keys, block], fp32
+  matrix weights, d_scores;  // the same in the keys' type; in fp32, those two
+  matrix sums;               // [block, columns], fp32
+  float *key_copies;         // [2, cached + length, head_pitch]
+  float *block_copies[2];    // [2, block, head_pitch]
+  float *spare;              // [2, length, head_pitch]
 } head;
 
 // One head of an array [sequences, length, heads, head_width], given as {length, heads}.
@@ -41,142 +49,62 @@ static inline head_layout qkv_layout(const attention_args *args) {
   return (head_layout){args->length, args->heads + 2 * attention_key_heads(args)};
 }
 
-static inline bool head_prepare(head *self, cpu_thread *thread, const attention_args *args) {
-  int64_t block = thread->onednn ? ONEDNN_BLOCK : TILES_BLOCK;
-  if (args->length == 1) block = LANES;
-  int64_t cached = args->cache ? args->cached : 0, keys = cached + args->length;
-  int64_t scores = keys * block, spare = 2 * args->length * args->head_width;
-  float *memory = scratch_reserve(&thread->attention_scratch,
-                                  (size_t)(3 * scores + spare) * sizeof(float), &thread->error);
-  if (!memory) return false;
-  *self = (head){.thread = thread,
-                 .length = args->length,
-                 .width = args->head_width,
-                 .block = block,
-                 .cached = cached,
-                 .window = args->window ? args->window : keys,
-                 .scale = 1 / sqrtf((float)args->head_width),
-                 .scores = matrix_of(memory, DTYPE_FP32, block),
-                 .d_weights = matrix_of(memory + scores, DTYPE_FP32, block),
-                 .spare = memory + 3 * scores};
-  bool narrow = thread->precision == DTYPE_BF16;
-  self->weights = narrow ? matrix_of(memory + 2 * scores, DTYPE_BF16, block) : self->scores;
-  self->d_scores = narrow ? matrix_from(self->weights, keys, 0) : self->d_weights;
-  return true;
-}
-
-// `index` counts the heads of all sequences.
-static inline void head_select(head *self, const attention_args *args, int64_t index) {
-  dtype type = self->thread->precision;
-  int64_t sequence = index / args->heads, own = index % args->heads;
-  int64_t key_heads = attention_key_heads(args), key = own / (args->heads / key_heads);
-  self->queries = head_view(args, args->qkv, type, qkv_layout(args), sequence, own);
-  self->keys =
-      args->cache ? head_view(args, args->cache, type, (head_layout){args->capacity, 2 * key_heads},
-                              sequence, key)
-                  : head_view(args, args->qkv, type, qkv_layout(args), sequence, args->heads + key);
-  self->values = matrix_from(self->keys, 0, key_heads * args->head_width);
-  self->output =
-      head_view(args, args->output, type, (head_layout){args->length, args->heads}, sequence, own);
-  self->log_sum_exp = args->log_sum_exp + index * args->length;
-  self->positions = args->positions ? args->positions + sequence * args->length : NULL;
-}
-
 static inline int64_t first_key(const head *self, int64_t query) {
   int64_t own = self->cached + query, before = MINIMUM(own, self->window - 1);
   return own - (self->positions ? MINIMUM(before, self->positions[query]) : before);
 }
 
-typedef struct query_block {
+typedef struct piece {
   span queries, keys;
-} query_block;
+} piece;
 
-static inline query_block block_at(const head *self, int64_t query) {
-  int64_t end = MINIMUM(self->length, query + self->block), first = first_key(self, query);
-  if (self->thread->onednn) first -= first % ONEDNN_KEY_STEP;
-  return (query_block){{query, end}, {first, self->cached + end}};
+// A block's rows of the queries, or of the output's gradient.
+typedef struct block_rows {
+  matrix rows;    // [block, columns]
+  float *panels;  // with copies: their transpose, as pack_right leaves it
+} block_rows;
+
+#define head_prepare ISA_NAME(cpu_head_prepare)
+#define head_select ISA_NAME(cpu_head_select)
+#define head_first_piece ISA_NAME(cpu_head_first_piece)
+#define head_take_rows ISA_NAME(cpu_head_take_rows)
+#define head_compare ISA_NAME(cpu_head_compare)
+#define head_gather ISA_NAME(cpu_head_gather)
+#define head_scatter ISA_NAME(cpu_head_scatter)
+
+bool head_prepare(head *self, cpu_thread *thread, const attention_args *args);
+
+// `index` counts the heads of all sequences.
+void head_select(head *self, const attention_args *args, int64_t index);
+
+// Of the block that starts at this query. It clears the sums.
+piece head_first_piece(const head *self, int64_t query);
+
+// After the block's last, one without keys.
+static inline piece head_next_piece(const head *self, piece last) {
+  int64_t end = MINIMUM(last.keys.end + self->piece_keys, self->cached + last.queries.end);
+  return (piece){last.queries, {last.keys.end, end}};
 }
 
-// result [keys, queries] = by_key x by_query'
-static inline void compare(const head *self, query_block block, matrix by_key, matrix by_query,
-                           matrix result) {
-  product work = {.rows = span_length(block.keys),
-                  .columns = span_length(block.queries),
-                  .depth = self->width,
-                  .left = matrix_from(by_key, block.keys.start, 0),
-                  .right = matrix_transposed(matrix_from(by_query, block.queries.start, 0)),
-                  .output = result};
-  if (work.columns > 1) {
-    multiply(self->thread, &work);
-    return;
-  }
-  multiply_row(&(product){.rows = 1,
-                          .columns = work.rows,
-                          .depth = work.depth,
-                          .left = matrix_transposed(work.right),
-                          .right = matrix_transposed(work.left),
-                          .output = matrix_transposed(result)});
-}
+// `room` is one of the block_copies.
+block_rows head_take_rows(const head *self, matrix by_query, span queries, float *room);
 
-// by_query = weights' x by_key
-static inline void gather(const head *self, query_block block, matrix weights, matrix by_key,
-                          matrix by_query) {
-  product work = {.rows = span_length(block.queries),
-                  .columns = self->width,
-                  .depth = span_length(block.keys),
-                  .left = matrix_transposed(weights),
-                  .right = matrix_from(by_key, block.keys.start, 0),
-                  .output = matrix_from(by_query, block.queries.start, 0)};
-  if (work.rows > 1) {
-    multiply(self->thread, &work);
-  } else {
-    multiply_row(&work);
-  }
-}
+// result [keys, queries] = by_key x by_query', but maybe not for keys that follow their query
+void head_compare(const head *self, piece part, matrix by_key, block_rows by_query, matrix result);
 
-// Up to LANES queries of a block, whose keys count from the block's first. Lanes past the block's
-// end compute on what the memory holds, and nothing reads them.
-typedef struct column {
-  int64_t query;   // the first
-  int64_t offset;  // in a row of scores
-  int count;
-  int64_t keys;  // the block's
-  span seen;     // keys that any of them sees
-  span common;   // keys that all of them see; the last is the first query's own
-  masks firsts;  // the first key that each sees
-} column;
+// sums += weights' x by_key
+void head_gather(const head *self, piece part, matrix weights, matrix by_key);
 
-VECTOR_INLINE column column_at(const head *self, query_block block, int64_t query) {
-  column made = {.query = query,
-                 .offset = query - block.queries.start,
-                 .count = (int)MINIMUM(LANES, block.queries.end - query),
-                 .keys = span_length(block.keys)};
-  for (int lane = 0; lane < made.count; lane++) {
-    made.firsts[lane] = (int32_t)MAXIMUM(0, first_key(self, query + lane) - block.keys.start);
-  }
-  int64_t own = self->cached + query - block.keys.start;
-  made.seen = (span){made.firsts[0], own + made.count};
-  made.common = (span){made.firsts[made.count - 1], own + 1};
-  return made;
-}
+// by_key += weights x by_query; it is [length, head_pitch]
+void head_scatter(const head *self, piece part, matrix weights, block_rows by_query, float *by_key);
 
-// x in the lanes whose query sees this key, else `hidden`.
-VECTOR_INLINE floats mask(floats x, const column *lanes, int64_t key, float hidden) {
-  if (key >= lanes->common.start && key < lanes->common.end) return x;
-  masks visible = (vector_lane_numbers() > (int32_t)(key - lanes->common.end)) &
-                  (lanes->firsts <= (int32_t)key);
-  return vector_select(visible, x, vector_fill(hidden));
-}
-
-VECTOR_INLINE void clear_keys(dtype type, matrix target, const column *lanes, span keys) {
-  for (int64_t key = keys.start; key < keys.end; key++) {
-    vector_store(target.data, type, key * target.row_stride + lanes->offset, LANES, vector_fill(0));
-  }
-}
-
-VECTOR_INLINE void clear_unseen(dtype type, matrix target, const column *lanes) {
-  clear_keys(type, target, lanes, (span){0, lanes->seen.start});
-  clear_keys(type, target, lanes, (span){lanes->seen.end, lanes->keys});
+// target[row] = factor * sums[row]
+VECTOR_INLINE void head_store_row(dtype type, const head *self, int64_t row, float factor,
+                                  matrix target) {
+  const float *sums = matrix_from(self->sums, row, 0).data;
+  VECTOR_LOOP(i, count, self->width,
+              vector_store(target.data, type, row * target.row_stride + i, count,
+                           vector_load(sums, DTYPE_FP32, i, LANES) * factor));
 }
 
 #endif

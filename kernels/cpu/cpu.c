@@ -114,7 +114,7 @@ static void attend_backward_and_sum(device *public, const attention_args *args) 
   cpu *self = (cpu *)public;
   float *sums = NULL;
   if (attention_key_heads(args) < args->heads) {
-    int64_t count = args->sequences * args->heads * 2 * args->length * args->head_width;
+    int64_t count = args->sequences * args->heads * 2 * args->length * head_pitch(args);
     sums = scratch_reserve(&self->head_sums, (size_t)count * sizeof *sums, &self->threads[0].error);
     if (!sums) return;
   }

@@ -15,7 +15,7 @@ typedef struct cpu_thread {
   onednn *onednn;  // NULL where products are computed in tiles
   bool paired;     // large products in tiles pair their terms
   buffer *product_scratch, *attention_scratch;
-  // The team's, while heads share keys: [sequences, heads, 2, length, head_width], what each adds
+  // The team's, while heads share keys: [sequences, heads, 2, length, head_pitch], what each adds
   // to the gradients of its keys and values. Else NULL.
   float *head_sums;
   status error;  // an operation that fails leaves the cause here
@@ -46,6 +46,11 @@ static inline span thread_columns(const cpu_thread *thread, int64_t columns) {
 // `positions` may be NULL.
 static inline int64_t row_position(const int32_t *positions, int64_t length, int64_t row) {
   return positions ? positions[row] : row % length;
+}
+
+// Between a head's rows in working memory: whole cache lines.
+static inline int64_t head_pitch(const attention_args *args) {
+  return (args->head_width + 15) / 16 * 16;
 }
 
 // Those that are entries of the device's table as they are.

@@ -28,6 +28,7 @@ __attribute__((noinline)) static void multiply_factors(const product *work,
   const floats *excess = (const floats *)right_factor;
   const floats *panel = (const floats *)(right_factor + FACTOR_HEADER(TILE_COLUMNS));
   const floats *end = panel + work->depth / 2 * TILE_VECTORS;
+  const char *next = (const char *)end;  // the factor that follows, to be fetched meanwhile
   for (int64_t square = 0; square * SQUARE_ROWS < rows; square++) {
     const float *left = memory->left + (square * PRODUCTS + index) * size;
     tile sums;
@@ -35,6 +36,8 @@ __attribute__((noinline)) static void multiply_factors(const product *work,
     left += FACTOR_HEADER(PAIRED_ROWS);
     for (const floats *right = panel; right < end; left += (int64_t)PAIRED_GROUP * PAIRED_ROWS,
                       right += (int64_t)PAIRED_GROUP * TILE_VECTORS) {
+      __builtin_prefetch(next, 0, 2);
+      next += 64;
       UNROLLED for (int64_t i = 0; i < PAIRS; i++) {
         add_pair(sums, left, right, i);
         add_term(sums, left, right, 2 * (PAIRS + i));

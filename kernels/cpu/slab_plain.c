@@ -6,21 +6,6 @@
 // A column-major `left` is read in place if its columns lie this close.
 enum { NEAR_STRIDE = 128 };
 
-// Element k of row r is rows[r][k * step].
-typedef struct strip {
-  const float *rows[TILE_ROWS];
-  int64_t step;
-} strip;
-
-// Rows past the last repeat it; their sums are not stored.
-static strip strip_in_place(const product *work, int64_t row) {
-  strip made = {.step = work->left.column_stride};
-  for (int r = 0; r < TILE_ROWS; r++) {
-    made.rows[r] = matrix_from(work->left, MINIMUM(row + r, work->rows - 1), 0).data;
-  }
-  return made;
-}
-
 static strip strip_packed(const float *panel) {
   strip made = {.step = TILE_ROWS};
   for (int r = 0; r < TILE_ROWS; r++) made.rows[r] = panel + r;

@@ -25,6 +25,21 @@ typedef floats tile[TILE_ROWS][TILE_VECTORS];
     UNROLLED for (int64_t v = 0; v < TILE_VECTORS; v++) __VA_ARGS__; \
   }
 
+// A tile's rows of `left`: element k of row r is rows[r][k * step].
+typedef struct strip {
+  const float *rows[TILE_ROWS];
+  int64_t step;
+} strip;
+
+// Rows past the last repeat it; their sums are not stored.
+static inline strip strip_in_place(const product *work, int64_t row) {
+  strip made = {.step = work->left.column_stride};
+  for (int r = 0; r < TILE_ROWS; r++) {
+    made.rows[r] = matrix_from(work->left, MINIMUM(row + r, work->rows - 1), 0).data;
+  }
+  return made;
+}
+
 // Touches each row from its first element to its last, since it need not start a cache line.
 VECTOR_INLINE void tile_prefetch(int rows, const product *work, int64_t row, int64_t column) {
   int64_t size = (int64_t)dtype_size(work->output.type), stride = work->output.row_stride;

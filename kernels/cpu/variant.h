@@ -20,4 +20,9 @@ void multiply(cpu_thread *thread, const product *work);
 #define multiply_row ISA_NAME(cpu_multiply_row)
 void multiply_row(const product *work);
 
+// A product of fp32 matrices with no scale or bias. `right` is row-major, the columns are whole
+// vectors, and an addend is the output itself.
+#define multiply_near ISA_NAME(cpu_multiply_near)
+void multiply_near(const product *work);
+
 #endif

@@ -147,7 +147,7 @@ static void lengths_around_vectors_and_blocks(void **state) {
   static const shape shapes[] = {{1, 1, 1, 1, 2},   {2, 3, 2, 5, 2},    {1, 8, 4, 16, 2},
                                  {2, 17, 3, 9, 2},  {1, 33, 1, 1, 2},   {1, 64, 2, 64, 2},
                                  {2, 65, 2, 17, 2}, {1, 129, 2, 65, 2}, {1, 256, 1, 32, 2},
-                                 {1, 401, 1, 8, 2}};
+                                 {1, 401, 1, 8, 2}, {1, 1100, 1, 3, 2}};
   for (size_t i = 0; i < ARRAY_LENGTH(shapes); i++) harness_run(check_attention, &shapes[i]);
 }
 
@@ -163,6 +163,8 @@ static void shared_keys_windows_and_packed_examples(void **state) {
                                  {1, 9, 2, 4, 2, .window = 1},
                                  {1, 210, 2, 8, 2, .window = 7},
                                  {1, 290, 1, 8, 2, .window = 100},
+                                 {1, 470, 1, 24, 2, .window = 230},
+                                 {1, 500, 1, 8, 2, .example = 215},
                                  {2, 97, 2, 10, 2, .example = 11},
                                  {1, 60, 2, 128, 2, .key_heads = 1, .example = 48},
                                  {2, 330, 4, 8, 2, .key_heads = 2, .window = 120, .example = 150}};
@@ -173,6 +175,8 @@ static void tokens_that_follow_a_cache(void **state) {
   (void)state;
   harness_run(check_cache, &(shape){2, 90, 4, 18, 2, .key_heads = 2});
   harness_run(check_cache, &(shape){1, 160, 2, 64, 2, .key_heads = 2, .window = 20});
+  harness_run(check_cache,
+              &(shape){1, 1060, 1, 4, 2, .key_heads = 1});  // in several pieces of keys
 }
 
 int main(void) {
