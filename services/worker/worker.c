@@ -1,6 +1,7 @@
 #include "services/worker/worker.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -91,18 +92,28 @@ static bool meet(worker *self, status *error) {
   return ok;
 }
 
+// Stages that are placed on one device take turns with its processors. Where whole pipelines share
+// a machine, a stage that no cut can relieve, as with a large vocabulary, gets more of them.
+static int count_threads(const worker *self) {
+  const job *settings = self->job;
+  if (settings->threads) return (int)settings->threads;
+  const workload *work = self->team.work;
+  int64_t sharers = MINIMUM(self->options->local_ranks, job_devices(settings) * settings->replicas);
+  int64_t share = pool_processors() / sharers;
+  if (work->table->relative_cost && !settings->placement && sharers % settings->stages == 0)
+    share = lround((double)share * work->table->relative_cost(work, self->team.stage));
+  return (int)MAXIMUM(share, 1);
+}
+
 static bool open_module(worker *self, status *error) {
   const job *settings = self->job;
-  // Stages that are placed on one device take turns with its processors.
-  int64_t sharers = MINIMUM(self->options->local_ranks, job_devices(settings) * settings->replicas);
-  int share = (int)MAXIMUM(pool_processors() / sharers, 1);
   workload *work = self->team.work;
   workload_stage shape = {.stage = self->team.stage,
                           .replica = self->team.replica,
                           .slots = job_module_slots(settings, self->team.stage),
                           .precision = self->team.precision,
                           .gpu = self->gpu,
-                          .threads = settings->threads ? (int)settings->threads : share};
+                          .threads = count_threads(self)};
   self->module = work->table->open_module(work, &shape, &self->device, error);
   return self->module && states_restore(&self->team, self->module, self->start.states, error);
 }

@@ -45,6 +45,9 @@ typedef struct workload_table {
   // Whether Muon takes it.
   bool (*is_hidden_matrix)(const workload *self, const layout_tensor *tensor);
 
+  // May be NULL. A stage's arithmetic over the mean of all stages'.
+  double (*relative_cost)(const workload *self, int stage);
+
   // A rank has one module at a time, and opens another after each rewind. *memory is the device
   // that the passes' arrays are to be on, which the workload keeps as long as the module; or NULL
   // for the host's memory.

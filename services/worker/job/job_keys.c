@@ -108,7 +108,8 @@ const key job_keys[] = {
     {"precision", KEY_CHOICE, JOB(precision), "auto", .choices = CHOICES("auto", "fp32", "bf16"),
      .help = "Of forward and backward. `auto` is bf16 where the hardware has it."},
     {"threads", KEY_INTEGER, JOB(threads), "0", "[0, 1024]",
-     .help = "Of each worker. 0 shares a machine's processors among its workers."},
+     .help = "Of each worker. 0 shares a machine's processors among its workers, by their stages' "
+             "costs."},
 
     {"pipeline.stages", KEY_INTEGER, JOB(stages), "2", "[1, 64]",
      .help = "Parts of the model, at most one a layer, each with a worker. A model of one layer "

@@ -27,8 +27,8 @@ block_work cuts_work_of(const model_config *config, int64_t index, int64_t lengt
   return work;
 }
 
-// The head's work counts as the last layer's.
-static void cut_by_cost(const model_config *config, int stages, int64_t *first_layers) {
+// [layers], for free(). The head's work counts as the last layer's.
+static double *layer_costs(const model_config *config) {
   double *costs = memory_new(double, (size_t)config->layers);
   int64_t length = config->length ? config->length : config->context;
   int64_t lowest = block_lowest_trainable(config);
@@ -36,6 +36,11 @@ static void cut_by_cost(const model_config *config, int stages, int64_t *first_l
     block_work work = cuts_work_of(config, index, length, lowest);
     costs[MINIMUM(index, config->layers) - 1] += work.forward + work.backward;
   }
+  return costs;
+}
+
+static void cut_by_cost(const model_config *config, int stages, int64_t *first_layers) {
+  double *costs = layer_costs(config);
   size_t firsts[PARTITION_MAX_STAGES + 1];
   balance_cut(costs, (size_t)config->layers, (size_t)stages, BALANCE_ALL, firsts);
   for (int stage = 1; stage < stages; stage++) first_layers[stage] = (int64_t)firsts[stage];
@@ -53,6 +58,19 @@ void model_cut(const model_config *config, int stages, int64_t *first_layers) {
     first_layers[stage + 1] =
         first_layers[stage] + json_integer_value(json_array_get(config->cuts, (size_t)stage));
   }
+}
+
+double model_relative_cost(const model_config *config, int stages, int stage) {
+  int64_t first_layers[PARTITION_MAX_STAGES + 1];
+  model_cut(config, stages, first_layers);
+  double *costs = layer_costs(config);
+  double own = 0, total = 0;
+  for (int64_t layer = 0; layer < config->layers; layer++) {
+    total += costs[layer];
+    if (layer >= first_layers[stage] && layer < first_layers[stage + 1]) own += costs[layer];
+  }
+  free(costs);
+  return own * stages / total;
 }
 
 static block_range range_of(const int64_t *first_layers, int stage, int stages) {

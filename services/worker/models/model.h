@@ -77,6 +77,9 @@ void model_partition_create(const model_config *config, int stages, model_partit
 // Fills `first_layers` [stages + 1]: a stage has the layers from its first to the next stage's.
 void model_cut(const model_config *config, int stages, int64_t *first_layers);
 
+// A stage's operations over the mean of all stages'.
+double model_relative_cost(const model_config *config, int stages, int stage);
+
 // Fills `values` [tensor->elements] as GPT-2 starts, or an adapter in PEFT, from the seed and the
 // tensor's name alone.
 void model_initialize(const model_config *config, uint64_t seed, const layout_tensor *tensor,

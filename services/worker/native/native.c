@@ -20,6 +20,11 @@ static module *open_module(workload *public, const workload_stage *stage, device
   return native_module_open(&(native_source){self->job, self->data}, 1, stage, memory, error);
 }
 
+static double relative_cost(const workload *public, int stage) {
+  const job *settings = ((native *)public)->job;
+  return model_relative_cost(&settings->model, (int)settings->stages, stage);
+}
+
 static workload_hardware find_hardware(const workload *public, bool with_gpus) {
   (void)public;
   return devices_find(with_gpus);
@@ -90,6 +95,7 @@ workload *native_open(job *settings, buffer *content, status *error) {
   static const workload_table table = {.find_hardware = find_hardware,
                                        .initialize = initialize,
                                        .is_hidden_matrix = is_hidden_matrix,
+                                       .relative_cost = relative_cost,
                                        .open_module = open_module,
                                        .write_model = write_model,
                                        .destroy = destroy};

@@ -101,6 +101,15 @@ static model_cost total_cost(const model_config *config, const model_stage *stag
 }
 
 // The numbers of parameters are those that transformers and PEFT print.
+static void a_stage_that_no_cut_relieves_costs_more_than_the_mean(void **state) {
+  (void)state;
+  model_config wordy = {2, 64, 2, 128, 50000, 256, 1e-5, true};
+  double layer = 12 * 64 * 64 + 64 * 128, head = 50000 * 64;  // multiplications in a forward
+  assert_float_equal(model_relative_cost(&wordy, 1, 0), 1, 1e-6);
+  assert_float_equal(model_relative_cost(&wordy, 2, 0), layer / (layer + head / 2), 1e-6);
+  assert_float_equal(model_relative_cost(&wordy, 2, 1), (layer + head) / (layer + head / 2), 1e-6);
+}
+
 static void costs_are_found_without_a_device(void **state) {
   (void)state;
   model_stage stage = {&(device){.precision = DTYPE_BF16}, 0, 1, 1, .sequences = 1, .length = 8192};
@@ -159,6 +168,7 @@ int main(void) {
       cmocka_unit_test(refuses_sizes_that_do_not_fit),
       cmocka_unit_test(any_cut_holds_the_published_number_of_weights),
       cmocka_unit_test(stages_are_cut_by_cost_or_as_told),
+      cmocka_unit_test(a_stage_that_no_cut_relieves_costs_more_than_the_mean),
       cmocka_unit_test(costs_are_found_without_a_device),
       cmocka_unit_test(weights_start_as_gpt2_does)};
   return cmocka_run_group_tests(tests, NULL, NULL);
