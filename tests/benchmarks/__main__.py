@@ -18,6 +18,7 @@ BENCHMARKS = [
     "durability",
     "peers",
     "training",
+    "shapes",
     "stages",
     "convergence",
     "bucketing",

@@ -8,15 +8,17 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from tests.benchmarks import report
 
-TARGET = 1.5
+TARGET = 2
 WARM_UP_STEPS = 3
 DRAINING_STEPS = 1  # the product's first stage has no more to do, so its last step is too quick
+BYTES = 256  # the vocabulary of a model without a tokenizer
 
 # glibc would return large tensors to the system and fault them in again at each step.
 PEER_ENVIRONMENT = {
@@ -28,6 +30,14 @@ PEER_ENVIRONMENT = {
 
 PEER_MODES = {"fp32": ["fp32"], "bf16": ["bf16 weights", "bf16 autocast"]}
 
+OPTIMIZERS: dict[str, dict[str, Any]] = {
+    "adamw": {"lr": 3e-4},
+    "nadam": {"lr": 3e-4},
+    "sgd": {"lr": 1e-2, "momentum": 0.9},
+    "adafactor": {},
+    "muon": {"lr": 3e-4},
+}
+
 Steps = list[dict[str, float]]
 
 
@@ -35,18 +45,32 @@ Steps = list[dict[str, float]]
 class Trial:
     text: str
     steps: int
-    cores: list[int]  # one for each stage
+    cores: list[int]
+    family: str = "gpt2"
     layers: int = 6
     width: int = 384
     heads: int = 6
+    key_heads: int = 0  # these two are for a Llama
+    hidden: int = 0
+    vocabulary: int = BYTES  # with any other, the text is the tokens' numbers
     context: int = 256
     micro_batch: int = 4
     step_every: int = 4
-    lr: float = 3e-4
+    stages: int = 2
+    optimizer: str = "adamw"
     # For the peer alone.
+    peer_layers: Sequence[int] = ()  # of each stage; by default the same number
     mode: str = "fp32"  # or "bf16 weights", "bf16 autocast"
+    compiles: bool = False
     rendezvous: str = ""
-    rank: int = 0
+
+    def __str__(self) -> str:
+        return (
+            f"{self.family} with {self.layers} layers, width {self.width}, {self.heads} heads,"
+            f" context {self.context}, {self.vocabulary:,} tokens;"
+            f" {self.step_every} micro-batches of {self.micro_batch}; {self.optimizer};"
+            f" {self.stages} stage{'s' * (self.stages > 1)}"
+        )
 
 
 @dataclass(frozen=True)
@@ -60,79 +84,84 @@ class Product:
 
 
 def native_keys(trial: Trial) -> dict[str, object]:
-    return {
+    keys: dict[str, object] = {
         "data.text": trial.text,
+        "model.type": trial.family,
         "model.layers": trial.layers,
         "model.width": trial.width,
         "model.heads": trial.heads,
         "model.context": trial.context,
     }
+    if trial.family == "llama":
+        keys |= {"model.key_heads": trial.key_heads, "model.hidden": trial.hidden}
+    return keys
 
 
 NATIVE = Product("training", __doc__, native_keys, TARGET)
 
 
-def train_product(trial: Trial, model: dict[str, object], precision: str, folder: Path) -> Steps:
+def output_of(command: list[str], environment: dict[str, str]) -> str:
+    result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    if result.returncode != 0:
+        sys.exit(f"bench: {' '.join(command)} failed:\n{result.stderr}")
+    return result.stdout
+
+
+def train_product(trial: Trial, keys: dict[str, object], precision: str, folder: Path) -> Steps:
     out = folder / "run"
     job = {
         "out": out,
-        **model,
         "steps": trial.steps,
         "micro_batch": trial.micro_batch,
         "step_every": trial.step_every,
-        "optimizer.type": "adamw",
-        "optimizer.lr": trial.lr,
+        "optimizer.type": trial.optimizer,
+        **{f"optimizer.{name}": value for name, value in OPTIMIZERS[trial.optimizer].items()},
         "lr_schedule.type": "constant",
-        "pipeline.stages": 2,
+        "clip_norm": 0,
+        "pipeline.stages": trial.stages,
         "pipeline.schedule": "async",
         "device": "cpu",
         "precision": precision,
-        "threads": 1,
         "eval_batches": 1,
+        **keys,
     }
     command = ["weighpoint", "train", *(f"{key}={value}" for key, value in job.items())]
-    result = subprocess.run(command, capture_output=True, text=True)
-    if result.returncode != 0:
-        sys.exit(f"bench: weighpoint train failed:\n{result.stderr}")
+    output_of(command, {"WEIGHPOINT_CACHE": str(folder / "cache")})
     return [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
 
 
-def start_peer(trial: Trial) -> subprocess.Popen[str]:
-    command = [sys.executable, "-m", "tests.benchmarks.training_peer", json.dumps(asdict(trial))]
-    environment = os.environ | PEER_ENVIRONMENT
-    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
-
-
-def train_peer(trial: Trial, mode: str, folder: Path) -> Steps:
-    trial = replace(trial, mode=mode, rendezvous=str(folder / mode.replace(" ", "_")))
-    with start_peer(replace(trial, rank=0)) as first, start_peer(replace(trial, rank=1)) as last:
-        output, _ = last.communicate()
-        if last.returncode != 0:
-            first.kill()
-            sys.exit(f"bench: the peer failed in {mode}")
-    steps: Steps = json.loads(output)
+def train_peer(trial: Trial) -> Steps:
+    with tempfile.TemporaryDirectory() as folder:
+        given = json.dumps(asdict(replace(trial, rendezvous=f"{folder}/ranks")))
+        command = [sys.executable, "-m", "tests.benchmarks.training_peer", given]
+        steps: Steps = json.loads(output_of(command, PEER_ENVIRONMENT))
     return steps
+
+
+def peer_name(trial: Trial) -> str:
+    loop = "1F1B" if trial.stages > 1 else "loop"
+    return f"PyTorch's {'compiled ' * trial.compiles}{loop} in {trial.mode}"
 
 
 def step_ms(steps: Steps) -> float:
     return 1e3 * statistics.mean(step["seconds"] for step in steps[WARM_UP_STEPS:-DRAINING_STEPS])
 
 
-def compare(trial: Trial, kind: Product, precision: str, folder: Path) -> None:
-    product = train_product(trial, kind.model_keys(trial), precision, folder)
-    peers = {f"1F1B in {mode}": train_peer(trial, mode, folder) for mode in PEER_MODES[precision]}
+def compare(case: str, product: Steps, peer_trials: list[Trial], target: float) -> None:
+    """Runs each of the peers, and sets the fastest beside the product."""
+    peers = {peer_name(trial): train_peer(trial) for trial in peer_trials}
     fastest = min(peers, key=lambda name: step_ms(peers[name]))
+    trial = peer_trials[0]
     tokens = trial.micro_batch * trial.step_every * trial.context
     report.compare(
-        f"{trial.layers} layers, width {trial.width}, {trial.heads} heads, context {trial.context},"
-        f" {trial.step_every} micro-batches of {trial.micro_batch}, 2 stages, {precision}",
+        case,
         report.Figure("Weighpoint", 1e3 * tokens / step_ms(product), "tokens/s"),
-        report.Figure(f"PyTorch {fastest}", 1e3 * tokens / step_ms(peers[fastest]), "tokens/s"),
-        kind.target,
+        report.Figure(fastest, 1e3 * tokens / step_ms(peers[fastest]), "tokens/s"),
+        target,
     )
     for name, steps in {"Weighpoint": product, **peers}.items():
         losses = f"{steps[0]['loss']:.2f} to {steps[-1]['loss']:.2f}"
-        report.note(f"{name}: {step_ms(steps):,.0f} ms a step, loss {losses}")
+        report.note(f"{name}: {step_ms(steps):,.1f} ms a step, loss {losses}")
 
 
 def random_text(path: Path) -> Path:
@@ -172,4 +201,7 @@ def run(arguments: list[str], kind: Product = NATIVE) -> None:
     with tempfile.TemporaryDirectory() as folder:
         text = options.text or random_text(Path(folder) / "text.txt")
         steps = WARM_UP_STEPS + options.steps + DRAINING_STEPS
-        compare(Trial(str(text.resolve()), steps, cores), kind, precision, Path(folder))
+        trial = Trial(str(text.resolve()), steps, cores)
+        product = train_product(trial, kind.model_keys(trial), precision, Path(folder))
+        peers = [replace(trial, mode=mode) for mode in PEER_MODES[precision]]
+        compare(f"{trial}; {precision}", product, peers, kind.target)
