@@ -27,7 +27,7 @@ VECTOR_INLINE column column_at(const head *self, piece part, int64_t query) {
   int64_t own = self->cached + query - part.keys.start;
   made.seen.start = MINIMUM(made.firsts[0], made.keys);
   made.seen.end = MAXIMUM(made.seen.start, MINIMUM(own + made.count, made.keys));
-  made.common = (span){made.firsts[made.count - 1], own + 1};
+  made.common = (span){first_key(self, query + made.count - 1) - part.keys.start, own + 1};
   return made;
 }
 

@@ -29,17 +29,17 @@ VECTOR_INLINE void multiply_tile(int vectors, const product *work, const strip *
   }
 }
 
-void multiply_near(const product *given) {
-  const product work = *given;  // which no store can change
-  for (int64_t row = 0; row < work.rows; row += TILE_ROWS) {
-    strip left = strip_in_place(&work, row);
+void multiply_near(const product *work) {
+  const product own = *work;  // which no store can change
+  for (int64_t row = 0; row < own.rows; row += TILE_ROWS) {
+    strip left = strip_in_place(&own, row);
     int64_t column = 0;
-    for (; column + TILE_COLUMNS <= work.columns; column += TILE_COLUMNS) {
-      multiply_tile(TILE_VECTORS, &work, &left, row, column);
+    for (; column + TILE_COLUMNS <= own.columns; column += TILE_COLUMNS) {
+      multiply_tile(TILE_VECTORS, &own, &left, row, column);
     }
     UNROLLED for (int vectors = 1; vectors < TILE_VECTORS; vectors++) {
-      if (work.columns - column == (int64_t)vectors * LANES)
-        multiply_tile(vectors, &work, &left, row, column);
+      if (own.columns - column == (int64_t)vectors * LANES)
+        multiply_tile(vectors, &own, &left, row, column);
     }
   }
 }

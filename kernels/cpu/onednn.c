@@ -11,7 +11,7 @@
 
 enum { LEFT, RIGHT, OUTPUT, BIAS, OPERANDS, SCRATCHPAD = OPERANDS, ARGUMENTS };
 
-// Attention needs five shapes for each block of queries.
+// Attention needs five shapes for each size of piece.
 enum { PLAN_SLOTS = 2048, MAX_PLANS = PLAN_SLOTS / 2 };
 
 // All that a primitive depends on. It has no padding, so that it can be compared as bytes.

@@ -1,4 +1,4 @@
-"""Training jobs of many shapes on two cores, each beside the faster of PyTorch as it is and compiled.
+"""Jobs of many shapes on two cores, each beside the faster of PyTorch as it is and compiled.
 
 The peer is torch.distributed.pipelining's 1F1B, or for one stage a plain loop. Compiling is not
 timed. It takes some minutes in all until TorchInductor's cache has the kernels.
