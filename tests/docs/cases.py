@@ -80,7 +80,7 @@ CASES = {
         then="for line in 1 2; do for copy in $(seq 20); do sed -n ${line}p block.json; done "
         ">$line.jsonl; weighpoint prepare model.path=my-model data.text=$line.jsonl; done"
     ),
-    ("gpu.md", "weighpoint-gpu-suite"): Case(reason="it needs a GPU"),
+    ("gpu-testing.md", "weighpoint-gpu-suite"): Case(reason="it needs a GPU"),
     ("grpc.md", ""): Case(reason="tests/end_to_end/test_grpc.py::page_block runs these"),
     ("healing.md", "--best"): Case(before=LONG_RUN),
     ("install.md", "tar -xf"): Case(reason=f"{PACKAGES}test_the_archive_trains_from_any_folder"),

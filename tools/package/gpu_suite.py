@@ -1,4 +1,4 @@
-"""The GPU's tests and benchmarks, which only the archive has. See docs/gpu.md."""
+"""The GPU's tests and benchmarks, which only the archive has. See docs/gpu-testing.md."""
 
 import os
 import runpy

@@ -1,1 +1,1 @@
-"""Runs every GPU test and benchmark. It needs only Python's own library; see docs/gpu.md."""
+"""Runs every GPU test and benchmark. It needs only Python; see docs/gpu-testing.md."""

@@ -1,5 +1,5 @@
-// A stand-in for a GPU and its runtime, for tests; docs/gpu.md says what it checks. This is what
-// tests and stand-ins for CUDA's libraries may call.
+// A stand-in for a GPU and its runtime, for tests; docs/gpu-testing.md says what it checks. This is
+// what tests and stand-ins for CUDA's libraries may call.
 #ifndef TESTS_KERNELS_CUDA_EMULATOR_EMULATOR_H
 #define TESTS_KERNELS_CUDA_EMULATOR_EMULATOR_H
 
