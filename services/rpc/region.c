@@ -1,5 +1,6 @@
 #include "services/rpc/region.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
@@ -140,6 +141,8 @@ struct region_registry {
   size_t count;
 };
 
+enum { DESCRIPTOR_WAIT_MICROSECONDS = 10000 };
+
 static bool watch(const region_registry *self, int descriptor) {
   struct epoll_event event = {.events = EPOLLIN, .data.fd = descriptor};
   return !epoll_ctl(self->events, EPOLL_CTL_ADD, descriptor, &event);
@@ -147,7 +150,12 @@ static bool watch(const region_registry *self, int descriptor) {
 
 static void admit(region_registry *self) {
   int connection = accept4(self->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-  if (connection < 0) return;
+  if (connection < 0) {
+    // Without a descriptor for it the caller stays in the queue, and would wake this thread at
+    // once.
+    if (errno == EMFILE || errno == ENFILE) usleep(DESCRIPTOR_WAIT_MICROSECONDS);
+    return;
+  }
   if (local_socket_peer_is_this_user(connection) && watch(self, connection)) {
     memory_append(self->tenants, self->count) = (tenant){connection, random_identifier()};
   } else {
