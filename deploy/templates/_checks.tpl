@@ -19,6 +19,9 @@
 {{- if and (regexMatch `^\x{feff}?[\s\[]*\{\s*"` $text) (not $hasFormat) }}
   {{- fail "data.text begins like JSON: add data.format=json to overrides, or data.format=text to train on it as it is" }}
 {{- end }}
+{{- if and (regexMatch `^\x{feff}?(sep=.\r?\n|("[^"\n]*"|[\pL\pN_.-]*)([,;\t]("[^"\n]*"|[\pL\pN_.-]+))+\r?\n)` $text) (not $hasFormat) }}
+  {{- fail "data.text begins like a table: add data.format=csv to overrides, or data.format=text to train on it as it is" }}
+{{- end }}
 {{- with regexFind `(?m)^(out|services)=` $overrides }}
   {{- fail (printf "overrides cannot have %s, which the chart sets" (trimSuffix "=" .)) }}
 {{- end }}

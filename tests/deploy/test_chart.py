@@ -86,6 +86,10 @@ def test_the_user_may_be_left_to_the_cluster(tmp_path):
     assert set(context["securityContext"]).isdisjoint(["runAsUser", "runAsGroup", "fsGroup"])
 
 
+def test_prose_with_commas_is_no_table(tmp_path):
+    render(tmp_path, data={"text": "Friends, Romans, countrymen,\nlend me your ears;\n"})
+
+
 def test_a_text_of_json_is_taken_with_its_format(tmp_path):
     render(tmp_path, data={"text": '{"text": "a"}'}, overrides=["data.format=json"])
     render(tmp_path, data={"text": '{"text": "a"}'}, job="data: {format: text}")
@@ -109,6 +113,8 @@ def test_only_a_change_to_the_workers_gives_another_job(tmp_path):
         ({"job": "examples/gpt2.yaml"}, "--set-file job=examples/gpt2.yaml"),
         ({"data": {"text": "corpus.txt"}}, "--set-file data.text=corpus.txt"),
         ({"data": {"text": '\ufeff{"messages": []}\n'}}, "data.format=json"),
+        ({"data": {"text": "prompt,completion\r\na,b\r\n"}}, "data.format=csv"),
+        ({"data": {"text": '\ufeff"Frage";"die Antwort"\na;b\n'}}, "data.format=csv"),
         ({"overrides": ["steps=2", "out=/tmp/run"]}, "cannot have out"),
         ({"output": {"volume": {"emptyDir": {}}}}, "would end with its pod"),
         ({"workers": {"resources": {"limits": {"nvidia.com/gpu": 4}}}}, "as workers.gpus"),
