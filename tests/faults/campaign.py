@@ -290,7 +290,10 @@ class FollowedCampaign(Campaign):
         self.restart(self.replica)
 
     def is_copied(self, subject):
-        seen = self.replica.read_version(subject.name)
+        try:
+            seen = self.replica.read_version(subject.name)
+        except weighpoint.Conflict:  # a new generation arrived between opening and reading
+            return False
         model = subject.model
         return seen and seen.equals(model.present if subject.is_durable else model.committed)
 

@@ -387,7 +387,8 @@ def test_eight_load_at_once_while_the_donor_steps_in_bounded_memory(start):
         all_have_begun.set()
         loaded = [each.result() for each in loads]
 
-    assert donor.status_bytes("VmHWM") - alone < 2 * LARGE_BYTES
+    # Two versions on offer and a spare, with gRPC's buffers. A version for each would take eight.
+    assert donor.status_bytes("VmHWM") - alone < 4 * LARGE_BYTES
     assert [each.version for each in loaded] == [1] + [2] * 7
     twin = trained(donor, 0, LARGE, name="twin")
     for _ in range(2):
