@@ -1,5 +1,12 @@
 """Options that make tests longer, or move them to another device."""
 
+import signal
+
+
+def pytest_configure():
+    """A shell starts background commands with Ctrl-C ignored, and some tests send it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=0, help="the least that each fault test makes")
