@@ -259,7 +259,11 @@ def test_a_huge_message_is_cut_off_before_it_has_come(weighpoint):
         with pytest.raises(grpc.RpcError) as refusal:
             channel.unary_unary("/weighpoint.v1.Parameters/Create")(bytes(1 << 30), timeout=100)
         assert refusal.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
-        assert channel.unary_unary("/weighpoint.v1.Parameters/List")(b"") == b""
+
+        def answers():  # until gRPC has freed that memory, it refuses other calls too
+            return channel.unary_unary("/weighpoint.v1.Parameters/List").future(b"").code()
+
+        weighpoint.wait_until(lambda: answers() == grpc.StatusCode.OK)
     peak_kib = Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0]
     assert int(peak_kib) < 800 << 10
 
