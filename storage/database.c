@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <inttypes.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,6 +31,7 @@ struct database {
   char *folder;
   rocksdb_options_t *options[FAMILY_COUNT];
   rocksdb_readoptions_t *read_options;
+  atomic_bool has_dropped;
   pthread_rwlock_t lock;  // exclusive while the two below change
   rocksdb_t *handle;
   rocksdb_column_family_handle_t *families[FAMILY_COUNT];
@@ -201,5 +203,19 @@ bool database_drop_files(database *self, record_id first, record_id end, status 
   stored_key high = format_chunks_bound(end);
   rocksdb_delete_file_in_range_cf(self->handle, self->families[FAMILY_BULK], low.bytes, low.size,
                                   high.bytes, high.size, &message);
+  self->has_dropped = true;
   return leave(self, message, error);
+}
+
+void database_purge(database *self) {
+  if (!self->has_dropped || pthread_rwlock_trywrlock(&self->lock)) return;
+  self->has_dropped = false;  // no call is under way, so none holds a dropped file
+  pthread_rwlock_unlock(&self->lock);
+  status ignored;
+  if (!enter(self, &ignored)) return;
+  // The C API has no other way to make RocksDB look for obsolete files.
+  char *message = NULL;
+  rocksdb_disable_file_deletions(self->handle, &message);
+  if (!message) rocksdb_enable_file_deletions(self->handle, &message);
+  leave(self, message, &ignored);
 }

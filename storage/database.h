@@ -43,6 +43,9 @@ bool database_ingest(database *self, char *const *paths, size_t count, status *e
 // Deletes the bulk files of the records in [first, end).
 bool database_drop_files(database *self, record_id first, record_id end, status *error);
 
+// A file that is dropped during another call stays on the disk until the next drop, or this.
+void database_purge(database *self);
+
 // Puts the record and the folder before the cause of a failed read, and returns false.
 bool database_explain_read(const database *self, record_id id, status *error);
 

@@ -208,6 +208,8 @@ static bool commit(store *self, change *wanted, status *error) {
   return ok;
 }
 
+void store_tidy(store *self) { database_purge(self->database); }
+
 bool store_check_room(const store *self, uint64_t bytes, status *error) {
   return staging_check_room(self->staging_folder, bytes, error);
 }

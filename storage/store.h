@@ -43,6 +43,10 @@ typedef struct store_record {
 bool store_write(store *self, const store_record *record, const record_id *remove,
                  size_t remove_count, record_id *id, status *error);
 
+// Frees the room of records that were removed while others were read or written. Call it now and
+// then; it does nothing while the store is busy.
+void store_tidy(store *self);
+
 // Fails if the disk lacks room for this much more.
 bool store_check_room(const store *self, uint64_t bytes, status *error);
 

@@ -11,7 +11,8 @@
 #include "services/parameter/receipt.h"
 #include "services/rpc/message.h"
 
-enum { MAX_METADATA_BYTES = 16 << 20, MAX_RELEASED = 1 << 16, DEFAULT_COMMIT_SECONDS = 300 };
+enum { MAX_METADATA_BYTES = 16 << 20, MAX_RELEASED = 1 << 16 };
+enum { DEFAULT_COMMIT_SECONDS = 300, RETRY_SECONDS = 10 };
 
 bool commit_check_options(const PbCommitOptions *options, status *error) {
   if (!options || options->metadata.len <= MAX_METADATA_BYTES) return true;
@@ -183,19 +184,30 @@ void commit_in_background(component *self, const PbCommitOptions *options) {
   pthread_mutex_lock(&self->lock);
 }
 
+bool commit_is_log_full(const component *self) {
+  return logbook_is_kept(self) && !(self->claimed & CLAIM_STORE) && logbook_fullness(self) >= 1;
+}
+
+static bool is_time_to_commit(const component *self, bool exiting) {
+  const PbDefinition *settings = self->state->definition->message;
+  double interval =
+      settings->commit_seconds > 0 ? settings->commit_seconds : DEFAULT_COMMIT_SECONDS;
+  return !settings->manual_commits && (exiting || clock_seconds() - self->committed_at >= interval);
+}
+
+// No step may follow those that filled the log during a commit, or before a restart.
+static bool must_empty_log(const component *self) {
+  bool may_try = !self->commit_error.code || clock_seconds() - self->committed_at >= RETRY_SECONDS;
+  return may_try && commit_is_log_full(self);
+}
+
 bool commit_if_due(component *self, bool exiting, status *error) {
   if (self->shared->leader) return true;
   pthread_mutex_lock(&self->lock);
   status absent;
   bool due = component_await(self, exiting ? CLAIM_BOTH : CLAIM_NONE, 0, NULL, &absent) &&
-             !(self->claimed & CLAIM_STORE) && self->changes != self->stored_changes;
-  if (due) {
-    const PbDefinition *settings = self->state->definition->message;
-    double interval =
-        settings->commit_seconds > 0 ? settings->commit_seconds : DEFAULT_COMMIT_SECONDS;
-    due =
-        !settings->manual_commits && (exiting || clock_seconds() - self->committed_at >= interval);
-  }
+             !(self->claimed & CLAIM_STORE) && self->changes != self->stored_changes &&
+             (is_time_to_commit(self, exiting) || must_empty_log(self));
   pthread_mutex_unlock(&self->lock);
   return !due || commit_now(self, NULL, 0, NULL, NULL, error);
 }

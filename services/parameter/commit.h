@@ -35,6 +35,9 @@ bool commit_release(component *self, const PbReleaseRequest *request, const wait
 
 bool commit_delete(component *self, uint64_t generation, const waiter *caller, status *error);
 
+// Whether the log calls for a commit, and none is under way. It needs the lock.
+bool commit_is_log_full(const component *self);
+
 // Commits the present state on a thread, which takes over CLAIM_STORE. It needs the lock.
 void commit_in_background(component *self, const PbCommitOptions *options);
 

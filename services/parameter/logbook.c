@@ -8,9 +8,12 @@
 #include "services/parameter/receipt.h"
 #include "services/rpc/message.h"
 
-// Logged steps may take this many times the state's size, which keeps the store within three times
-// that, and be this many, which bounds the time to replay small ones.
-enum { STATES_OF_LOG = 2, LEAST_LOG_BYTES = 1 << 20, MOST_LOGGED_STEPS = 256 };
+// Logged steps may take this many times the state's size. With the state and RocksDB's own files
+// that keeps the store within three times it.
+static const double STATES_OF_LOG = 1.9;
+
+// The number bounds the time to replay small steps.
+enum { LEAST_LOG_BYTES = 1 << 20, MOST_LOGGED_STEPS = 256 };
 
 bool logbook_is_kept(const component *self) {
   return !self->is_replaying && !self->shared->leader &&
@@ -77,8 +80,8 @@ double logbook_fullness(const component *self) {
     bytes += (double)each->bytes;
     steps++;
   }
-  size_t bound = MAXIMUM(STATES_OF_LOG * state_bytes(self->state->definition), LEAST_LOG_BYTES);
-  return MAXIMUM(bytes / (double)bound, steps / MOST_LOGGED_STEPS);
+  double bound = STATES_OF_LOG * (double)state_bytes(self->state->definition);
+  return MAXIMUM(bytes / MAXIMUM(bound, (double)LEAST_LOG_BYTES), steps / MOST_LOGGED_STEPS);
 }
 
 // One write that adds the record, if there is one, and removes the obsolete ones.

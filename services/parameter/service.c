@@ -76,6 +76,7 @@ static void *keep_house(void *context) {
   while (!self->stopping) {
     pthread_mutex_unlock(&self->lock);
     catalog_each(&self->components, tidy, NULL);
+    store_tidy(self->components.shared.disk);
     keepers_expire(&self->components.shared.keepers);
     catalog_each(&self->components, keep_ready, NULL);
     buffer_trim(SPARE_BUFFER_SECONDS);

@@ -234,9 +234,7 @@ static void publish(component *self, gather *pushes, work *step) {
   gather_complete(pushes, &step->call->answer);
   if (request->weights)
     pull_complete(self, request->weights, &step->reply, false, &step->call->weights);
-  bool is_log_full =
-      logbook_is_kept(self) && !(self->claimed & CLAIM_STORE) && logbook_fullness(self) >= 1;
-  if (request->commit || is_log_full) commit_in_background(self, request->commit);
+  if (request->commit || commit_is_log_full(self)) commit_in_background(self, request->commit);
 }
 
 // Steps go on while a commit empties the log, but only so far.

@@ -60,8 +60,8 @@ def serve(tmp_path_factory):
     """Starts services of the test's own, with these options."""
     started = []
 
-    def start(*options):
-        started.append(Server(tmp_path_factory.mktemp("service"), *options))
+    def start(*options, env=None):
+        started.append(Server(tmp_path_factory.mktemp("service"), *options, env=env))
         return started[-1]
 
     yield start

@@ -236,8 +236,35 @@ static void readers_see_records_whole_or_gone(void **state) {
   store_close(opened);
 }
 
+static void *keep_reading(void *context) {
+  writer *self = context;
+  while (!self->done) buffer_release(store_read(self->target, self->newest, 0, &self->error));
+  return NULL;
+}
+
+static void a_record_that_is_removed_during_a_read_leaves_the_disk(void **state) {
+  (void)state;
+  const char *folder = check_scratch_path("store");
+  store *opened = fixture_open(folder);
+  record_id kept = 0;
+  assert_ok(fixture_replace(opened, (recipe){0, LARGE_BYTES}, &kept, &error));
+  for (size_t round = 0; round < 20; round++) {
+    writer reader = {.target = opened, .newest = kept};
+    pthread_create(&reader.thread, NULL, keep_reading, &reader);
+    record_id doomed = 0;
+    assert_ok(fixture_replace(opened, (recipe){round, LARGE_BYTES}, &doomed, &error));
+    assert_ok(store_write(opened, NULL, &doomed, 1, NULL, &error));
+    reader.done = true;
+    pthread_join(reader.thread, NULL);
+    store_tidy(opened);
+    assert_uint_in_range(fixture_disk_bytes(folder), LARGE_BYTES, LARGE_BYTES + MEBIBYTE);
+  }
+  store_close(opened);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
+      cmocka_unit_test(a_record_that_is_removed_during_a_read_leaves_the_disk),
       cmocka_unit_test(records_of_all_sizes_come_back),
       cmocka_unit_test(an_array_spans_several_files),
       cmocka_unit_test(removal_is_part_of_the_write_and_ids_only_rise),

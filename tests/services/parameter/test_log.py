@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import weighpoint
+from tests.faults.traps import Traps
 from tests.services.samples import (
     ADAMW,
     assert_equal,
@@ -126,24 +127,41 @@ def test_a_rewind_and_a_deletion_end_the_log(server, service):
     assert level(service.open("part").pull()) == 0
 
 
+def store_bytes(server):
+    with contextlib.suppress(FileNotFoundError):
+        return sum(path.stat().st_size for path in (server.runner.folder / "store").rglob("*"))
+    return float("inf")
+
+
 def test_the_disk_levels_off(server):
     shapes = {"w": (1_000_000,)}
-    folder = server.runner.folder / "store"
-
-    def size():
-        with contextlib.suppress(FileNotFoundError):
-            return sum(path.stat().st_size for path in folder.rglob("*"))
-        return float("inf")
-
     with weighpoint.connect(server.address) as service:
         part = service.create("part", noise(0, shapes), ADAMW)
         gradient = noise(1, shapes)
-        for _ in range(47):
-            part.step(gradient)
-        wait_until(lambda: size() <= 3 * part.describe().state_bytes)
+        for steps in [1] * 14 + [33]:  # it comes to rest with each length of log
+            for _ in range(steps):
+                part.step(gradient)
+            wait_until(lambda: store_bytes(server) <= 3 * part.describe().state_bytes)
         expected = part.get_state()
         server.crash()
         assert_same_state(part.get_state(), expected)
+
+
+def test_a_full_log_is_emptied_although_no_step_follows(serve, tmp_path):
+    shapes = {"w": (1_000_000,)}
+    traps = Traps(tmp_path)
+    server = serve(env=traps.environment)
+    with weighpoint.connect(server.address) as service, ThreadPoolExecutor(1) as thread:
+        part = service.create("part", noise(0, shapes), ADAMW, manual_commits=True)
+        gradient = noise(1, shapes)
+        for _ in range(5):
+            part.step(gradient)
+        traps.set("step.logged")  # six gradients are twice the state
+        last = thread.submit(part.step, gradient)
+        server.process.wait()
+        server.start()
+        assert last.result().version == 6
+        wait_until(lambda: store_bytes(server) <= 2 * part.describe().state_bytes)
 
 
 def test_a_call_gives_up_on_a_service_that_stays_away(server):
