@@ -3,13 +3,12 @@ name: weighpoint
 channels:
   - conda-forge
 dependencies:
-  - bazel=7.7.1
   - buildifier=8
   - gcc=14
   - gxx=14
   - clang-tools=22
   - patchelf
-  - libgrpc=1.78.1
+  - libgrpc=1.80.0 # 1.78 can crash when a server stops just as a connection is made
   - openssl=3
   - protobuf-c=1.5.2
   - rocksdb=11.8.1

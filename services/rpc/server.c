@@ -2,7 +2,6 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "services/base/address.h"
 #include "services/base/clock.h"
@@ -14,8 +13,6 @@
 #include "services/rpc/traffic.h"
 
 enum { MAX_IDLE_THREADS = 8, MAX_STRANGERS = 64, STRANGER_REQUEST_SECONDS = 2 };
-
-static const double SETTLING_SECONDS = 0.1;
 
 typedef struct route {
   char *path;
@@ -36,7 +33,6 @@ struct rpc_server {
   size_t route_count;
   rpc_credentials credentials;
   atomic_int strangers;
-  double started_at;
 
   pthread_mutex_t lock;
   pthread_cond_t changed;
@@ -247,7 +243,6 @@ rpc_server *rpc_server_start(const char *address, const rpc_credentials *credent
   self->address = memory_format("%s:%d", parts.host, port);
   for (size_t i = 0; i < count; i++) add_routes(self, &services[i]);
   grpc_server_start(self->core);
-  self->started_at = clock_seconds();
   request_call(self);
   pthread_mutex_lock(&self->lock);
   if (!add_thread(self)) abort();
@@ -257,17 +252,8 @@ rpc_server *rpc_server_start(const char *address, const rpc_credentials *credent
 
 const char *rpc_server_address(const rpc_server *self) { return self->address; }
 
-// gRPC 1.78 crashes if its record of a handshake outlives the listener: a pool thread then closes
-// the port with no execution context. Handshakes cannot be seen from here, but they crowd a
-// server's first moments, so those are waited out.
-static void outlast_first_handshakes(const rpc_server *self) {
-  double left = self->started_at + SETTLING_SECONDS - clock_seconds();
-  if (left > 0) usleep((useconds_t)(1e6 * left));
-}
-
 void rpc_server_stop(rpc_server *self, double grace_seconds) {
   if (!self) return;
-  outlast_first_handshakes(self);
   double until = clock_seconds() + grace_seconds;
   pthread_mutex_lock(&self->lock);
   self->stopping = true;

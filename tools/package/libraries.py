@@ -18,7 +18,7 @@ RUNTIMES = {"libstdc++.so.6", "libgcc_s.so.1", "libgomp.so.1"}
 
 
 def private_name(name: str) -> str:
-    """libgrpc.so.52 is libweighpoint_grpc.so, as in services/client/private_grpc."""
+    """libgrpc.so.53 is libweighpoint_grpc.so, as in services/client/private_grpc."""
     if name in RUNTIMES or name.startswith(PREFIX):
         return name
     return PREFIX + name.removeprefix("lib").partition(".so")[0] + ".so"
