@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import weighpoint
-from weighpoint.torch._optimizer import _open
+from weighpoint.torch._exit import OPEN
 
 
 @pytest.fixture(scope="session")
@@ -20,7 +20,7 @@ def where(service, request):
     torch.set_num_threads(1)
     yield {"service": service.address, "name": request.node.nodeid}
     torch.set_num_threads(threads)
-    for optimizer in list(_open.values()):
+    for optimizer in list(OPEN.values()):
         optimizer.close(commit=False)
 
 

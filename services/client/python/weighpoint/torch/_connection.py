@@ -8,19 +8,19 @@ from .._errors import Unsupported
 from .._service import Service, connect
 from ._ranks import Ranks
 
-Place = str | os.PathLike[str] | Service
+Location = str | os.PathLike[str] | Service
 
 # A folder takes one service at a time, so the optimizers of a process share it.
 _private: weakref.WeakValueDictionary[str, Service] = weakref.WeakValueDictionary()
 
 
-def _is_folder(place: Place) -> bool:
+def _is_folder(place: Location) -> bool:
     if isinstance(place, str):
         return bool(place) and ("/" in place or ":" not in place)
     return isinstance(place, os.PathLike)
 
 
-def reach(place: Place, ranks: Ranks) -> Service:
+def reach(place: Location, ranks: Ranks) -> Service:
     """For a folder the leader starts the service, which ends with its last user there."""
     if isinstance(place, Service):
         return place

@@ -9,7 +9,7 @@ from .._errors import Invalid
 from .._options import Durability
 from .._records import Description
 from .._service import Service
-from ._connection import Place
+from ._connection import Location
 from ._optimizer import Optimizer
 from ._packing import join, split
 from ._parameters import Named, all_parameters, check_shapes
@@ -35,7 +35,7 @@ class Durable(Optimizer):
         self,
         optimizer: torch.optim.Optimizer,
         *,
-        service: Place,
+        service: Location,
         name: str,
         resume: bool = False,
         durability: Durability = "commit",

@@ -14,7 +14,7 @@ from .._options import Durability, Predictor
 from .._records import StepResult
 from . import _definition, _masters, _moments
 from ._bound import Bound
-from ._connection import Place
+from ._connection import Location
 from ._parameters import Named, check_shapes
 from ._roster import Roster
 from ._sides import PREDICTED
@@ -29,7 +29,7 @@ class Served(Bound):
         self,
         params: ParamsT,
         *arguments: Any,
-        service: Place,
+        service: Location,
         name: str,
         resume: bool = False,
         durability: Durability = "commit",

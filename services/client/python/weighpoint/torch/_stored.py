@@ -1,0 +1,176 @@
+"""An optimizer's component: claiming it, committing it, and going back to a commit."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .._calls import choice
+from .._component import Component
+from .._errors import AlreadyExists, Conflict, Invalid, NotFound
+from .._options import Commit, Durability
+from .._records import CommitInfo, Description
+from .._service import Service
+from ._connection import Location, reach
+from ._packing import join, split
+from ._parameters import all_parameters
+from ._ranks import Ranks
+from ._records import Record, decode, encode
+from ._sides import PREDICTED, TRACKED, requested_commits
+
+_NEVER = 1e9  # seconds
+
+
+class Stored(torch.optim.Optimizer):
+    """It knows nothing of the loop, but that a commit's record may hold one."""
+
+    _component: Component | None = None
+    _reference: Record | None = None  # what state_dict() gives in place of the state
+
+    # ---- What a kind of optimizer provides
+
+    def _create(self, service: Service, **settings: Any) -> None:
+        """On the leader: makes the component."""
+        raise NotImplementedError
+
+    def _check_stored(self, described: Description) -> None:
+        """Refuses to resume a component that does not fit."""
+        raise NotImplementedError
+
+    def _load(self, tag: int | None) -> None:
+        """Takes up the component's state, which is that of the commit `tag` if there is one."""
+        raise NotImplementedError
+
+    def _save(self, tag: int) -> None:
+        """Brings the component up to date, for the commit `tag`."""
+        raise NotImplementedError
+
+    # ---- The component
+
+    def _attach(
+        self, service: Location, name: str, resume: bool, durability: Durability, distributed: bool
+    ) -> None:
+        choice("durability", durability, ("step", "commit"))
+        self.name = name
+        self.steps = 0
+        self._durability = durability
+        self._ranks = Ranks(distributed)
+        self._resumed: Record | None = None  # the commit's metadata, until the first step
+        self._committed_at = time.monotonic()
+        shapes = [(key, each.shape) for key, each in all_parameters(self.param_groups).items()]
+        if any(others != shapes for others in self._ranks.gather(shapes)):
+            raise Invalid("the ranks have different parameters; without DDP, say distributed=False")
+        reached = reach(service, self._ranks)
+        is_new, commit = self._ranks.lead(lambda: self._claim(reached, resume))
+        self._component = reached.open(
+            name, contributor=self._ranks.rank, contributors=self._ranks.size
+        )
+        self.steps = self._committed_step = self._component.version
+        self._resumed = None if is_new else decode(commit.metadata if commit else b"")
+        self._load(commit.tag if commit else None)
+
+    def _claim(self, service: Service, resume: bool) -> tuple[bool, CommitInfo | None]:
+        """Whether the component is new, and the commit that it has gone back to."""
+        try:
+            described = service.describe(self.name)
+        except NotFound:
+            # The service's commit at its exit lets a loop run on. A resume takes a requested one.
+            first = Commit(tag=0)
+            self._create(service, durability=self._durability, commit_seconds=_NEVER, commit=first)
+            return True, None
+        if not resume:
+            raise AlreadyExists(f"component {self.name!r} exists; say resume=True to go on with it")
+        self._check_stored(described)
+        commit = next(reversed(requested_commits(described)), None)
+        has_loop = commit is not None and "loops" in decode(commit.metadata)
+        if described.settings.durability == "step" and not has_loop:
+            is_present = commit is not None and commit.version == described.version
+            return False, commit if is_present else None
+        service.open(self.name).rewind(commit.tag if commit else None)
+        return False, commit
+
+    @property
+    def component(self) -> Component:
+        """This rank's handle on the state in the service."""
+        if self._component is None:
+            raise Conflict("the optimizer is closed")
+        return self._component
+
+    def _change(self, work: Callable[[], object]) -> None:
+        """Has the leader replace the component's state, and the other ranks follow."""
+        self._ranks.lead(work)
+        if self._ranks.rank:
+            self.component.refresh()
+
+    def __getstate__(self) -> dict[str, Any]:
+        raise TypeError("an optimizer on a service cannot be copied or pickled; use state_dict()")
+
+    # ---- Commits
+
+    def _commit(self, record: Record, keep: bool, parameters: Record | None = None) -> CommitInfo:
+        def next_tag() -> int:
+            return 1 + max(commit.tag for commit in self.component.describe().commits)
+
+        def write() -> CommitInfo:
+            if parameters:
+                tensors, rest = split(parameters, list(parameters))
+                TRACKED.store(self.component, tag, tensors)
+                record["parameters"] = {"tag": tag, "rest": rest}
+            info = self.component.commit(tag, metadata=encode(record), keep=keep)
+            self._tidy()
+            return info
+
+        tag = self._ranks.lead(next_tag)
+        self._save(tag)
+        info = self._ranks.lead(write)
+        self._committed_at = time.monotonic()
+        self._committed_step = info.version
+        return info
+
+    def _tidy(self) -> None:
+        """On the leader: drops what went with commits that are gone."""
+        PREDICTED.tidy(self.component)
+        TRACKED.tidy(self.component)
+
+    def _rewind(self, tag: int) -> None:
+        self._ranks.lead(lambda: self.component.rewind(tag))
+        self.component.refresh()
+        self.steps, self._resumed = self.component.version, None
+        self._load(tag)
+
+    def _fetch_tracked(self) -> Record:
+        """The parameters that the resumed commit holds for tracked modules."""
+        if not (stored := (self._resumed or {}).get("parameters")):
+            return {}
+        self._ranks.lead(lambda: TRACKED.rewind(self.component, stored["tag"]))
+        return join(TRACKED.open(self.component).pull(), stored["rest"])
+
+    # ---- A state_dict that names a commit
+
+    def _refer_to(self, tag: int | None) -> None:
+        """Makes state_dict() name a commit, or with None the present state until it is loaded."""
+        self._reference = {"name": self.name, "tag": tag}
+
+    def _with_reference(self, state_dict: Record) -> Record:
+        """It has no "state", so that an optimizer that knows no references cannot load it."""
+        return {"param_groups": state_dict["param_groups"], "weighpoint": self._reference}
+
+    def _follow_reference(self, state_dict: Record) -> bool:
+        """Goes to the commit that `state_dict` names, if it has a reference and no copy."""
+        if not (reference := state_dict.get("weighpoint")):
+            return False
+        if reference["name"] != self.name:
+            raise Invalid(f"the state is in component {reference['name']!r}, not {self.name!r}")
+        if reference["tag"] is None:
+            self._reference = None
+            return True
+        try:
+            self._rewind(reference["tag"])
+        except NotFound as error:
+            raise NotFound(
+                f"the checkpoint's optimizer state is commit {reference['tag']} of {self.name!r}, "
+                "which this service lacks: give the service or folder that the run used, or, if "
+                "that is lost, start afresh from the checkpoint's weights"
+            ) from error
+        return True
