@@ -1,5 +1,7 @@
 """One real service for all these tests, and a name of its own for each."""
 
+import gc
+
 import pytest
 import torch
 
@@ -9,6 +11,8 @@ from weighpoint.torch._exit import OPEN
 
 @pytest.fixture(scope="session")
 def service(tmp_path_factory):
+    gc.collect()
+    gc.freeze()  # each optimizer looks through the collector's objects for its model
     with weighpoint.connect(tmp_path_factory.mktemp("service"), threads=1, timeout=60) as private:
         yield private
 

@@ -351,21 +351,7 @@ def forgetting_the_loader(run, **options):
         run.pause()
 
 
-def augmenting_in_persistent_workers(run, **options):
-    def collate(rows):
-        return torch.randn(len(rows), 6)
-
-    loader = DataLoader(range(2), 2, collate_fn=collate, num_workers=1, persistent_workers=True)
-    for _ in range(run.track(loader=loader, **options).epoch, EPOCHS):
-        for batch in loader:
-            run.learn(batch)
-            run.pause()
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize(
-    "habit", [reading_ahead, forgetting_the_loader, augmenting_in_persistent_workers]
-)
+@pytest.mark.parametrize("habit", [reading_ahead, forgetting_the_loader])
 def test_a_resume_that_computes_something_else_is_refused_unless_that_is_meant(where, habit):
     place = {**where, "resume": True, "commit_seconds": 1e-9}
     with pytest.raises(Stop), (run := Run(place, stop_at=2)).optimizer:

@@ -44,7 +44,7 @@ VARIANTS = {
     "wrapped": ({}, lambda: {"wrapped": True}),
     "generator": ({}, lambda: {"generator": torch.Generator().manual_seed(3)}),
     "workers": ({}, lambda: {"num_workers": 1}),
-    "persistent": ({}, lambda: {"num_workers": 1, "persistent_workers": True, "noise": 0}),
+    "persistent": ({}, lambda: {"num_workers": 1, "persistent_workers": True}),
 }
 
 

@@ -58,6 +58,7 @@ class Durable(Optimizer):
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         self.optimizer.add_param_group(param_group)
+        self._buffers.follow(all_parameters(self.param_groups))
 
     def state_dict(self) -> dict[str, Any]:
         if self._reference is None:

@@ -23,6 +23,6 @@ def check_repeated(before: torch.Tensor, now: torch.Tensor) -> None:
         raise Conflict(
             "the first step after the resume has other gradients than it had before, so the loop "
             "depends on something that was not restored: a module, loader or generator that "
-            "track() was not given, a wrapper that reads the loader ahead, or random numbers in "
-            "persistent workers. If the change is meant or harmless, say track(exact=False)"
+            "track() was not given, or a wrapper that reads the loader ahead. "
+            "If the change is meant or harmless, say track(exact=False)"
         )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from .._errors import Conflict, Invalid
+from ._buffers import Noted
 from ._records import decode
 
 if TYPE_CHECKING:
@@ -61,8 +62,9 @@ class Followers:
             return True
         return self._run < self._runs.get(self._latest, 0)
 
-    def commit(self) -> dict[str, int]:
-        return {name: each._commit({}, keep=True).tag for name, each in self._named.items()}
+    def commit(self, buffers: list[Noted]) -> dict[str, int]:
+        pairs = zip(self._named.items(), buffers, strict=True)
+        return {name: each._commit({}, keep=True, noted=own).tag for (name, each), own in pairs}
 
     def release_unused(self) -> None:
         """On the leading rank, after the leader's commit."""

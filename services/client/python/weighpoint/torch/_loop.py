@@ -7,9 +7,12 @@ import torch
 
 from .._errors import Invalid
 from . import _random
+from ._buffers import Strangers
+from ._discovery import all_modules
 from ._evidence import check_repeated, sample_gradients
+from ._exit import OPEN
 from ._modules import Modules
-from ._parameters import Groups
+from ._parameters import Groups, all_parameters
 from ._place import Pass, Place, generators_of
 from ._records import Record, check_storable, placed_like, snapshot
 
@@ -37,11 +40,11 @@ class Loop:
         exact: bool,
     ) -> None:
         self._optimizers = optimizers  # the leader first
-        self._generators = generators_of(loader)
+        self._generators: list[Any] = generators_of(loader)
         modules: dict[str, torch.nn.Module] = {}
         self._others: dict[str, Any] = {}
         for name, each in objects.items():
-            if isinstance(each, torch.Generator):
+            if _random.is_generator(each):
                 self._generators.append(each)
             elif isinstance(each, torch.nn.Module):
                 modules[name] = each
@@ -61,6 +64,8 @@ class Loop:
         self._schedulers = [each for each in self._others.values() if hasattr(each, "last_epoch")]
         self._names = sorted([*objects, *(["loader"] if loader is not None else [])])
         self._place = None if loader is None else Place(loader, self._generators, self)
+        self._generators = self._place.generators if self._place else self._generators
+        self._strangers = self._find_modules()
         self._noted: Record = {}
         self._place_for_step: Record = {}  # as noted, should the turn have a step
         self._turn: Pass | None = None  # in which the turn under way took its first batch
@@ -100,10 +105,26 @@ class Loop:
     def _owned(self) -> Iterable[torch.Tensor]:
         return (each for group in self._groups() for each in group["params"])
 
+    def _find_modules(self) -> Strangers:
+        everything = all_modules(all_parameters(self._optimizers[0].param_groups))
+        for each in self._optimizers:
+            each._buffers.find(all_parameters(each.param_groups), everything)
+        return Strangers(everything if self._is_exact else [])
+
+    def _warn_of_strangers(self) -> None:
+        held = self._modules.ids()
+        for each in OPEN.values():
+            held |= set(map(id, each._buffers.modules.values()))
+            held |= each._loop._modules.ids() if each._loop else set()
+        self._strangers.warn_if_changed(held)
+
     def _changed_by_forward(self) -> Record:
+        found = [each._buffers for each in self._optimizers]
+        held = set().union(*(each.ids() for each in found)) if self._modules.has_models else set()
         return {
+            "own_buffers": [each.note() for each in found],
             "random": _random.capture(self._generators),
-            "buffers": self._modules.buffers(of_copies=False),
+            "buffers": self._modules.buffers(of_copies=False, held=held),
             "prefetched": snapshot(self._prefetched),
         }
 
@@ -226,6 +247,7 @@ class Loop:
     def state(self, moment: Moment) -> Record | None:
         """As of the last turn's end. None in a second step on one batch, which has no such end."""
         self._modules.look_for_changes()
+        self._warn_of_strangers()
         if not self._place:
             state = self._now() | (self._noted if moment in ("step", "interrupt") else {})
         elif moment != "step":
@@ -264,6 +286,8 @@ class Loop:
             self._place.detach()
 
     def _restore(self, state: Record) -> None:
+        for optimizer in self._optimizers:
+            optimizer._buffers.resume_again()
         buffers = state["buffers"] | state["copies"]
         self._modules.restore(buffers, state["parameters"], state["frozen"])
         for name, each in self._others.items():

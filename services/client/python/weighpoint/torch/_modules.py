@@ -1,23 +1,20 @@
 """What tracked modules hold besides the parameters of the loop's optimizers."""
 
-import zlib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 import torch
 
 from .._errors import Invalid
-from ._parameters import Named
+from ._parameters import Named, checksum
 from ._records import Record, snapshot
 
 
-def _buffers(module: torch.nn.Module) -> Record:
-    entries = module.state_dict(keep_vars=True).items()
-    return {key: value for key, value in entries if not isinstance(value, torch.nn.Parameter)}
-
-
-def _checksum(tensor: torch.Tensor) -> int:
-    """Of the values, since a write through .data leaves no other trace."""
-    return zlib.crc32(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+def _buffers(module: torch.nn.Module, held: Container[int]) -> Record:
+    return {
+        key: value
+        for key, value in module.state_dict(keep_vars=True).items()
+        if not isinstance(value, torch.nn.Parameter) and id(value) not in held
+    }
 
 
 class Modules:
@@ -31,6 +28,7 @@ class Modules:
             for name, module in named.items()
             if (parameters := set(module.parameters())) and seen.isdisjoint(parameters)
         }
+        self.has_models = len(self._copies) < len(named)
         self._kept: Named = {}
         self._frozen: Named = {}
         for name, module in named.items():
@@ -38,15 +36,19 @@ class Modules:
                 if each not in seen:
                     (self._kept if each.requires_grad else self._frozen)[key] = each
                     seen.add(each)
-        self.checksums = {key: _checksum(each) for key, each in self._frozen.items()}
+        self.checksums = {key: checksum(each) for key, each in self._frozen.items()}
 
     def __bool__(self) -> bool:
         """Whether any of it is known to change after steps."""
         return bool(self._kept)
 
-    def buffers(self, of_copies: bool) -> Record:
+    def ids(self) -> set[int]:
+        return {id(each) for module in self._named.values() for each in module.modules()}
+
+    def buffers(self, of_copies: bool, held: Container[int] = ()) -> Record:
+        """But for the tensors with the ids that are `held` elsewhere."""
         chosen = [name for name in self._named if (name in self._copies) == of_copies]
-        return {name: snapshot(_buffers(self._named[name])) for name in chosen}
+        return {name: snapshot(_buffers(self._named[name], held)) for name in chosen}
 
     def _keep(self, keys: Iterable[str]) -> None:
         for key in list(keys):
@@ -54,9 +56,7 @@ class Modules:
             del self.checksums[key]
 
     def look_for_changes(self) -> None:
-        self._keep(
-            key for key, old in self.checksums.items() if _checksum(self._frozen[key]) != old
-        )
+        self._keep(key for key, old in self.checksums.items() if checksum(self._frozen[key]) != old)
 
     def parameters(self, owned: Iterable[torch.Tensor]) -> Named:
         """Those to keep. An optimizer may have been given some of them since."""
@@ -67,8 +67,8 @@ class Modules:
         if unknown := parameters.keys() - self._kept.keys() - self._frozen.keys():
             raise Invalid(f"the commit has a parameter {min(unknown)!r} that this loop lacks")
         self._keep(parameters.keys() & self._frozen.keys())
-        for key, checksum in checksums.items():
-            if self.checksums.get(key, checksum) != checksum:
+        for key, stored in checksums.items():
+            if self.checksums.get(key, stored) != stored:
                 raise Invalid(
                     f"the frozen parameter {key!r} never changed, so commits do not hold it, and "
                     "it now starts with other values: make it as before, ahead of the optimizer"

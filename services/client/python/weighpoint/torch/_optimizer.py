@@ -57,6 +57,7 @@ class Optimizer(Stored):
         self._commits_itself = True  # by time, unless a Trainer's checkpoints say when
         self._is_cut_off = self._is_requested = False
         self._attach(service, name, resume, durability, distributed)
+        self._noted = self._buffers.note()  # as the last step ended, if no loop notes them
         if replaced := OPEN.get(self._key):
             replaced.close(commit=False)
         OPEN[self._key] = self
@@ -132,8 +133,11 @@ class Optimizer(Stored):
         loss = self._step(closure)
         self.steps += 1
         self._resumed = None
+        self._buffers.on_step()
         if leader._loop:
             leader._loop.on_step(is_leader=leader is self)
+        elif self._commits_itself:
+            self._noted = self._buffers.note()
         self._is_cut_off = False
         return loss
 
@@ -156,7 +160,7 @@ class Optimizer(Stored):
         """Makes commits hold the loop too, and after a resume restores it.
 
         That is the random state, the groups' options, the `scheduler`, the place in the `loader`,
-        a dict of batches `prefetched` before the step, and `objects`: a module, a torch.Generator,
+        a dict of batches `prefetched` before the step, and `objects`: a module, a random generator,
         anything with a state_dict, or the loop's other optimizers from this package, which then
         commit and close with this one. If `exact`, it refuses to leave out a scheduler, and a
         resume that computes other gradients than the run before it.
@@ -187,7 +191,7 @@ class Optimizer(Stored):
 
     def _is_commit_due(self) -> bool:
         if self._durability == "step":
-            return self._loop is not None
+            return self._loop is not None or self._buffers.differ_from(self._durable_buffers)
         return self._is_requested or (self._commits_itself and self._is_time_up())
 
     def commit(self, *, keep: bool = False) -> CommitInfo | None:
@@ -215,17 +219,15 @@ class Optimizer(Stored):
 
     def _commit_with_loop(self, moment: Moment, keep: bool = False) -> CommitInfo | None:
         if not self._loop:
-            return self._commit(self._resumed or {}, keep, self._fetch_tracked())
+            noted = self._noted if moment in ("step", "interrupt") else None
+            return self._commit(self._resumed or {}, keep, self._fetch_tracked(), noted)
         state = None if self._is_any_cut_off() else self._loop.state(moment)
         parameters = state.pop("parameters") if state else {}
+        buffers = state.pop("own_buffers") if state else []
         if not all(states := self._ranks.gather(state)):
             return None
-        return self._commit(
-            {"loops": states, "followers": self._followers.commit()}, keep, parameters
-        )
-
-    def _commit(self, record: Record, keep: bool, parameters: Record | None = None) -> CommitInfo:
-        info = super()._commit(record, keep, parameters)
+        record = {"loops": states, "followers": self._followers.commit(buffers[1:])}
+        info = self._commit(record, keep, parameters, buffers[0])
         self._is_requested = False
         return info
 

@@ -1,5 +1,6 @@
 """An optimizer's parameters: their names on the service, and those that cannot go there."""
 
+import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -19,6 +20,11 @@ def wire_dtype(dtypes: Iterable[torch.dtype | None]) -> torch.dtype:
     """The narrowest that holds them all."""
     only, *others = set(dtypes) or {None}
     return only if only in DTYPES and only and not others else torch.float32
+
+
+def checksum(tensor: torch.Tensor) -> int:
+    """Of the values, since a write through .data leaves no other trace."""
+    return zlib.crc32(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
 
 
 def refuse_wrapper(wrapper: str) -> Unsupported:

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from .._errors import Conflict, Invalid
 from . import _random
 from ._records import Record
+from ._workers import Workers
 
 _END = object()
 
@@ -25,7 +26,7 @@ def generators_of(loader: object) -> list[torch.Generator]:
 
 
 def _skip(loader: object, batches: Iterator[Any], count: int) -> None:
-    """Workers must load what is skipped, since their own random state cannot be set."""
+    """Workers must load what is skipped, since that draws from their own random state."""
     if (
         isinstance(loader, DataLoader)
         and not isinstance(loader.dataset, IterableDataset)
@@ -71,7 +72,10 @@ class Place:
                 "another optimizer tracks this loader: close it, or have it track this one too, "
                 "as in first.track(loader=loader, other=second)"
             )
-        self._loader, self._generators, self._listener = loader, generators, listener
+        self._loader, self._listener = loader, listener
+        self._workers = Workers(loader, generators)
+        self.generators = [*generators, self._workers]
+        self._opened: Pass | None = None  # the last that the loader itself began
         self._plain: Any = type(loader)
         self._before = 0  # epochs before the main pass
         self.main: Pass | None = None  # the last that had a step
@@ -96,6 +100,7 @@ class Place:
         if self._is_attached:
             self._loader.__class__ = self._plain
         self._loader = ()
+        self._workers.let_go()
 
     @property
     def _is_attached(self) -> bool:
@@ -172,22 +177,22 @@ class Place:
         self._resumed = None
 
     def _open(self, start: Record) -> Iterator[Any]:
-        loader: Any = self._loader
-        if self.epoch and getattr(loader, "persistent_workers", False) and not loader._iterator:
-            self._plain.__iter__(loader)  # starting them draws a seed, which only pass 0 did
-        _random.restore(start, self._generators)
-        batches: Iterator[Any] = self._plain.__iter__(loader)
+        self._opened = self.latest
+        _random.restore(start, self.generators)
+        if self._workers.begin_pass():
+            _random.restore(start, self.generators)
+        batches: Iterator[Any] = self._plain.__iter__(self._loader)
         return batches
 
     def _take_up(self, resumed: Record) -> Iterator[Any]:
-        _random.restore(resumed["random"], self._generators)
+        _random.restore(resumed["random"], self.generators)
         self._listener.on_fetch()
         if not resumed["is_open"] and resumed["batch"]:
             return iter(())
         batches = self._open(resumed["start"])
         if resumed["batch"]:
             _skip(self._loader, batches, resumed["batch"])
-            _random.restore(resumed["random"], self._generators)
+            _random.restore(resumed["random"], self.generators)
         return batches
 
     def _goes_on(self, resumed: Record) -> bool:
@@ -203,13 +208,14 @@ class Place:
         return bool(resumed["is_open"] and resumed["batch"] != length)
 
     def _begin(self) -> tuple[Pass, Iterator[Any]]:
+        self._workers.settle()
         resumed, previous = self._resumed, self.latest
         if resumed and self._goes_on(resumed):
             self.latest = begun = Pass(resumed["start"], resumed["batch"], resumed["has_stepped"])
             return begun, self._take_up(resumed)
         if resumed and previous and not previous.is_whole:  # a peek, made before the commit too
-            _random.restore(previous.start, self._generators)
-        self.latest = begun = Pass(_random.capture(self._generators))
+            _random.restore(previous.start, self.generators)
+        self.latest = begun = Pass(_random.capture(self.generators))
         self._listener.on_fetch()
         return begun, self._open(begun.start)
 
@@ -220,6 +226,8 @@ class Place:
         if is_rest and (ended.is_whole or self.is_counted):
             self.on_step()
         ended.is_open = False
+        if ended is self._opened:
+            self._workers.settle()
         if ended is self.main:
             self._listener.on_pass_end()
         elif self.main is None:

@@ -2,30 +2,62 @@
 
 import random
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
-from ._records import Record
+from ._records import Record, map_leaves
+
+_GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
 
-def capture(generators: Sequence[torch.Generator]) -> Record:
+def is_generator(value: object) -> bool:
+    """Whether it is one that has a state."""
+    return isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom)
+
+
+def _from_numpy(leaf: Any) -> Any:
+    return torch.from_numpy(leaf.copy()) if isinstance(leaf, np.ndarray) else leaf
+
+
+def _to_numpy(leaf: Any) -> Any:
+    return leaf.numpy() if isinstance(leaf, torch.Tensor) else leaf
+
+
+def state_of(generator: Any) -> Any:
+    """Of one of Python's, NumPy's or PyTorch's, or of the first two's modules."""
+    if generator is random or isinstance(generator, random.Random):
+        return generator.getstate()
+    if isinstance(generator, np.random.Generator):
+        return map_leaves(generator.bit_generator.state, _from_numpy)
+    if generator is np.random or isinstance(generator, np.random.RandomState):
+        return map_leaves(generator.get_state(legacy=False), _from_numpy)
+    return generator.get_state()
+
+
+def set_state(generator: Any, state: Any) -> None:
+    if generator is random or isinstance(generator, random.Random):
+        generator.setstate(state)
+    elif isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = map_leaves(state, _to_numpy)
+    elif generator is np.random or isinstance(generator, np.random.RandomState):
+        generator.set_state(map_leaves(state, _to_numpy))
+    else:
+        generator.set_state(state)
+
+
+def capture(generators: Sequence[Any]) -> Record:
     """Of PyTorch, CUDA, NumPy and Python, and of further `generators`."""
-    kind, key, *rest = np.random.get_state()
     return {
-        "torch": torch.get_rng_state(),
         "cuda": torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else [],  # type: ignore[no-untyped-call]
-        "numpy": (kind, torch.from_numpy(np.asarray(key, np.int64)), *rest),
-        "python": random.getstate(),
-        "generators": [each.get_state() for each in generators],
+        "host": list(map(state_of, (torch.default_generator, np.random, random, *generators))),
     }
 
 
-def restore(state: Record, generators: Sequence[torch.Generator]) -> None:
-    torch.set_rng_state(state["torch"])
-    torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])
-    kind, key, *rest = state["numpy"]
-    np.random.set_state((kind, key.numpy().astype(np.uint32), *rest))
-    random.setstate(state["python"])
-    for generator, saved in zip(generators, state["generators"], strict=True):
-        generator.set_state(saved)
+def restore(state: Record, generators: Sequence[Any]) -> None:
+    if state["cuda"]:
+        torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])
+    everything = torch.default_generator, np.random, random, *generators
+    for generator, saved in zip(everything, state["host"], strict=True):
+        set_state(generator, saved)

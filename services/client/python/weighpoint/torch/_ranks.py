@@ -1,9 +1,9 @@
 """The processes that train copies of one model."""
 
 import functools
+import io
 import itertools
 import os
-import pickle
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -71,10 +71,14 @@ class Ranks:
         """Every rank's value, on every rank."""
         if self.size == 1:
             return [value]
-        data = bytearray(pickle.dumps(value))
-        longest = int(max(map(int, self._all_gather(torch.tensor(len(data), device="cpu")))))
-        padded = torch.frombuffer(data.ljust(longest), dtype=torch.uint8)
-        return [pickle.loads(part.numpy().tobytes()) for part in self._all_gather(padded)]
+        torch.save(value, stream := io.BytesIO())  # pickle alone fails on types such as uint32
+        data = bytearray(stream.getbuffer())
+        sizes = list(map(int, self._all_gather(torch.tensor(len(data), device="cpu"))))
+        parts = self._all_gather(torch.frombuffer(data.ljust(max(sizes)), dtype=torch.uint8))
+        streams = (
+            io.BytesIO(part[:n].numpy().tobytes()) for part, n in zip(parts, sizes, strict=True)
+        )
+        return [torch.load(each, weights_only=False) for each in streams]
 
     def lead(self, work: Callable[[], T]) -> T:
         """Runs `work` on the leader once all have come. All get its result, or its exception."""

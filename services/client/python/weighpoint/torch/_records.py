@@ -38,11 +38,19 @@ def snapshot(value: Any) -> Any:
     return map_leaves(value, _copy_leaf)
 
 
+def _tensors(value: Any) -> list[torch.Tensor]:
+    leaves: list[Any] = []
+    map_leaves(value, leaves.append)
+    return [each for each in leaves if isinstance(each, torch.Tensor)]
+
+
+def tensor_bytes(value: Any) -> int:
+    return sum(each.nbytes for each in _tensors(value))
+
+
 def placed_like(value: Any, like: Any) -> Any:
     """With its tensors on the device of the first that `like` has."""
-    leaves: list[Any] = []
-    map_leaves(like, leaves.append)
-    device = next((each.device for each in leaves if isinstance(each, torch.Tensor)), "cpu")
+    device = next((each.device for each in _tensors(like)), "cpu")
     return map_leaves(value, lambda leaf: leaf.to(device) if torch.is_tensor(leaf) else leaf)
 
 

@@ -67,6 +67,7 @@ class Served(Bound):
         except Error:
             self.param_groups.pop()
             raise
+        self._buffers.follow(self._roster.all)
 
     # ---- Steps
 

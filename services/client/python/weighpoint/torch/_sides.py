@@ -67,3 +67,5 @@ class Side:
 PREDICTED = Side(".predicted")
 # Tracked modules' parameters that no optimizer of the loop has.
 TRACKED = Side(".tracked")
+# The model's buffers, if they are too large for a commit's record.
+BUFFERS = Side(".buffers")

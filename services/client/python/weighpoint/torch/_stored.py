@@ -12,14 +12,16 @@ from .._errors import AlreadyExists, Conflict, Invalid, NotFound
 from .._options import Commit, Durability
 from .._records import CommitInfo, Description
 from .._service import Service
+from ._buffers import Buffers, Noted
 from ._connection import Location, reach
 from ._packing import join, split
 from ._parameters import all_parameters
 from ._ranks import Ranks
-from ._records import Record, decode, encode
-from ._sides import PREDICTED, TRACKED, requested_commits
+from ._records import Record, decode, encode, tensor_bytes
+from ._sides import BUFFERS, PREDICTED, TRACKED, Side, requested_commits
 
 _NEVER = 1e9  # seconds
+_RECORDED_BUFFER_BYTES = 4 << 20  # of all ranks
 
 
 class Stored(torch.optim.Optimizer):
@@ -58,7 +60,8 @@ class Stored(torch.optim.Optimizer):
         self._ranks = Ranks(distributed)
         self._resumed: Record | None = None  # the commit's metadata, until the first step
         self._committed_at = time.monotonic()
-        shapes = [(key, each.shape) for key, each in all_parameters(self.param_groups).items()]
+        parameters = all_parameters(self.param_groups)
+        shapes = [(key, each.shape) for key, each in parameters.items()]
         if any(others != shapes for others in self._ranks.gather(shapes)):
             raise Invalid("the ranks have different parameters; without DDP, say distributed=False")
         reached = reach(service, self._ranks)
@@ -67,11 +70,15 @@ class Stored(torch.optim.Optimizer):
             name, contributor=self._ranks.rank, contributors=self._ranks.size
         )
         self.steps = self._committed_step = self._component.version
-        self._resumed = None if is_new else decode(commit.metadata if commit else b"")
-        self._load(commit.tag if commit else None)
+        tag = commit.tag if commit and commit.version == self.steps else None
+        record = decode(commit.metadata if commit else b"")
+        self._resumed = None if is_new else {} if tag is None else record
+        self._buffers = Buffers(parameters)
+        self._resume_buffers(record, is_past=tag is None)
+        self._load(tag)
 
     def _claim(self, service: Service, resume: bool) -> tuple[bool, CommitInfo | None]:
-        """Whether the component is new, and the commit that it has gone back to."""
+        """Whether the component is new, and its last commit, which durable steps may be past."""
         try:
             described = service.describe(self.name)
         except NotFound:
@@ -85,8 +92,7 @@ class Stored(torch.optim.Optimizer):
         commit = next(reversed(requested_commits(described)), None)
         has_loop = commit is not None and "loops" in decode(commit.metadata)
         if described.settings.durability == "step" and not has_loop:
-            is_present = commit is not None and commit.version == described.version
-            return False, commit if is_present else None
+            return False, commit
         service.open(self.name).rewind(commit.tag if commit else None)
         return False, commit
 
@@ -108,19 +114,30 @@ class Stored(torch.optim.Optimizer):
 
     # ---- Commits
 
-    def _commit(self, record: Record, keep: bool, parameters: Record | None = None) -> CommitInfo:
+    def _commit(
+        self,
+        record: Record,
+        keep: bool,
+        parameters: Record | None = None,
+        noted: Noted | None = None,
+    ) -> CommitInfo:
+        """With tracked modules' `parameters`, and the buffers as `noted`, or as they are."""
+
         def next_tag() -> int:
             return 1 + max(commit.tag for commit in self.component.describe().commits)
 
         def write() -> CommitInfo:
             if parameters:
-                tensors, rest = split(parameters, list(parameters))
-                TRACKED.store(self.component, tag, tensors)
-                record["parameters"] = {"tag": tag, "rest": rest}
+                record["parameters"] = self._put_aside(TRACKED, tag, parameters, list(parameters))
+            record["buffers"] = {"ranks": buffers}
+            if tensor_bytes(buffers) > _RECORDED_BUFFER_BYTES:
+                record["buffers"] = self._put_aside(BUFFERS, tag, record["buffers"], [])
             info = self.component.commit(tag, metadata=encode(record), keep=keep)
             self._tidy()
             return info
 
+        self._buffers.follow(all_parameters(self.param_groups))
+        buffers = self._ranks.gather(self._record_buffers(noted, has_loop="loops" in record))
         tag = self._ranks.lead(next_tag)
         self._save(tag)
         info = self._ranks.lead(write)
@@ -130,21 +147,46 @@ class Stored(torch.optim.Optimizer):
 
     def _tidy(self) -> None:
         """On the leader: drops what went with commits that are gone."""
-        PREDICTED.tidy(self.component)
-        TRACKED.tidy(self.component)
+        for side in (PREDICTED, TRACKED, BUFFERS):
+            side.tidy(self.component)
 
     def _rewind(self, tag: int) -> None:
-        self._ranks.lead(lambda: self.component.rewind(tag))
+        commits = self._ranks.lead(lambda: self.component.rewind(tag).commits)
         self.component.refresh()
         self.steps, self._resumed = self.component.version, None
+        self._resume_buffers(decode(next(each.metadata for each in commits if each.tag == tag)))
         self._load(tag)
+
+    def _put_aside(self, side: Side, tag: int, tree: Record, names: list[str]) -> Record:
+        """On the leader. Gives what the commit's record needs for _fetch()."""
+        tensors, rest = split(tree, names)
+        side.store(self.component, tag, tensors)
+        return {"tag": tag, "rest": rest}
+
+    def _fetch(self, side: Side, aside: Record) -> Record:
+        self._ranks.lead(lambda: side.rewind(self.component, aside["tag"]))
+        return join(side.open(self.component).pull(), aside["rest"])
 
     def _fetch_tracked(self) -> Record:
         """The parameters that the resumed commit holds for tracked modules."""
-        if not (stored := (self._resumed or {}).get("parameters")):
-            return {}
-        self._ranks.lead(lambda: TRACKED.rewind(self.component, stored["tag"]))
-        return join(TRACKED.open(self.component).pull(), stored["rest"])
+        aside = (self._resumed or {}).get("parameters")
+        return self._fetch(TRACKED, aside) if aside else {}
+
+    def _record_buffers(self, noted: Noted | None, has_loop: bool) -> Record:
+        """A durable step with no loop may get past its commit, and then needs its forward's."""
+        record = self._buffers.record(noted)
+        if self._durability == "step" and not has_loop:
+            self._durable_buffers = self._buffers.note()
+            record["next"] = self._buffers.record(None)
+        return record
+
+    def _resume_buffers(self, record: Record, is_past: bool = False) -> None:
+        self._durable_buffers = {}
+        if not (stored := record.get("buffers")):
+            return
+        ranks = (stored if "ranks" in stored else self._fetch(BUFFERS, stored))["ranks"]
+        own = ranks[self._ranks.rank % len(ranks)]
+        self._buffers.resume(own.get("next", own) if is_past else own)
 
     # ---- A state_dict that names a commit
 
