@@ -1,11 +1,18 @@
 """Modules to serve. Each is the same wherever it is built."""
 
+import itertools
+import random
+from collections import deque
+from types import SimpleNamespace
+
+import numpy as np
 import torch
 from torch import nn
 
 from weighpoint.torch.pipeline import Served
 
 WIDTH = 6
+FORWARDS = itertools.count()
 
 
 def plain():
@@ -37,22 +44,63 @@ def dropping():
 
 
 class Counting(nn.Module):
-    """Says how many forwards it has computed, which no buffer could: repeats are undone there."""
+    """Says how many forwards it has computed, which its state could not: that undoes repeats."""
 
     def __init__(self):
         super().__init__()
-        self.inner, self.forwards = plain().module, 0
+        self.inner = plain().module
         self.register_buffer("mean", torch.zeros(WIDTH))
 
     def forward(self, inputs):
         assert not self.mean.requires_grad
         self.mean = self.mean + inputs.mean(0) if inputs[0, 0] == 7 else self.mean
-        self.forwards += 1
-        return self.inner(inputs), torch.full([len(inputs)], self.forwards)
+        return self.inner(inputs), torch.full([len(inputs)], next(FORWARDS))
 
 
 def counting():
     return Served(Counting(), torch.zeros(1, WIDTH))
+
+
+class Annealing(nn.Linear):
+    """All that it carries is in plain attributes. `table` is a cache, and `seen` only written."""
+
+    def __init__(self):
+        super().__init__(WIDTH, WIDTH)
+        self.calls, self.mean, self.scale = 0, None, torch.ones(WIDTH)
+        self.schedule = SimpleNamespace(heat=2.0, recent=deque(maxlen=2), sums=np.zeros(2))
+        self.recent, self.noise, self.cached = self.schedule.recent, random.Random(0), Cached()
+        self.register_buffer("first", None)
+
+    def forward(self, values):
+        self.calls += 1
+        self.schedule.heat *= 0.9
+        self.recent.append(len(values))
+        self.schedule.sums[self.calls % 2] += self.noise.random()
+        self.scale.mul_(1.1)
+        if values[0, 0] == 7:
+            raise ValueError("seven")
+        self.first = values.detach()[0] if self.first is None else self.first
+        self.mean = values.detach().mean(0) + (0 if self.mean is None else self.mean / 2)
+        factor = self.schedule.heat * sum(self.schedule.recent) * self.schedule.sums.sum().item()
+        found = super().forward(values * self.scale.clone()) + self.mean + self.first
+        return self.cached(found) * factor / self.calls / 10
+
+
+class Cached(nn.Module):
+    table = None
+
+    def forward(self, values):
+        if self.table is None:
+            self.table = torch.linspace(1, 2, 300_000)
+        if values[0, 0] > 1e6:
+            return values + self.seen[:WIDTH]
+        self.seen = torch.zeros(300_000)
+        return values * self.table[:WIDTH]
+
+
+def annealing():
+    torch.manual_seed(5)
+    return Served(Annealing(), torch.zeros(1, WIDTH))
 
 
 class Lookup(nn.Module):

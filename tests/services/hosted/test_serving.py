@@ -348,3 +348,28 @@ def test_a_ticket_ends_with_its_lease(servers, weighpoint):
     weighpoint.wait_until(lambda: remote.info().tickets == 0)
     with pytest.raises(NotFound, match="lease"):
         loss.backward()
+
+
+def test_plain_values_change_once_a_forward_and_outlast_the_server(servers):
+    local = served_zoo.annealing().module
+
+    def compare(remote, seed):
+        """The second forward comes before the first one's backward, which has to repeat it."""
+        found = []
+        for module in (local, remote):
+            inputs = rows(2, seed), rows(3, seed + 1)
+            outputs = [module(each) for each in inputs]
+            for each in outputs:
+                each.square().sum().backward()
+            found.append((outputs, [each.grad for each in inputs]))
+        assert_close(*found)
+
+    words = "annealing", "optimizer={type: sgd, lr: 0}"
+    compare(remote := servers.start(*words), 0)
+    with pytest.raises(Invalid, match="seven"):
+        remote(torch.full((1, WIDTH), 7.0))
+    with pytest.raises(Invalid, match=r"carries 'cached\.seen'"):
+        remote(torch.full((1, WIDTH), 1e9) * local.weight.detach()[0].sign())
+    compare(remote, 2)
+    servers.stop()
+    compare(servers.start(*words), 4)

@@ -14,7 +14,7 @@ from torch import nn
 from ..._errors import Unsupported
 from ._patches import patched
 
-_PYTORCH_S = frozenset(vars(nn.Module())) | {"forward"}
+PYTORCH_S = frozenset(vars(nn.Module())) | {"forward"}
 _DEPTH = 4  # to which containers are compared; one may hold itself
 
 
@@ -100,7 +100,7 @@ class Attributes:
                 raise carried(repr(f"{self._paths[each.module]}.{each.name}".lstrip(".")))
 
     def _use(self, attribute: _Attribute, is_read: bool) -> None:
-        if attribute.name in _PYTORCH_S or attribute.module not in self._paths:
+        if attribute.name in PYTORCH_S or attribute.module not in self._paths:
             return
         self._is_read_first.setdefault(attribute, is_read)
         self._users[attribute].add(self._layer)

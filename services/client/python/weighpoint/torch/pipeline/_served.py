@@ -3,6 +3,7 @@
 import ctypes
 import math
 import random
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,12 +18,13 @@ from .._schema import TYPES, Schema, count_rows, with_gradients
 from ._buffers import Buffers, BufferState
 from ._components import Component
 from ._parcels import Claim, align, tensor_at
+from ._plain_state import PlainState
 from ._seeds import Purpose, get_states, seed_all, seed_of
 from ._task import Modes
 from ._weights import Weights
 
 _HEADER_BYTES = 64  # of a bundle
-_COUNTER_BYTES = 8
+_COUNTS = struct.Struct("<QQ")  # begin a state: its joint passes, and its plain values' bytes
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size
 
 
@@ -38,10 +40,11 @@ class Served:
         inputs = _describe("input", _as_tuple(self.example))
         examples = [each.to("cpu", copy=True) for each in _as_tuple(self.example)]
         rows = count_rows(inputs, examples)
-        modes, buffers = Modes(self.module), Buffers(self.module)
+        modes, buffers, plain = Modes(self.module), Buffers(self.module), PlainState(self.module)
         modes.set(training=False)
         with torch.no_grad(), buffers.replaced_by(buffers.copy()):
             results = _as_tuple(self.module(*examples))
+        plain.undo_but_for_caches()
         modes.set(training=True)
         outputs = _describe("output", results)
         count_rows(outputs, results, rows)
@@ -116,6 +119,7 @@ class ServedStage:
         names = {name for name, _ in module.named_parameters()}
         self._weights = Weights(module, [component], names, dtype, device)
         self._buffers = BufferState(Buffers(module), 0, device)
+        self._plain = PlainState(module)
         self._modes = Modes(module)
         self._norms = [each for each in module.modules() if isinstance(each, _BatchNorm)]
         # Forwards that drew random numbers or normalized over their batch. It seeds the next.
@@ -123,11 +127,15 @@ class ServedStage:
         self._last: _Graph | None = None  # spares the next pass a forward, if it is the backward
 
     def save(self) -> bytes:
-        return self._joint_passes.to_bytes(_COUNTER_BYTES, "little") + self._buffers.save()
+        plain = self._plain.save()
+        return _COUNTS.pack(self._joint_passes, len(plain)) + plain + self._buffers.save()
 
     def restore(self, saved: bytes) -> None:
-        self._joint_passes = int.from_bytes(saved[:_COUNTER_BYTES], "little")
-        self._buffers.restore([saved[_COUNTER_BYTES:]])
+        self._joint_passes, plain_bytes = _COUNTS.unpack_from(saved)
+        end = _COUNTS.size + plain_bytes
+        if self._plain.restore(saved[_COUNTS.size : end]):
+            self._last = None
+        self._buffers.restore([saved[end:]])
 
     def forward(self, step: Any, claim: Claim) -> None:
         self._last = None
@@ -189,6 +197,7 @@ class ServedStage:
         return [each.to(self._device, copy=True) for each in _read(step.input, self._inputs)]
 
     def _call(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        self._plain.begin_forward()
         is_mixed = self._dtype is not torch.float32
         with torch.autocast(self._device.type, torch.bfloat16, is_mixed, cache_enabled=False):
             outputs = _as_tuple(self._module(*inputs))
