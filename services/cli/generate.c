@@ -110,7 +110,7 @@ static bool answer_input(generation *self, status *error) {
 // For free(), or NULL.
 static char *find_result(const char *word, status *error) {
   if (!run_folder_exists(word)) return memory_string(word);
-  char *folder = memory_format("%s/model", word);
+  char *folder = memory_format("%s/" JOB_MODEL_FOLDER, word);
   json_t *identity = run_folder_read_identity(word, &(status){0});
   bool has_tasks = json_object_get(identity, "tasks");
   json_decref(identity);
@@ -169,8 +169,8 @@ const command generate_command = {
     .summary = "continues a text, or chats, with a model",
     .details =
         "Writes what follows PROMPT to standard output, until the model ends its text. The model "
-        "is "
-        "a finished run's, a folder or a name on the Hugging Face Hub, or a LoRA adapter's folder. "
+        "is a finished run's, a folder or a name on the Hugging Face Hub, or a LoRA adapter's "
+        "folder. "
         "Without PROMPT it reads standard input: all of it, or with --chat a message on each line.",
     .options = generate_options,
     .settings = (const key[]){{NULL}},

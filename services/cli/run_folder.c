@@ -147,7 +147,7 @@ bool run_folder_claim(const job *plan, json_t *facts, bool is_mirrored, run_fold
                       status *error) {
   *self = (run_folder){.out = plan->out,
                        .state = memory_format("%s/" RUN_FOLDER_STATE, plan->out),
-                       .model = memory_format("%s/model", plan->out),
+                       .model = memory_format("%s/" JOB_MODEL_FOLDER, plan->out),
                        .identity = job_identity(plan, facts),
                        .lock = -1,
                        .metrics = -1};

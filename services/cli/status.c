@@ -87,8 +87,7 @@ const command status_command = {
     .details =
         "Shows each component of the given services: its version, its memory, and how much "
         "work is not on the disk, a replica or a mirror. A folder is loaded as `serve` would load "
-        "it. The exit status is 1 if any of "
-        "them cannot be read.",
+        "it. The exit status is 1 if any of them cannot be read.",
     .options = status_options,
     .settings = (const key[]){{NULL}},
     .examples = examples,

@@ -1,19 +1,10 @@
 #include "services/cli/status_survey.h"
 
-#include <stdlib.h>
-
-#include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/cli/connection.h"
+#include "services/worker/records/events.h"
 
 enum { LIVE_PATIENCE_SECONDS = 5 };
-
-static json_t *json_message(const char *text) {
-  char *repaired = log_repair(text);
-  json_t *value = json_string(repaired);
-  free(repaired);
-  return value;
-}
 
 static json_t *json_count(uint64_t count) {
   return count <= INT64_MAX ? json_integer((json_int_t)count) : json_real((double)count);
@@ -37,11 +28,11 @@ static json_t *describe_copies(const PbComponent *component) {
   for (size_t i = 0; i < component->n_copies; i++) {
     const PbCopy *copy = component->copies[i];
     json_array_append_new(
-        list, json_pack("{so so? so so so?}", "holder", json_message(copy->holder), "version",
+        list, json_pack("{so so? so so so?}", "holder", events_text(copy->holder), "version",
                         copy->exists ? json_count(copy->version) : NULL, "steps_behind",
                         json_count(component->version - copy->version), "seconds_behind",
                         json_count(copy->seconds_behind), "problem",
-                        *copy->problem ? json_message(copy->problem) : NULL));
+                        *copy->problem ? events_text(copy->problem) : NULL));
   }
   return list;
 }
@@ -64,14 +55,14 @@ static json_t *describe_component(const PbComponent *component) {
        component->version - MINIMUM(component->durable_version, component->version)},
       {"seconds_not_durable", component->seconds_not_durable},
   };
-  json_t *object = json_pack("{so}", "name", json_message(component->name));
+  json_t *object = json_pack("{so}", "name", events_text(component->name));
   for (size_t i = 0; i < ARRAY_LENGTH(counts); i++) {
     json_object_set_new(object, counts[i].name, json_count(counts[i].value));
   }
   const PbDefinition *definition = component->definition;
   bool is_by_step = definition->durability == PB_DURABILITY__DURABILITY_STEP;
   json_t *optimizer = keys_parse(definition->optimizer, "optimizer", &(status){0});
-  json_t *failure = *component->commit_error ? json_message(component->commit_error) : NULL;
+  json_t *failure = *component->commit_error ? events_text(component->commit_error) : NULL;
   json_object_update_new(object, json_pack("{so? ss so so?}", "optimizer", optimizer, "durability",
                                            is_by_step ? "step" : "commit", "commits",
                                            describe_commits(component), "commit_error", failure));
@@ -85,15 +76,15 @@ static void describe_service(const PbListResponse *response, json_t *result) {
     json_array_append_new(list, describe_component(response->components[i]));
   }
   json_object_set_new(result, "components", list);
-  if (*response->leader) json_object_set_new(result, "leader", json_message(response->leader));
+  if (*response->leader) json_object_set_new(result, "leader", events_text(response->leader));
   if (*response->leader_error) {
-    json_object_set_new(result, "leader_error", json_message(response->leader_error));
+    json_object_set_new(result, "leader_error", events_text(response->leader_error));
   }
 }
 
 json_t *status_survey(const char *where, const rpc_credential_files *files, bool is_live,
                       status *failure) {
-  json_t *result = json_pack("{so}", "service", json_message(where));
+  json_t *result = json_pack("{so}", "service", events_text(where));
   connection source;
   PbListRequest message = PB_LIST_REQUEST__INIT;
   client_request request = {&message, .limits.timeout_seconds = is_live
@@ -106,7 +97,7 @@ json_t *status_survey(const char *where, const rpc_credential_files *files, bool
   if (connection_close(&source, ok, failure) && response) {
     describe_service(response, result);
   } else {
-    json_object_set_new(result, "error", json_message(failure->message));
+    json_object_set_new(result, "error", events_text(failure->message));
   }
   rpc_free(response);
   return result;

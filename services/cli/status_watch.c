@@ -13,6 +13,7 @@
 #include "services/cli/status_run.h"
 #include "services/cli/status_survey.h"
 #include "services/cli/status_table.h"
+#include "services/worker/records/progress.h"
 
 // A frame is drawn over the last, and lines that are too long are cut off.
 #define BEGIN_FRAME "\033[?7l\033[H"
@@ -126,11 +127,10 @@ static void draw(const json_t *services) {
 }
 
 static void show(const json_t *services, bool json) {
-  const char *terminal = getenv("TERM");
   if (json) {
     json_dumpf(services, stdout, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
     putchar('\n');
-  } else if (isatty(STDOUT_FILENO) && !(terminal && !strcmp(terminal, "dumb"))) {
+  } else if (progress_can_redraw(stdout)) {
     draw(services);
   } else {
     print_lines(services);

@@ -148,8 +148,8 @@ const command train_command = {
         "stops; the same command then resumes. Each key=value overrides a key of the job, as in "
         "pipeline.stages=4. Without JOB.yaml, a built-in job trains a small model on Weighpoint's "
         "own sources in runs/demo, or with data.text=NAME.txt on that file in runs/NAME; with "
-        "model.path=OWNER/NAME too, it fine-tunes that model. The "
-        "options for credentials are for a job that names its `services`.",
+        "model.path=OWNER/NAME too, it fine-tunes that model. The options for credentials are for "
+        "a job that names its `services`.",
     .options = train_options,
     .settings = job_keys,
     .examples = examples,

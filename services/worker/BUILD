@@ -67,7 +67,11 @@ cc_library(
 
 cc_library(
     name = "worker",
-    srcs = ["worker.c"],
+    srcs = [
+        "result.c",
+        "result.h",
+        "worker.c",
+    ],
     hdrs = ["worker.h"],
     deps = [
         ":device_choice",

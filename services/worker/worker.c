@@ -21,7 +21,7 @@
 #include "services/worker/recovery/resume.h"
 #include "services/worker/recovery/setbacks.h"
 #include "services/worker/recovery/states.h"
-#include "services/worker/stage/duty.h"
+#include "services/worker/result.h"
 #include "services/worker/stage/stage.h"
 
 static const double ANNOUNCE_SECONDS = 10;
@@ -48,7 +48,6 @@ typedef struct worker {
   journal journal;
   tensorboard *curves;
   events events;
-  duty *last_duties;  // while it exports
 } worker;
 
 static bool choose_device(worker *self, status *error) {
@@ -234,33 +233,13 @@ static bool train(worker *self, int64_t *steps_done, status *error) {
   return ok;
 }
 
-static bool final_weights(void *context, size_t component, float *values, status *error) {
-  worker *self = context;
-  return team_pull(&self->team.parts[component], self->last_duties[component].version,
-                   (PbView)PB_VIEW__INIT, values, crew_limits(&self->crew), error);
-}
-
 static bool export_model(worker *self, status *error) {
   drafts fence;
   bool ok = drafts_open(&fence, self->job->out, check_membership, &self->team, error);
   // The process that finished the job may have died before its last points.
   if (ok && !self->curves) self->curves = tensorboard_start(&fence, self->job->steps);
-  char *folder = memory_format("%s/model", fence.folder);
-  resume_point end = {.step = self->team.schedule.steps};
-  sampler draws = sampler_start(&self->job->tasks);
-  self->last_duties = duty_list(&self->team, &draws, end.step);
-  sampler_clear(&draws);
-  state_list states = {0};
-  ok = ok && resume_read(&self->team, &end, error) && states_decode(end.states, 0, &states, error);
-  workload_result result = {final_weights, self, states.items, states.count};
-  ok = ok && self->team.work->table->write_model(self->team.work, folder, &result, error);
-  fault_point("ending.model_written");
-  ok = ok && drafts_publish_folder(&fence, "model", error);
+  ok = ok && result_write(&self->team, &fence, error);
   drafts_close(&fence);
-  state_list_clear(&states);
-  resume_point_clear(&end);
-  free(self->last_duties);
-  free(folder);
   return ok;
 }
 

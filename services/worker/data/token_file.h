@@ -19,7 +19,7 @@ typedef struct token_file {
   int64_t examples;
   const char *chat_template;  // the one that stood in for the model's own, or NULL
   uint64_t checksum;          // of all but the header
-  json_t *notes;  // from prepare_tokens, or NULL: sentences on the records that they came from
+  json_t *notes;              // from prepare_tokens, or NULL: remarks on the records
   buffer *content, *index;
 } token_file;
 

@@ -16,7 +16,6 @@ cc_library(
         "//services/worker:schedule",
         "//services/worker/data",
         "//services/worker/models",
-        "//services/worker/records",
         "@env//:yaml",
     ],
 )

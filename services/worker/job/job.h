@@ -7,11 +7,12 @@
 #include "services/base/keys.h"
 #include "services/worker/data/dataset.h"
 #include "services/worker/models/model.h"
-#include "services/worker/records/patience.h"
 #include "services/worker/sampler.h"
 #include "services/worker/schedule.h"
 
-#define JOB_IDENTITY_FILE "job.json"  // in `out`
+// In `out`.
+#define JOB_IDENTITY_FILE "job.json"
+#define JOB_MODEL_FOLDER "model"
 
 enum {
   JOB_MAX_STAGES = PARTITION_MAX_STAGES,
@@ -41,6 +42,16 @@ typedef struct job_torch {
   json_t *args;      // an object, or NULL
   json_t *cuts;      // the names of the layers that begin the stages after the first, or NULL
 } job_torch;
+
+// When to stop early.
+typedef enum patience_mode { PATIENCE_AUTO, PATIENCE_MIN, PATIENCE_MAX } patience_mode;
+
+typedef struct patience_rule {
+  int64_t evaluations;  // in a row with no improvement; 0 never stops
+  const char *metric;   // as metrics.jsonl calls it: "val_loss"
+  patience_mode mode;
+  double min_delta;
+} patience_rule;
 
 typedef struct job {
   const char *out;
@@ -118,6 +129,11 @@ bool job_read(const char *path, char *const *overrides, size_t override_count, j
 bool job_read_served(const char *path, char *const *overrides, size_t override_count, job *result,
                      status *error);
 void job_clear(job *self);
+
+// Whether the job gives this dotted name a value, and does not leave it to the table's default.
+static inline bool job_has_key(const job *self, const char *name) {
+  return keys_lookup(self->document, name) != NULL;
+}
 
 static inline int64_t job_ranks(const job *self) { return self->stages * self->replicas; }
 

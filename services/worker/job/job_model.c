@@ -12,10 +12,6 @@
 
 enum { BYTE_VOCABULARY = 256, MAX_MICRO_BATCH_TOKENS = 1 << 24 };
 
-static bool is_given(const job *self, const char *name) {
-  return keys_lookup(self->document, name) != NULL;
-}
-
 static void complete_new(model_config *config) {
   // A gate is a third matrix, so two thirds of the width cost the same.
   int64_t gated = (8 * config->width / 3 + 15) / 16 * 16;
@@ -42,7 +38,7 @@ static bool read_folder(const char *folder, model_config *config, status *error)
 
 static bool check_size(const job *self, const char *name, int64_t given, int64_t found,
                        status *error) {
-  if (!is_given(self, name) || given == found) return true;
+  if (!job_has_key(self, name) || given == found) return true;
   return status_fail(error, STATUS_INVALID,
                      "%s is %" PRId64 ", but the model in '%s' has %" PRId64
                      "; leave the key out, or pass %s=null",
@@ -51,7 +47,7 @@ static bool check_size(const job *self, const char *name, int64_t given, int64_t
 
 static bool check_word(const job *self, const char *name, bool agrees, const char *given,
                        status *error) {
-  return !is_given(self, name) || agrees ||
+  return !job_has_key(self, name) || agrees ||
          status_fail(error, STATUS_INVALID, "%s is %s, unlike the model in '%s'", name, given,
                      self->model_path);
 }
@@ -62,7 +58,7 @@ static bool adopt_folder(job *self, status *error) {
   if (!read_folder(self->model_path, &self->model, error)) {
     return status_wrap(error, "model.path");
   }
-  if (!is_given(self, "model.context")) self->length = found->context;
+  if (!job_has_key(self, "model.context")) self->length = found->context;
   return check_word(self, "model.type", given.type == found->type, model_type_names[given.type],
                     error) &&
          check_word(self, "model.tied", given.tied == found->tied, given.tied ? "true" : "false",
@@ -91,7 +87,7 @@ static bool settle_tuning(job *self, status *error) {
   model_lora *lora = &self->model.lora;
   make_list(self, "model", "freeze", &self->model.frozen);
   make_list(self, "lora", "targets", &lora->targets);
-  if (!lora->rank && (lora->targets || lora->merge || is_given(self, "lora.alpha"))) {
+  if (!lora->rank && (lora->targets || lora->merge || job_has_key(self, "lora.alpha"))) {
     return status_fail(error, STATUS_INVALID, "lora needs a rank, such as lora.rank=8");
   }
   return !lora->rank || self->model_path ||
@@ -117,7 +113,7 @@ bool job_settle_model(job *self, status *error) {
   }
   model->seed = (uint64_t)self->seed;
   model->length = self->length;
-  if (!is_given(self, "pipeline.stages")) {
+  if (!job_has_key(self, "pipeline.stages")) {
     int64_t listed = (int64_t)json_array_size(model->cuts);
     self->stages = listed ? listed : MINIMUM(self->stages, model->layers);
   }

@@ -1,8 +1,12 @@
 #include "services/worker/job/job_pipeline.h"
 
+#include <inttypes.h>
+#include <string.h>
+
+#include "kernels/update/update.h"
 #include "services/base/memory.h"
 
-enum { LONG_WARMUP_STEPS = 100 };
+enum { DEFAULT_LAG = 1, MAX_LAG = 65536, LONG_WARMUP_STEPS = 100 };
 
 // A service's step and a token both cost in proportion to the parameters. On an H100 beside 16
 // cores, the step with its transfers takes as long as 22,000 tokens of a small model. Larger ones
@@ -39,7 +43,35 @@ int64_t job_gpu_lag(const job *self) {
   return 2 * lag + self->stages - 1 <= self->step_every ? lag : JOB_LAG_STEP;
 }
 
-bool job_settle_pipeline(job *self, status *error) {
+static bool settle_lag(job *self, const json_t *lag, status *error) {
+  if (json_is_string(lag) && !strcmp(json_string_value(lag), "step")) {
+    self->lag = JOB_LAG_STEP;
+    return true;
+  }
+  self->lag = lag ? json_integer_value(lag) : DEFAULT_LAG;
+  // The first stage predicts ceil((stages - 1 + lag) / step_every) steps ahead, or one more.
+  int64_t most = MINIMUM((UPDATE_MAX_AHEAD - 1) * self->step_every - (self->stages - 1), MAX_LAG);
+  if (!lag || (json_is_integer(lag) && self->lag >= 0 && self->lag <= most)) return true;
+  return status_fail(error, STATUS_INVALID,
+                     "pipeline.lag must be 'step' or a whole number in [0, %" PRId64 "]", most);
+}
+
+static bool check_placement(const job *self, status *error) {
+  bool is_valid = (int64_t)json_array_size(self->placement) == self->stages;
+  for (size_t i = 0; is_valid && i < (size_t)self->stages; i++) {
+    const json_t *number = json_array_get(self->placement, i);
+    is_valid = json_is_integer(number) && json_integer_value(number) >= 0 &&
+               json_integer_value(number) < JOB_MAX_STAGES;
+  }
+  return !self->placement || is_valid ||
+         status_fail(error, STATUS_INVALID,
+                     "pipeline.placement must list a device in [0, %d) for each of the %" PRId64
+                     " stages",
+                     JOB_MAX_STAGES, self->stages);
+}
+
+bool job_settle_pipeline(job *self, const json_t *lag, status *error) {
+  if (!check_placement(self, error) || !settle_lag(self, lag, error)) return false;
   int64_t warmup_steps =
       (int64_t)MINIMUM(json_number_value(json_object_get(self->lr_schedule, "warmup_steps")), 1e9);
   if ((int)self->schedule == JOB_SCHEDULE_AUTO)

@@ -98,8 +98,8 @@ static bool choose_tokenizer(job *self, status *error) {
     prepare->vocabulary = self->model.vocabulary;
     return true;
   }
-  if (prepare->format > PREPARE_TEXT || keys_lookup(self->document, "data.columns") ||
-      keys_lookup(self->document, "data.encoding")) {
+  if (prepare->format > PREPARE_TEXT || job_has_key(self, "data.columns") ||
+      job_has_key(self, "data.encoding")) {
     return status_fail(error, STATUS_INVALID,
                        "data.format, data.columns and data.encoding need a model.path with a "
                        "tokenizer: this model's tokens are the file's bytes as they are");
@@ -123,7 +123,7 @@ static bool check_bucketing(const job *self, status *error) {
   }
   if (json_is_true(keys_lookup(self->document, "data.pack")))
     return status_fail(error, STATUS_INVALID, "give data.pack or bucketing, not both");
-  return self->length <= self->bucketing.tokens || !keys_lookup(self->document, "model.context") ||
+  return self->length <= self->bucketing.tokens || !job_has_key(self, "model.context") ||
          status_fail(error, STATUS_INVALID,
                      "bucketing.tokens must be at least model.context, which is %" PRId64,
                      self->length);

@@ -153,7 +153,7 @@ static bool refuse_other_keys(const job *self, status *error) {
       {"model.tied", "to tie a task's head to its embedding, name one component first and last"},
   };
   for (size_t i = 0; i < ARRAY_LENGTH(reasons); i++) {
-    if (!keys_lookup(self->document, reasons[i][0])) continue;
+    if (!job_has_key(self, reasons[i][0])) continue;
     return status_fail(error, STATUS_INVALID, "a job with `tasks` cannot have `%s`: %s",
                        reasons[i][0], reasons[i][1]);
   }
@@ -183,7 +183,7 @@ static bool read_table(job *self, status *error) {
 bool job_tasks_settle(job *self, status *error) {
   if (!self->task_tree) {
     const char *name = self->component_tree ? "components" : "task_sampling";
-    return !keys_lookup(self->document, name) ||
+    return !job_has_key(self, name) ||
            status_fail(error, STATUS_INVALID, "%s is for a job with `tasks`", name);
   }
   if (!refuse_other_keys(self, error) || !read_table(self, error)) return false;

@@ -17,7 +17,7 @@ bool job_torch_ignores(const char *name) {
 
 static bool refuse_native_keys(const job *self, status *error) {
   for (const key *entry = job_keys; entry->name; entry++) {
-    if (!job_torch_ignores(entry->name) || !keys_lookup(self->document, entry->name)) continue;
+    if (!job_torch_ignores(entry->name) || !job_has_key(self, entry->name)) continue;
     return status_fail(error, STATUS_INVALID,
                        "%s is for native models; a model.task gets its settings from model.args",
                        entry->name);
@@ -43,7 +43,7 @@ static bool settle_cuts(job *self, status *error) {
         "pipeline.cuts must be a list of at most %d layers, such as [encoder.layer.6]",
         JOB_MAX_STAGES - 1);
   }
-  if (!keys_lookup(self->document, "pipeline.stages")) self->stages = (int64_t)count + 1;
+  if (!job_has_key(self, "pipeline.stages")) self->stages = (int64_t)count + 1;
   return self->stages == (int64_t)count + 1 ||
          status_fail(error, STATUS_INVALID,
                      "pipeline.cuts makes %zu stages, but pipeline.stages is %" PRId64, count + 1,
@@ -56,7 +56,7 @@ bool job_torch_settle(job *self, status *error) {
   }
   self->length = 1;  // speeds count examples
   // A task's metric is one of all its held-out examples.
-  if (!keys_lookup(self->document, "eval_batches")) self->eval_batches = INT32_MAX;
+  if (!job_has_key(self, "eval_batches")) self->eval_batches = INT32_MAX;
   return refuse_native_keys(self, error) && settle_cuts(self, error);
 }
 

@@ -65,7 +65,7 @@ dataset *native_open_data(job *settings, buffer *content, status *error) {
   options.content = content;
   options.sequences = settings->micro_batch;
   options.length = settings->length;
-  options.may_shorten = !keys_lookup(settings->document, "model.context");
+  options.may_shorten = !job_has_key(settings, "model.context");
   options.seed = (uint64_t)settings->seed;
   options.bucketing = settings->bucketing;
   if (options.bucketing.tokens) {

@@ -1,18 +1,7 @@
-JOURNAL = glob([
-    "journal.*",
-    "mix.*",
-])
-
 cc_library(
     name = "records",
-    srcs = glob(
-        ["*.c"],
-        exclude = JOURNAL,
-    ),
-    hdrs = glob(
-        ["*.h"],
-        exclude = JOURNAL,
-    ),
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
     visibility = [
         "//services/cli:__pkg__",
         "//services/report:__pkg__",
@@ -21,27 +10,6 @@ cc_library(
     ],
     deps = [
         "//proto",
-        "//services/base",
-    ],
-)
-
-# Apart, since it reads the job, which has a rule of patience.h in it.
-cc_library(
-    name = "journal",
-    srcs = [
-        "journal.c",
-        "mix.c",
-    ],
-    hdrs = [
-        "journal.h",
-        "mix.h",
-    ],
-    visibility = [
-        "//services/worker:__subpackages__",
-        "//tests:__subpackages__",
-    ],
-    deps = [
-        ":records",
         "//services/base",
         "//services/worker:sampler",
         "//services/worker/job",

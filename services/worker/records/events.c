@@ -11,15 +11,10 @@
 #include "services/worker/records/metrics.h"
 
 json_t *events_text(const char *text) {
-  json_t *valid = json_string(text);
-  if (valid) return valid;
-  char *plain = memory_string(text);
-  for (char *each = plain; *each; each++) {
-    if ((unsigned char)*each > 127) *each = '?';
-  }
-  valid = json_string(plain);
-  free(plain);
-  return valid;
+  char *repaired = log_repair(text);
+  json_t *value = json_string(repaired);
+  free(repaired);
+  return value;
 }
 
 static bool end_torn_line(const step_file *file, status *error) {

@@ -25,7 +25,7 @@ json_t *events_last_settings(const char *out);
 // For the program that watches over the job's processes.
 void events_add_death(const char *out, const char *cause);
 
-// A JSON string for any bytes. If they are not UTF-8, those past ASCII become question marks.
+// A JSON string for any bytes. Those that are not UTF-8 become \xNN.
 json_t *events_text(const char *text);
 
 #endif

@@ -5,16 +5,17 @@
 #include "services/worker/job/job.h"
 #include "services/worker/records/metrics.h"
 #include "services/worker/records/mix.h"
+#include "services/worker/records/patience.h"
 
 // Starts as {0}, and in that state, which is that of the other stages, records nothing.
 typedef struct journal {
   metrics *metrics;
-  int64_t evaluated;  // the last step that was
+  int64_t evaluated;  // the latest step that has had its evaluation
   double loss;        // of the step that is ending
   double processed;   // likewise, as metrics_step has it
   mix mix;
   double step_began;
-  json_t *best;  // see retention.h
+  json_t *best;  // see recovery/retention.h
   int64_t keep_best;
   patience_tally patience;
   int64_t early_end;   // the step at which early stopping finishes the job, or 0

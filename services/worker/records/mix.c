@@ -10,15 +10,14 @@
 static void summarize(mix *self, const sampler *place) {
   const task_table *table = place->table;
   free(self->summary);
-  size_t size;
-  FILE *text = open_memstream(&self->summary, &size);
-  if (!text) abort();
+  memory_text summary;
+  FILE *text = memory_text_open(&summary);
   for (size_t i = 0; i < table->count; i++) {
     double share = (double)place->turns[i] / (double)(place->step * table->ranks);
     fprintf(text, "%s %s %.0f%%", i ? "," : "tasks:", table->tasks[i].name, 100 * share);
     if (!isnan(self->losses[i])) fprintf(text, " loss %.4f", self->losses[i]);
   }
-  if (fclose(text)) abort();
+  self->summary = memory_text_close(&summary);
 }
 
 void mix_record(mix *self, const sampler *place, const double *losses) {

@@ -15,14 +15,14 @@ static bool is_lower_better(const patience_rule *rule) {
 }
 
 static bool refuse(const patience_rule *rule, const json_t *figures, status *error) {
-  char *names = memory_string("");
+  memory_text list;
+  FILE *stream = memory_text_open(&list);
   const char *name;
   json_t *value;
   json_object_foreach((json_t *)figures, name, value) {
-    char *longer = memory_format("%s%s" METRICS_HELD_OUT "%s", names, *names ? ", " : "", name);
-    free(names);
-    names = longer;
+    fprintf(stream, "%s" METRICS_HELD_OUT "%s", ftell(stream) ? ", " : "", name);
   }
+  char *names = memory_text_close(&list);
   status_set(error, STATUS_INVALID, "early_stopping.metric is '%s', but an evaluation gives %s",
              rule->metric, *names ? names : "nothing, as there is no held-out data");
   free(names);

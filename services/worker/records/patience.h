@@ -2,19 +2,7 @@
 #ifndef SERVICES_WORKER_RECORDS_PATIENCE_H
 #define SERVICES_WORKER_RECORDS_PATIENCE_H
 
-#include <jansson.h>
-#include <stdint.h>
-
-#include "services/base/status.h"
-
-typedef enum patience_mode { PATIENCE_AUTO, PATIENCE_MIN, PATIENCE_MAX } patience_mode;
-
-typedef struct patience_rule {
-  int64_t evaluations;  // in a row with no improvement; 0 never stops
-  const char *metric;   // as metrics.jsonl calls it: "val_loss"
-  patience_mode mode;
-  double min_delta;
-} patience_rule;
+#include "services/worker/job/job.h"
 
 // Starts as {0}.
 typedef struct patience_tally {

@@ -19,11 +19,14 @@ static const double line_interval_seconds = 5;
 static const double summary_interval_seconds = 10;
 static const double fading = 0.95;  // a step's weight in the speed, against the next one's
 
-progress progress_start(FILE *stream, int64_t steps, int64_t tokens_per_step) {
+bool progress_can_redraw(FILE *stream) {
   const char *terminal = getenv("TERM");
+  return isatty(fileno(stream)) && !(terminal && !strcmp(terminal, "dumb"));
+}
+
+progress progress_start(FILE *stream, int64_t steps, int64_t tokens_per_step) {
   return (progress){.stream = stream,
-                    .has_bar = !log_is_json() && isatty(fileno(stream)) &&
-                               !(terminal && !strcmp(terminal, "dumb")),
+                    .has_bar = !log_is_json() && progress_can_redraw(stream),
                     .steps = steps,
                     .tokens_per_step = tokens_per_step,
                     .shown_at = -INFINITY,

@@ -18,6 +18,9 @@ typedef struct progress {
   double shown_at, summarized_at;
 } progress;
 
+// Whether it is a terminal that takes the codes to draw over earlier text.
+bool progress_can_redraw(FILE *stream);
+
 progress progress_start(FILE *stream, int64_t steps, int64_t tokens_per_step);
 void progress_step(progress *self, int64_t step, double loss, double seconds);
 void progress_validation(progress *self, int64_t step, const char *name, double value);

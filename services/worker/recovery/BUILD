@@ -15,7 +15,6 @@ cc_library(
         "//services/worker:team",
         "//services/worker/job",
         "//services/worker/records",
-        "//services/worker/records:journal",
         "@env//:openssl",
     ],
 )

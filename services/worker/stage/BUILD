@@ -15,7 +15,6 @@ cc_library(
         "//services/worker:team",
         "//services/worker/links",
         "//services/worker/records",
-        "//services/worker/records:journal",
         "//services/worker/recovery",
     ],
 )
