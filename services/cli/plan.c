@@ -2,8 +2,7 @@
 #include <stdio.h>
 
 #include "services/base/log.h"
-#include "services/base/pool.h"
-#include "services/cli/forecast.h"
+#include "services/cli/fit.h"
 #include "services/cli/given_job.h"
 #include "services/worker/job/job_keys.h"
 #include "services/worker/native/native.h"
@@ -48,23 +47,20 @@ static bool check_job(planning *self, status *error) {
                      self->devices, self->job.plan.stages);
 }
 
-static bool profile_task(planning *self, int threads, status *error) {
+static bool profile_task(planning *self, status *error) {
   json_t *words = self->job.path ? json_pack("[s]", self->job.path) : json_array();
   for (size_t i = 0; i < self->job.settings.count; i++)
     json_array_append_new(words, json_string(self->job.settings.words[i]));
-  bool ok = profile_torch(&self->model, words, threads, error);
+  bool ok = profile_torch(&self->model, words, error);
   json_decref(words);
   return ok;
 }
 
 static bool take_profile(planning *self, status *error) {
-  if (!forecast_begin(&self->job.plan, &self->model, &self->room, error)) return false;
-  int64_t sharers = forecast_devices(&self->model, &self->room) * self->job.plan.replicas;
-  int threads = (int)(self->job.plan.threads ? self->job.plan.threads
-                                             : MAXIMUM(pool_processors() / sharers, 1));
-  if (self->job.plan.torch.task) return profile_task(self, threads, error);
+  if (!fit_begin(&self->job.plan, &self->model, &self->room, error)) return false;
+  if (self->job.plan.torch.task) return profile_task(self, error);
   if (!profile_native(&self->model, error)) return false;
-  if (self->estimate || profile_time_native(&self->model, threads, error)) return true;
+  if (self->estimate || profile_time_native(&self->model, error)) return true;
   return status_wrap(error, "cannot time the layers here, which --estimate leaves out");
 }
 
@@ -77,7 +73,7 @@ static bool print_plan(planning *self, status *error) {
     return false;
   }
   status misfit;
-  if (!needs_check(model, &needs, &self->room, &misfit)) {
+  if (!needs_check(model->job, &needs, &self->room, &misfit)) {
     char *shown = log_escape(misfit.message);
     printf("\nIt does not fit on this machine: %s\n", shown);
     free(shown);

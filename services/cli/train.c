@@ -4,7 +4,7 @@
 #include "services/base/files.h"
 #include "services/base/log.h"
 #include "services/cli/credentials.h"
-#include "services/cli/forecast.h"
+#include "services/cli/fit.h"
 #include "services/cli/given_job.h"
 #include "services/cli/preview.h"
 #include "services/cli/python.h"
@@ -61,7 +61,7 @@ static bool check_job(training *self, status *error) {
   if (!native) return false;
   self->facts = json_incref(native->identity);
   native->table->destroy(native);
-  return self->job.plan.tasks.count || forecast_check(&self->job.plan, &self->service_bytes, error);
+  return self->job.plan.tasks.count || fit_check(&self->job.plan, &self->service_bytes, error);
 }
 
 static void keep_name(training *self, const run_folder *folder) {

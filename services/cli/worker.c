@@ -1,4 +1,5 @@
 #include "services/base/memory.h"
+#include "services/cli/fit.h"
 #include "services/cli/python.h"
 #include "services/cli/rank.h"
 #include "services/parameter/service.h"
@@ -34,12 +35,16 @@ static outcome run_native(rank *self, status *error) {
   routes_prepare_process(self->options.host);
   if (!rank_show_metrics(self, error)) return OUTCOME_FAILED;
   if (self->settings.serves) return serve_native(self, error);
-  // `train`, whose workers are private, has described the data already.
+  // `train`, whose workers are private, has described the data and checked the needs already.
   bool describes = self->options.rank == 0 && !self->settings.is_private;
   workload *native = native_tasks_open(&self->plan, NULL, describes, error);
   if (!native) return OUTCOME_WRONG_USAGE;
-  job_keep_revision(&self->plan);
-  outcome result = rank_run(self, native, error);
+  outcome result = OUTCOME_WRONG_USAGE;
+  if (self->settings.is_private || self->plan.tasks.count ||
+      fit_check_rank(&self->plan, self->options.rank, error)) {
+    job_keep_revision(&self->plan);
+    result = rank_run(self, native, error);
+  }
   native->table->destroy(native);
   return result;
 }

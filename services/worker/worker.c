@@ -1,14 +1,12 @@
 #include "services/worker/worker.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "services/base/fault.h"
 #include "services/base/log.h"
 #include "services/base/memory.h"
-#include "services/base/pool.h"
 #include "services/base/units.h"
 #include "services/worker/device_choice.h"
 #include "services/worker/links/chain.h"
@@ -91,17 +89,11 @@ static bool meet(worker *self, status *error) {
   return ok;
 }
 
-// Stages that are placed on one device take turns with its processors. Where whole pipelines share
-// a machine, a stage that no cut can relieve, as with a large vocabulary, gets more of them.
 static int count_threads(const worker *self) {
-  const job *settings = self->job;
-  if (settings->threads) return (int)settings->threads;
   const workload *work = self->team.work;
-  int64_t sharers = MINIMUM(self->options->local_ranks, job_devices(settings) * settings->replicas);
-  int64_t share = pool_processors() / sharers;
-  if (work->table->relative_cost && !settings->placement && sharers % settings->stages == 0)
-    share = lround((double)share * work->table->relative_cost(work, self->team.stage));
-  return (int)MAXIMUM(share, 1);
+  double cost = work->table->relative_cost ? work->table->relative_cost(work, self->team.stage) : 1;
+  int64_t devices = job_devices(self->job) * self->job->replicas;
+  return job_threads(self->job, MINIMUM(self->options->local_ranks, devices), cost);
 }
 
 static bool open_module(worker *self, status *error) {

@@ -33,6 +33,12 @@ eval_batches: 2
 """
 
 
+def status_bytes(pid, field):
+    """A size from the process's status, such as VmHWM, its peak memory."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", status)[1])
+
+
 class Weighpoint:
     """Runs `weighpoint` in a folder that holds job.yaml (a tiny job) and its text.txt."""
 

@@ -4,10 +4,11 @@ import os
 import re
 import shlex
 import signal
-from pathlib import Path
 
 import pytest
 from transformers import GPT2Config, GPT2LMHeadModel
+
+from tests.end_to_end.conftest import status_bytes
 
 UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
 WIDE = ["model={layers: 4, width: 512, heads: 4, context: 16}", "pipeline.schedule=async"]
@@ -55,6 +56,18 @@ def test_the_advice_evens_out_bad_cuts_and_trains(weighpoint):
     weighpoint.train(*words, *keys, "steps=1")
 
 
+def test_a_heavy_stage_has_more_threads_unless_it_is_placed(weighpoint):
+    def threads(*words):
+        uneven = ["model.layers=10", "pipeline.layers=[9,1]", "threads=null"]
+        text = weighpoint.run("plan", "job.yaml", "--estimate", *uneven, *words).stdout
+        return [int(count) for count in re.search(r"threads +(\d+), (\d+)", text).groups()]
+
+    (heavy, light), (share, other) = threads(), threads("pipeline.placement=[0,1]")
+
+    assert light <= share == other <= heavy
+    assert light < heavy or threads("pipeline.placement=[0,0]") == [1, 1]  # one processor
+
+
 def test_a_placement_changes_no_bit(weighpoint):
     words = ["model.layers=3", "pipeline.stages=3", "pipeline.schedule=async"]
     weighpoint.train(*words)
@@ -64,16 +77,11 @@ def test_a_placement_changes_no_bit(weighpoint):
     assert plain.read_bytes() == mixed.read_bytes()
 
 
-def peak_bytes(process):
-    status = Path(f"/proc/{process}/status").read_text()
-    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
-
-
 def test_the_needs_are_those_of_a_run(weighpoint):
     text = weighpoint.run("plan", "job.yaml", "--estimate", *WIDE, "commit_every=4").stdout
 
     run = weighpoint.start_training(*WIDE, "commit_every=4", until_step=10)
-    workers = sum(peak_bytes(weighpoint.process_id(f"--rank {rank}")) for rank in (0, 1))
+    workers = sum(status_bytes(weighpoint.process_id(f"--rank {rank}"), "VmHWM") for rank in (0, 1))
     run.send_signal(signal.SIGTERM)
     weighpoint.finish(run, status=1)
 
@@ -99,6 +107,24 @@ def test_a_job_that_cannot_fit_is_refused_before_it_starts(weighpoint, words, me
     assert re.search(message, weighpoint.train(*words, status=2).stderr)
     assert not (weighpoint.folder / "run").exists()
     assert re.search(message, weighpoint.run("plan", "job.yaml", "--estimate", *words).stdout)
+
+
+def test_a_worker_whose_stage_cannot_fit_is_refused_before_it_starts(weighpoint):
+    words = ["model={layers: 200, width: 16384, heads: 2}", f"services={weighpoint.serve()[1]}"]
+    refusal = weighpoint.run("worker", "job.yaml", *words, "--rank=1", status=2).stderr
+    assert re.search(r"this stage needs [\d.]+TiB of RAM, and this machine", refusal)
+    assert not (weighpoint.folder / "run").exists()
+
+
+def test_a_gpu_has_room_for_nccl_unless_grpc_carries_all(weighpoint, emulator):
+    def first_stage(*words):
+        text = weighpoint.run("plan", "job.yaml", "--estimate", *words).stdout
+        return size(text, r"+[\d.]+\w*B  0\n")
+
+    apart = "pipeline.placement=[0,1]"
+    plain = first_stage(apart, "pipeline.transport=grpc")
+    assert first_stage(apart) > plain + 256 * UNITS["MiB"]
+    assert first_stage("pipeline.placement=[0,0]") == pytest.approx(plain, rel=0.01)
 
 
 def test_planning_a_huge_model_takes_little_memory(weighpoint):

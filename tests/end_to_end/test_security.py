@@ -14,6 +14,7 @@ import torch
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import weighpoint as wp
+from tests.end_to_end.conftest import status_bytes
 from weighpoint.torch import RemoteModule
 
 TOOLS = Path(os.environ.get("WEIGHPOINT_ENV", Path(__file__).resolve().parents[2] / ".env/c"))
@@ -264,8 +265,7 @@ def test_a_huge_message_is_cut_off_before_it_has_come(weighpoint):
             return channel.unary_unary("/weighpoint.v1.Parameters/List").future(b"").code()
 
         weighpoint.wait_until(lambda: answers() == grpc.StatusCode.OK)
-    peak_kib = Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0]
-    assert int(peak_kib) < 800 << 10
+    assert status_bytes(server.pid, "VmHWM") < 800 << 20
 
 
 def test_callers_without_credentials_get_few_calls_and_little_time(weighpoint):

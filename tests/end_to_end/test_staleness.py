@@ -2,12 +2,11 @@
 
 import copy
 import math
-import re
-from pathlib import Path
 
 import pytest
 import torch
 
+from tests.end_to_end.conftest import status_bytes
 from tests.end_to_end.reference import AsyncRun, Data, make_model, stage_of
 from tests.end_to_end.test_training import ADAMW, assert_same_run, train
 
@@ -91,11 +90,11 @@ def test_a_workers_memory_does_not_grow_with_the_depth(weighpoint):
         process = weighpoint.start_training(
             *sizes, "step_every=1", "micro_batch=1", "model.context=2", until_step=2 * stages
         )
-        facts = Path(f"/proc/{weighpoint.process_id('--rank 0')}/status").read_text()
+        peak = status_bytes(weighpoint.process_id("--rank 0"), "VmHWM")
         process.terminate()
         weighpoint.finish(process, status=1)
         (weighpoint.folder / "run").rename(weighpoint.folder / f"{stages} stages")
-        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", facts)[1])
+        return peak
 
     one_set = 12 * width**2 * 4
     assert first_stage_peak(7) - first_stage_peak(3) < one_set

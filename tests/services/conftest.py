@@ -1,14 +1,13 @@
 """Real services, reached through the Python package over shared memory and over TCP."""
 
 import os
-import re
 import signal
 from pathlib import Path
 
 import pytest
 
 import weighpoint
-from tests.end_to_end.conftest import Weighpoint
+from tests.end_to_end.conftest import Weighpoint, status_bytes
 from tests.services.relay import Relay
 
 
@@ -49,7 +48,7 @@ class Server:
         return Path(f"/proc/{self.process.pid}/{name}").read_text()
 
     def status_bytes(self, field):
-        return 1024 * int(re.search(rf"{field}:\s*(\d+)", self.read("status"))[1])
+        return status_bytes(self.process.pid, field)
 
     def shared_regions(self):
         return self.read("maps").count("memfd:weighpoint")

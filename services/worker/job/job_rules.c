@@ -1,6 +1,10 @@
 #include "services/worker/job/job_rules.h"
 
+#include <math.h>
 #include <string.h>
+
+#include "services/base/memory.h"
+#include "services/base/pool.h"
 
 schedule job_schedule(const job *self) {
   return (schedule){.kind = self->schedule,
@@ -48,6 +52,15 @@ int job_device_of(const job *self, int rank) {
   if (!self->placement) return rank;
   const json_t *number = json_array_get(self->placement, (size_t)(rank % self->stages));
   return rank / (int)self->stages * job_devices(self) + (int)json_integer_value(number);
+}
+
+// Stages that are placed on one device take turns with its processors. Where whole pipelines share
+// a machine, a stage that no cut can relieve, as with a large vocabulary, gets more of them.
+int job_threads(const job *self, int64_t sharers, double cost) {
+  if (self->threads) return (int)self->threads;
+  int64_t share = pool_processors() / sharers;
+  if (!self->placement && sharers % self->stages == 0) share = lround((double)share * cost);
+  return (int)MAXIMUM(share, 1);
 }
 
 json_t *job_optimizer(const job *self, const layout *tensors,

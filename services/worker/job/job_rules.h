@@ -24,6 +24,10 @@ int job_module_slots(const job *self, int stage);
 int job_devices(const job *self);
 int job_device_of(const job *self, int rank);
 
+// A worker's threads, where so many of those devices share this machine's processors. `cost` is its
+// stage's arithmetic over the mean of all stages'.
+int job_threads(const job *self, int64_t sharers, double cost);
+
 // The optimizer of these tensors. Muon takes the hidden matrices, and leaves the rest to AdamW.
 json_t *job_optimizer(const job *self, const layout *tensors,
                       bool (*is_hidden_matrix)(const void *context, const layout_tensor *tensor),

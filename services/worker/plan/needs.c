@@ -15,6 +15,11 @@ static const double SERVICE_PROCESS_BYTES = 100e6;
 static const double LEAST_SERVICE_BYTES = 400e6;  // with which it can stream any state
 static const double GPU_PROCESS_BYTES = 700e6;    // a context, and the libraries' workspaces
 
+// NCCL gives a pair of GPUs up to 32 channels, each with 10 MiB at one end and 2 MiB at the other.
+// A rank that both sends and receives has both.
+static const double NCCL_PARTNER_BYTES = 32 * (10 + 2) << 20;
+static const double CHAIN_PIECE_BYTES = 16 << 20;  // as links/chain.c has it
+
 typedef struct stash_use {
   size_t alive;  // at once, at most
   size_t made;   // with each version
@@ -65,6 +70,19 @@ static double output_bytes(const profile *model, const placement *chosen, int st
   return sends ? model->layers[chosen->first_layers[stage + 1] - 1].output_bytes : 0;
 }
 
+// A neighbour on the same GPU needs room for one tensor, and one on another needs NCCL's buffers.
+static double route_bytes(const profile *model, const placement *chosen, int stage,
+                          double gradient) {
+  const job *settings = model->job;
+  if (settings->torch.task || settings->transport == JOB_TRANSPORT_GRPC) return 0;
+  double sum = settings->replicas > 1 ? NCCL_PARTNER_BYTES + fmin(gradient, CHAIN_PIECE_BYTES) : 0;
+  for (int link = MAXIMUM(stage - 1, 0); link <= stage && link + 1 < chosen->stages; link++) {
+    bool is_shared = chosen->device_of[link] == chosen->device_of[link + 1];
+    sum += is_shared ? output_bytes(model, chosen, link) : NCCL_PARTNER_BYTES;
+  }
+  return sum;
+}
+
 static void add_stage(const profile *model, const placement *chosen, int stage, job_needs *sum) {
   const job *settings = model->job;
   stage_needs *own = &sum->stages[stage];
@@ -80,8 +98,9 @@ static void add_stage(const profile *model, const placement *chosen, int stage, 
   if (model->choice.gpu < 0) {
     own->ram += size.device_bytes;
   } else {
-    own->gpu = GPU_PROCESS_BYTES + size.device_bytes +
-               (settings->streams ? 0 : weights + gradient + parcels);
+    own->gpu = GPU_PROCESS_BYTES + size.device_bytes;
+    if (!settings->streams)
+      own->gpu += weights + gradient + parcels + route_bytes(model, chosen, stage, gradient);
   }
   sum->workers_ram += (double)settings->replicas * own->ram;
   bool has_gradient = settings->torch.task != NULL;
@@ -114,54 +133,79 @@ bool needs_reckon(const profile *model, const placement *chosen, job_needs *resu
   return ok;
 }
 
+double needs_estimate_gpu(const profile *model, int stage, size_t first, size_t end) {
+  double parameter_bytes =
+      WEIGHT_SETS * (double)dtype_size(model->choice.precision) + sizeof(float);
+  int slots = job_module_slots(model->job, stage);
+  double sum = 0;
+  for (const profile_layer *each = model->layers + first; each < model->layers + end; each++) {
+    sum += each->frozen_bytes + parameter_bytes * (double)each->tensors.elements +
+           slots * each->activation_bytes;
+  }
+  return sum;
+}
+
 double needs_service_share(const job_needs *needs, const machine_room *room) {
   return room->ram - needs->workers_ram - SERVICE_PROCESS_BYTES;
 }
 
-static bool check_gpus(const profile *model, const job_needs *needs, const machine_room *room,
-                       status *error) {
-  if (model->choice.gpu < 0 || room->gpus == 0) return true;
-  double *loads = memory_new(double, (size_t)room->gpus);
-  int fullest = 0;
-  for (int rank = 0; rank < job_ranks(model->job); rank++) {
-    int gpu = job_device_of(model->job, rank) % room->gpus;
-    loads[gpu] += needs->stages[rank % model->job->stages].gpu;
-    if (loads[gpu] > loads[fullest]) fullest = gpu;
-  }
-  double load = loads[fullest];
-  free(loads);
-  bool is_capped =
-      model->job->gpu_memory_gib > 0 && model->job->gpu_memory_gib * 0x1p30 <= room->gpu;
+static bool check_ram(double load, const char *whose, const machine_room *room, status *error) {
+  return load <= room->ram ||
+         status_fail(error, STATUS_EXHAUSTED,
+                     "%s needs %s of RAM, and this machine has %s: train less with lora.rank or "
+                     "model.freeze, lower micro_batch or model.context, set "
+                     "pipeline.recompute=true, or spread the stages over more machines",
+                     whose, units_bytes(load).text, units_bytes(room->ram).text);
+}
+
+static bool check_gpu(const job *settings, double load, const char *whose, const machine_room *room,
+                      status *error) {
+  bool is_capped = settings->gpu_memory_gib > 0 && settings->gpu_memory_gib * 0x1p30 <= room->gpu;
   return load <= room->gpu ||
          status_fail(error, STATUS_EXHAUSTED,
-                     "the job needs %s on GPU %d, %s %s: set model.stream=true or "
+                     "%s needs %s on a GPU, %s %s: set model.stream=true or "
                      "pipeline.recompute=true, lower micro_batch or model.context, or train less "
                      "with lora.rank or model.freeze",
-                     units_bytes(load).text, fullest,
+                     whose, units_bytes(load).text,
                      is_capped ? "and gpu_memory_gib allows" : "which has",
                      units_bytes(room->gpu).text);
 }
 
-bool needs_check(const profile *model, const job_needs *needs, const machine_room *room,
+static double fullest_gpu(const job *settings, const job_needs *needs, int gpus) {
+  double *loads = memory_new(double, (size_t)gpus);
+  double most = 0;
+  for (int rank = 0; gpus && rank < job_ranks(settings); rank++) {
+    double *load = &loads[job_device_of(settings, rank) % gpus];
+    *load += needs->stages[rank % settings->stages].gpu;
+    most = fmax(most, *load);
+  }
+  free(loads);
+  return most;
+}
+
+static bool check_disk(const job *settings, const job_needs *needs, const machine_room *room,
+                       status *error) {
+  bool spills = needs->services_ram > needs_service_share(needs, room);
+  double store = settings->service_count ? 0 : needs->store + (spills ? needs->services_ram : 0);
+  return store + needs->model <= room->disk ||
+         status_fail(error, STATUS_EXHAUSTED,
+                     "the job needs %s on the disk of '%.200s', which has %s free: choose another "
+                     "`out`, lower keep_last or keep_best, or train less with lora.rank or "
+                     "model.freeze",
+                     units_bytes(store + needs->model).text, settings->out,
+                     units_bytes(room->disk).text);
+}
+
+bool needs_check(const job *settings, const job_needs *needs, const machine_room *room,
                  status *error) {
-  bool has_service = model->job->service_count == 0;
-  double least = needs->workers_ram + has_service * fmin(needs->services_ram, LEAST_SERVICE_BYTES);
-  if (least > room->ram) {
-    return status_fail(error, STATUS_EXHAUSTED,
-                       "the job needs %s of RAM, and this machine has %s: train less with "
-                       "lora.rank or model.freeze, lower micro_batch or model.context, set "
-                       "pipeline.recompute=true, or run its stages on several machines",
-                       units_bytes(least).text, units_bytes(room->ram).text);
-  }
-  double spilled = fmax(needs->services_ram - needs_service_share(needs, room), 0);
-  double store = has_service ? needs->store + (spilled > 0 ? needs->services_ram : 0) : 0;
-  if (store + needs->model > room->disk) {
-    return status_fail(error, STATUS_EXHAUSTED,
-                       "the job needs %s on the disk of '%.200s', which has %s free: choose "
-                       "another `out`, lower keep_last or keep_best, or train less with lora.rank "
-                       "or model.freeze",
-                       units_bytes(store + needs->model).text, model->job->out,
-                       units_bytes(room->disk).text);
-  }
-  return check_gpus(model, needs, room, error);
+  double service = settings->service_count ? 0 : fmin(needs->services_ram, LEAST_SERVICE_BYTES);
+  return check_ram(needs->workers_ram + service, "the job", room, error) &&
+         check_disk(settings, needs, room, error) &&
+         check_gpu(settings, fullest_gpu(settings, needs, room->gpus), "the job", room, error);
+}
+
+bool needs_check_stage(const job *settings, const stage_needs *needs, const machine_room *room,
+                       status *error) {
+  return check_ram(needs->ram, "this stage", room, error) &&
+         check_gpu(settings, needs->gpu, "this stage", room, error);
 }

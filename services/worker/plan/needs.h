@@ -22,6 +22,10 @@ typedef struct job_needs {
 
 bool needs_reckon(const profile *model, const placement *chosen, job_needs *result, status *error);
 
+// For a stage with the layers [first, end): the sum of their sizes, which is quick and nearly what
+// needs_reckon says.
+double needs_estimate_gpu(const profile *model, int stage, size_t first, size_t end);
+
 // What one machine has. A size that is not known is INFINITY.
 typedef struct machine_room {
   double ram, disk, gpu;
@@ -33,7 +37,11 @@ double needs_service_share(const job_needs *needs, const machine_room *room);
 
 // Refuses with STATUS_EXHAUSTED, the sizes and what to change, if the job cannot run on the
 // machine.
-bool needs_check(const profile *model, const job_needs *needs, const machine_room *room,
+bool needs_check(const job *settings, const job_needs *needs, const machine_room *room,
                  status *error);
+
+// Likewise for one worker, of a job whose other processes may be anywhere.
+bool needs_check_stage(const job *settings, const stage_needs *needs, const machine_room *room,
+                       status *error);
 
 #endif

@@ -29,6 +29,7 @@ struct profile {
   size_t layer_count;
   json_t *hidden_matrices;  // as keys
   placement present;        // the job's own cuts and devices
+  int threads;              // with which the seconds hold on CPUs
   bool is_measured;         // otherwise the seconds come from counts of operations
   double process_bytes;     // of a worker that has no model
   // NULL if the layers' sizes tell all.

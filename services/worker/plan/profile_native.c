@@ -160,7 +160,7 @@ static void rescale(profile_layer *layer, const profile_layer *estimated,
 }
 
 // The sample is the model with a first, a middle and a last layer, all trainable.
-bool profile_time_native(profile *self, int threads, status *error) {
+bool profile_time_native(profile *self, status *error) {
   job small = *self->job;
   small.streams = false;
   small.model.layers = MINIMUM(small.model.layers, SAMPLE_LAYERS);
@@ -170,7 +170,7 @@ bool profile_time_native(profile *self, int threads, status *error) {
   if (seconds_of(&self->layers[self->layer_count - 1]) > LONG_SECONDS) small.micro_batch = 1;
   profile sample = {.job = &small, .choice = self->choice};
   profile_layer measured[SAMPLE_LAYERS] = {0};
-  device *on = devices_open(self->choice, threads, error);
+  device *on = devices_open(self->choice, self->threads, error);
   bool ok = on && describe(&sample, error);
   for (size_t i = 0; ok && i < sample.layer_count; i++)
     ok = time_layer(&sample, on, (int)i, &measured[i], error);

@@ -36,11 +36,11 @@ static bool read_answer(profile *self, const json_t *answer, status *error) {
   return true;
 }
 
-bool profile_torch(profile *self, json_t *words, int threads, status *error) {
+bool profile_torch(profile *self, json_t *words, status *error) {
   helper *python = helper_start_task("weighpoint.torch.pipeline.layers", error);
   if (!python) return false;
-  json_t *request =
-      json_pack("{sO si sb}", "words", words, "threads", threads, "on_gpu", self->choice.gpu >= 0);
+  json_t *request = json_pack("{sO si sb}", "words", words, "threads", self->threads, "on_gpu",
+                              self->choice.gpu >= 0);
   json_t *answer = helper_call(python, request, error);
   helper_stop(python);
   bool ok = answer && read_answer(self, answer, error);

@@ -1,4 +1,5 @@
-// The two kinds of model, as profiles. Each fills in a profile that has its job and its choice.
+// The two kinds of model, as profiles. Each fills in a profile that has its job, its choice and
+// its threads.
 #ifndef SERVICES_WORKER_PLAN_PROFILERS_H
 #define SERVICES_WORKER_PLAN_PROFILERS_H
 
@@ -8,9 +9,9 @@
 bool profile_native(profile *self, status *error);
 
 // Replaces the seconds of that profile by measured ones.
-bool profile_time_native(profile *self, int threads, status *error);
+bool profile_time_native(profile *self, status *error);
 
 // Has Python build the job's task and time it. `words` are the job's, as a JSON list.
-bool profile_torch(profile *self, json_t *words, int threads, status *error);
+bool profile_torch(profile *self, json_t *words, status *error);
 
 #endif

@@ -6,65 +6,13 @@
 #include <string.h>
 
 #include "services/base/log.h"
-#include "services/base/memory.h"
 #include "services/base/units.h"
-#include "services/worker/job/job_rules.h"
-#include "services/worker/plan/timeline.h"
+#include "services/worker/plan/outlook.h"
 
 enum { TIMELINE_CELLS = 72 };
 static const double LEAST_GAIN = 1.03;  // less than this is the measurement's noise
 
-// One placement, worked out.
-typedef struct sheet {
-  const profile *model;
-  placement chosen;
-  job_needs needs;
-  timeline_stage stages[PARTITION_MAX_STAGES];
-  model_partition partition;
-  timeline_component *components;
-  timeline_problem problem;
-  timeline run;
-} sheet;
-
-static timeline_stage time_stage(const profile *model, const placement *chosen, int stage) {
-  timeline_stage sum = {chosen->device_of[stage]};
-  for (size_t i = chosen->first_layers[stage]; i < chosen->first_layers[stage + 1]; i++) {
-    sum.forward_seconds += model->layers[i].forward_seconds;
-    sum.backward_seconds += model->layers[i].backward_seconds;
-  }
-  if (job_recomputes(model->job, stage)) sum.backward_seconds += sum.forward_seconds;
-  return sum;
-}
-
-static bool work_out(sheet *self, double parameter_seconds, status *error) {
-  const job *settings = self->model->job;
-  for (int stage = 0; stage < self->chosen.stages; stage++)
-    self->stages[stage] = time_stage(self->model, &self->chosen, stage);
-  profile_partition(self->model, &self->chosen, &self->partition);
-  self->components = memory_new(timeline_component, self->partition.count);
-  for (size_t i = 0; i < self->partition.count; i++) {
-    const model_component *each = &self->partition.components[i];
-    self->components[i] = (timeline_component){each, job_delay(settings, each),
-                                               parameter_seconds * (double)each->tensors.elements};
-  }
-  self->problem = (timeline_problem){job_schedule(settings), self->stages, self->components,
-                                     self->partition.count, job_clips_globally(settings)};
-  self->run = timeline_simulate(&self->problem);
-  return needs_reckon(self->model, &self->chosen, &self->needs, error);
-}
-
-static void clear(sheet *self) {
-  free(self->run.events);
-  free(self->components);
-  model_partition_clear(&self->partition);
-}
-
-static double step_seconds(const sheet *self) {
-  return (self->run.until - self->run.from) * (double)self->model->job->step_every /
-         (double)self->run.micro_batches;
-}
-
-static void print_stages(FILE *stream, const sheet *self) {
+static void print_stages(FILE *stream, const outlook *self) {
   fprintf(stream,
           "DEVICE  STAGE  PARAMETERS  FORWARD_MS  BACKWARD_MS  GPU_MEMORY       RAM  LAYERS\n");
   for (int number = 0; number < self->chosen.devices; number++) {
@@ -87,7 +35,7 @@ static void print_stages(FILE *stream, const sheet *self) {
 }
 
 // Each cell shows what runs at its middle.
-static void print_timeline(FILE *stream, const sheet *self) {
+static void print_timeline(FILE *stream, const outlook *self) {
   const timeline *run = &self->run;
   double cell_seconds = (run->until - run->from) / TIMELINE_CELLS;
   fprintf(stream, "\nDEVICE  BUSY  TIMELINE of %.3g s: F forward, b backward, . idle\n",
@@ -106,10 +54,10 @@ static void print_timeline(FILE *stream, const sheet *self) {
   }
 }
 
-static void print_totals(FILE *stream, const sheet *self) {
+static void print_totals(FILE *stream, const outlook *self) {
   const job *settings = self->model->job;
   const job_needs *needs = &self->needs;
-  double seconds = step_seconds(self);
+  double seconds = outlook_step_seconds(self);
   double amount = (double)(settings->replicas * settings->step_every * settings->micro_batch *
                            settings->length);
   fprintf(stream, "\nspeed    %.3g s a step, %.0f %s/s", seconds, amount / seconds,
@@ -127,9 +75,13 @@ static void print_totals(FILE *stream, const sheet *self) {
           units_bytes(needs->state).text);
   fprintf(stream, "disk     %s for commits, %s for the model\n", units_bytes(needs->store).text,
           units_bytes(needs->model).text);
+  if (self->model->choice.gpu >= 0) return;
+  for (int stage = 0; stage < self->chosen.stages; stage++)
+    fprintf(stream, "%s%d", stage ? ", " : "threads  ", self->threads[stage]);
+  fprintf(stream, "\n");
 }
 
-static void print_sheet(FILE *stream, const sheet *self) {
+static void print_sheet(FILE *stream, const outlook *self) {
   print_stages(stream, self);
   print_timeline(stream, self);
   print_totals(stream, self);
@@ -158,46 +110,11 @@ static void print_keys(FILE *stream, const profile *model, const placement *chos
   json_decref(devices);
 }
 
-// The sum of the layers' sizes, which is quick and nearly what needs_reckon says.
-static double estimate_bytes(const void *context, int stage, size_t first, size_t end) {
-  const profile *model = context;
-  double parameter_bytes = 3 * (double)dtype_size(model->choice.precision) + sizeof(float);
-  int slots = job_module_slots(model->job, stage);
-  double sum = 0;
-  for (const profile_layer *each = model->layers + first; each < model->layers + end; each++) {
-    sum += each->frozen_bytes + parameter_bytes * (double)each->tensors.elements +
-           slots * each->activation_bytes;
-  }
-  return sum;
-}
-
-static placement find_best(const profile *model, int devices, const machine_room *room) {
-  double *costs = memory_new(double, model->layer_count);
-  for (size_t i = 0; i < model->layer_count; i++)
-    costs[i] = model->layers[i].forward_seconds + model->layers[i].backward_seconds;
-  placement_problem problem = {costs, model->layer_count, model->present.stages, devices};
-  if (model->choice.gpu >= 0 && !model->job->streams) {
-    problem.bytes = estimate_bytes;
-    problem.context = model;
-    problem.room = 0.9 * room->gpu;
-  }
-  placement best = placement_find(&problem);
-  free(costs);
-  return best;
-}
-
-static double fullest_gpu(const sheet *self) {
-  double loads[PARTITION_MAX_STAGES] = {0};
-  double most = 0;
-  for (int stage = 0; stage < self->chosen.stages; stage++)
-    most = fmax(most, loads[self->chosen.device_of[stage]] += self->needs.stages[stage].gpu);
-  return most;
-}
-
-static void print_advice(FILE *stream, const sheet *present, const sheet *best,
+static void print_advice(FILE *stream, const outlook *present, const outlook *best,
                          const machine_room *room) {
-  double gain = step_seconds(present) / step_seconds(best);
-  bool makes_room = fullest_gpu(present) > room->gpu && fullest_gpu(best) <= room->gpu;
+  double gain = outlook_step_seconds(present) / outlook_step_seconds(best);
+  bool makes_room =
+      outlook_fullest_gpu(present) > room->gpu && outlook_fullest_gpu(best) <= room->gpu;
   if (gain < LEAST_GAIN && !makes_room && best->chosen.devices == present->chosen.devices) {
     fprintf(stream, "\nNo other cuts or placement were found to be faster.\n");
     return;
@@ -211,12 +128,12 @@ static void print_advice(FILE *stream, const sheet *present, const sheet *best,
 
 bool sheet_print(FILE *stream, const profile *model, int devices, const machine_room *room,
                  status *error) {
-  sheet present = {model, model->present};
-  sheet best = {model, find_best(model, devices, room)};
+  outlook present = outlook_of_job(model);
+  outlook best = outlook_of_best(model, devices, room);
   double parameter_seconds;
   bool ok = profile_time_step(model, &parameter_seconds, error) &&
-            work_out(&present, parameter_seconds, error) &&
-            work_out(&best, parameter_seconds, error);
+            outlook_work_out(&present, parameter_seconds, error) &&
+            outlook_work_out(&best, parameter_seconds, error);
   if (ok) {
     fprintf(stream, "%s trainable parameters in %s on %s; times are %s\n\n",
             units_count((double)model_partition_elements(&present.partition)).text,
@@ -225,7 +142,7 @@ bool sheet_print(FILE *stream, const profile *model, int devices, const machine_
     print_sheet(stream, &present);
     print_advice(stream, &present, &best, room);
   }
-  clear(&present);
-  clear(&best);
+  outlook_clear(&present);
+  outlook_clear(&best);
   return ok;
 }

@@ -14,7 +14,7 @@ from tests.benchmarks.gpu.rig import Failure, Meter, Rig
 POLL_SECONDS = 0.05
 SAMPLING_SECONDS = 1  # the longest that NVML's utilization looks back
 OUT_OF_MEMORY = re.compile(
-    r"the job needs \S+ on GPU|is out of memory|has no memory left"  # Weighpoint's words
+    r"the job needs \S+ on a GPU|is out of memory|has no memory left"  # Weighpoint's words
     r"|CUDA (error: )?out of memory|STATUS_ALLOC_FAILED"
 )
 

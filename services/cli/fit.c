@@ -1,4 +1,4 @@
-#include "services/cli/forecast.h"
+#include "services/cli/fit.h"
 
 #include <libgen.h>
 #include <math.h>
@@ -26,13 +26,15 @@ static double free_disk(const char *out) {
   return disk.f_blocks ? (double)disk.f_bavail * (double)disk.f_frsize : INFINITY;
 }
 
-int forecast_devices(const profile *model, const machine_room *room) {
+// Those that one replica has here: GPUs, or else processors.
+static int count_devices(const profile *model, const machine_room *room) {
   int all = model->choice.gpu < 0 ? pool_processors() : room->gpus;
   return (int)MINIMUM(MAXIMUM(all / model->job->replicas, 1), model->job->stages);
 }
 
-bool forecast_begin(job *plan, profile *model, machine_room *room, status *error) {
-  *model = (profile){.job = plan};
+bool fit_begin(job *plan, profile *model, machine_room *room, status *error) {
+  *model =
+      (profile){.job = plan, .threads = job_threads(plan, job_devices(plan) * plan->replicas, 1)};
   workload_hardware present = devices_find(plan->device != JOB_DEVICE_CPU);
   if (!device_choose(&present, plan->device, plan->precision, 0, &model->choice, error))
     return false;
@@ -43,21 +45,32 @@ bool forecast_begin(job *plan, profile *model, machine_room *room, status *error
                          .gpus = present.gpus};
   placement *places = &model->present;
   places->stages = (int)plan->stages;
-  places->devices = plan->placement ? job_devices(plan) : forecast_devices(model, room);
+  places->devices = plan->placement ? job_devices(plan) : count_devices(model, room);
   for (int stage = 0; stage < places->stages; stage++)
     places->device_of[stage] = job_device_of(plan, stage) % places->devices;
   return true;
 }
 
-bool forecast_check(const job *plan, size_t *service_bytes, status *error) {
+static bool reckon(const job *plan, job_needs *needs, machine_room *room, status *error) {
   job settled = *plan;
   profile model;
+  bool ok = fit_begin(&settled, &model, room, error) && profile_native(&model, error) &&
+            needs_reckon(&model, &model.present, needs, error);
+  profile_clear(&model);
+  return ok;
+}
+
+bool fit_check_rank(const job *plan, int rank, status *error) {
   machine_room room;
   job_needs needs;
-  bool ok = forecast_begin(&settled, &model, &room, error) && profile_native(&model, error) &&
-            needs_reckon(&model, &model.present, &needs, error) &&
-            needs_check(&model, &needs, &room, error);
-  profile_clear(&model);
+  return reckon(plan, &needs, &room, error) &&
+         needs_check_stage(plan, &needs.stages[rank % plan->stages], &room, error);
+}
+
+bool fit_check(const job *plan, size_t *service_bytes, status *error) {
+  machine_room room;
+  job_needs needs;
+  bool ok = reckon(plan, &needs, &room, error) && needs_check(plan, &needs, &room, error);
   *service_bytes = 0;
   if (!ok || plan->service_count || needs.services_ram <= needs_service_share(&needs, &room))
     return ok;
