@@ -1,6 +1,7 @@
 #include "services/cli/children.h"
 
 #include <fcntl.h>
+#include <math.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -12,6 +13,7 @@
 #include <unistd.h>
 
 #include "services/base/clock.h"
+#include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/cli/signals.h"
 
@@ -20,8 +22,9 @@ static const int watched_signals[] = {SIGINT, SIGTERM, SIGCHLD, SIGTSTP, 0};
 // `timeout` signals both the process and its group. So close together, that is one request.
 static const double echo_seconds = 0.05;
 
-bool children_open(children *self, status *error) {
-  *self = (children){.interrupted_at = -echo_seconds};
+bool children_open(children *self, double stop_seconds, status *error) {
+  *self = (children){.interrupted_at = -echo_seconds,
+                     .stop_seconds = stop_seconds ? stop_seconds : INFINITY};
   if (pipe2(self->reports, O_NONBLOCK)) return status_fail_errno(error, "cannot create a pipe");
   signal(SIGCHLD, SIG_DFL);  // if it is inherited as ignored, exit statuses are lost
   self->signals = signals_open(watched_signals, error);
@@ -41,8 +44,29 @@ static void signal_all(const children *self, int number) {
 
 static void reap(children *self, int options) {
   for (child *member = self->members; member < self->members + self->count; member++) {
-    if (!member->ended) member->ended = waitpid(member->pid, &member->wait_status, options) > 0;
+    int news;
+    if (member->ended || waitpid(member->pid, &news, options) <= 0) continue;
+    member->stopped_at = WIFSTOPPED(news) ? clock_seconds() : INFINITY;
+    member->ended = WIFEXITED(news) || WIFSIGNALED(news);
+    if (member->ended) member->wait_status = news;
   }
+}
+
+// Returns the seconds until the next one is due.
+static double kill_long_stopped(children *self) {
+  double soonest = INFINITY;
+  for (child *member = self->members; member < self->members + self->count; member++) {
+    double left = member->stopped_at + self->stop_seconds - clock_seconds();
+    if (left > 0) {
+      soonest = MINIMUM(soonest, left);
+      continue;
+    }
+    log_warning("%s has been stopped for %g seconds (hang_seconds)", member->name,
+                self->stop_seconds);
+    child_signal(member, SIGKILL);
+    member->stopped_at = INFINITY;
+  }
+  return soonest;
 }
 
 // The children are in process groups of their own, so Ctrl-Z must be passed on.
@@ -78,9 +102,10 @@ static void read_reports(children *self) {
 
 void children_wait(children *self, double seconds) {
   struct pollfd sources[] = {{self->signals, POLLIN}, {self->reports[0], POLLIN}};
+  seconds = fmin(seconds, kill_long_stopped(self));
   poll(sources, ARRAY_LENGTH(sources), (int)(MAXIMUM(MINIMUM(seconds, 60), 0) * 1000) + 1);
   read_signals(self);
-  reap(self, WNOHANG);
+  reap(self, WNOHANG | WUNTRACED | WCONTINUED);
   read_reports(self);  // last, so that a child that is seen to have ended has been heard
 }
 
@@ -130,7 +155,7 @@ child *children_start(children *self, const char *name, char *const *words, stat
   child *started = self->members;
   while (started < self->members + self->count && strcmp(started->name, name) != 0) started++;
   self->count += started == self->members + self->count;
-  *started = (child){.pid = pid};
+  *started = (child){.pid = pid, .stopped_at = INFINITY};
   snprintf(started->name, sizeof started->name, "%s", name);
   return started;
 }

@@ -11,7 +11,8 @@ typedef struct child {
   pid_t pid;
   bool ended;
   int wait_status;
-  int report_order;  // from 1 among all children's reports; 0 if it has sent none
+  double stopped_at;  // by a signal; INFINITY while it runs
+  int report_order;   // from 1 among all children's reports; 0 if it has sent none
   outcome_report latest;
 } child;
 
@@ -22,11 +23,12 @@ typedef struct children {
 
   int signals, reports[2];
   int report_count;
-  double interrupted_at;
+  double interrupted_at, stop_seconds;
 } children;
 
 // From here until children_close, signals are counted and no longer end this process.
-bool children_open(children *self, status *error);
+// A child that is stopped for `stop_seconds` is killed, unless that is 0.
+bool children_open(children *self, double stop_seconds, status *error);
 
 // Kills those that still run, and waits for them.
 void children_kill(children *self);

@@ -236,7 +236,7 @@ static outcome stop_service(supervisor *self, outcome result, status *error) {
 outcome supervisor_run(const job *plan, const job_words *words, const char *state,
                        size_t memory_bytes, household *watched, status *error) {
   supervisor self = {plan, words, state, memory_bytes, watched};
-  if (!children_open(&self.family, error)) return OUTCOME_FAILED;
+  if (!children_open(&self.family, plan->hang_seconds, error)) return OUTCOME_FAILED;
   outcome result = start_all(&self, error);
   if (result == OUTCOME_DONE) result = await_workers(&self, error);
   signal_workers(&self, SIGKILL);

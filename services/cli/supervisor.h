@@ -1,5 +1,5 @@
-// Runs a job's service and workers on this machine, starts again those that die, and sees them to
-// their end.
+// Runs a job's service and workers on this machine, starts again those that die or hang, and sees
+// them to their end.
 #ifndef SERVICES_CLI_SUPERVISOR_H
 #define SERVICES_CLI_SUPERVISOR_H
 

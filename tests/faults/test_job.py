@@ -13,6 +13,7 @@ import weighpoint as client
 from tests.end_to_end.ranks import (
     Ranks,
     assert_as_if_undisturbed,
+    await_line,
     await_steps,
     commit_tags,
     last_step,
@@ -201,3 +202,18 @@ def test_workers_give_up_on_a_partner_that_does(weighpoint, traps):
 
     said = weighpoint.finish(ranks.workers[0], status=1).stderr
     assert "failed 11 times without getting past step 0: " in said
+
+
+def test_train_replaces_a_worker_that_hangs_or_is_stopped(weighpoint, traps):
+    job = ["commit_every=3", "lr_schedule.type=constant"]
+    train = weighpoint.start_training(*job, "hang_seconds=0.5", until_step=4, env=traps.environment)
+    for trap, notice in ("hang", "has hung for"), ("stall", "has been stopped for"):
+        traps.set(f"pass.begun.{trap}")
+        await_line(train, notice)
+        await_line(train, "starting it again")
+        await_steps(weighpoint, 8, train)
+    train.terminate()
+    weighpoint.finish(train, status=1)
+
+    weighpoint.train(*job, f"steps={last_step(weighpoint) + 5}")
+    assert_as_if_undisturbed(weighpoint, *job)

@@ -1,7 +1,7 @@
 // Preloaded into the program. A fault point kills its process if it can remove the file of its name
 // from the folder $WEIGHPOINT_TRAPS, so a trap springs once, whichever process comes first.
-// The file NAME.stall stops the process there instead, NAME.always kills every time, and NAME.slow
-// delays every time.
+// The file NAME.stall stops the process there instead, NAME.hang stops the thread, NAME.always
+// kills every time, and NAME.slow delays every time.
 #include <limits.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -23,5 +23,6 @@ static bool take_trap(const char *name, const char *ending, bool stays) {
 void weighpoint_fault(const char *name) {
   if (take_trap(name, "", false) || take_trap(name, ".always", true)) raise(SIGKILL);
   if (take_trap(name, ".stall", false)) raise(SIGSTOP);
+  for (bool hangs = take_trap(name, ".hang", false); hangs;) pause();
   if (take_trap(name, ".slow", true)) usleep(DELAY_MICROSECONDS);
 }

@@ -112,6 +112,7 @@ typedef struct job {
   int64_t commit_every;  // steps; 0: by time
   double commit_seconds;
   int64_t keep_last, keep_best;
+  double hang_seconds;  // 0: never
 
   const char **services;
   size_t service_count;

@@ -24,6 +24,7 @@ static bool may_change(const char *name) {
                                       "commit_seconds",
                                       "keep_last",
                                       "keep_best",
+                                      "hang_seconds",
                                       "services",
                                       "mirror",
                                       "service_device",

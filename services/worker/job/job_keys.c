@@ -199,6 +199,10 @@ const key job_keys[] = {
      .help =
          "How many commits are kept for their low `val_loss`. It needs `eval_every`, and commits "
          "those steps."},
+    {"hang_seconds", KEY_NUMBER, JOB(hang_seconds), "600", "[0, 1e9]",
+     .help = "A worker is ended, to be replaced, when a forward or backward has taken this long, "
+             "and five times as long as any before. `train` also replaces a process that is "
+             "stopped for so long. 0 is never."},
     {"services", KEY_TREE, SETTING(services),
      .help = "A list of HOST:PORT, over which components are spread. By default `train` starts "
              "a service of its own."},

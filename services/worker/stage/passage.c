@@ -1,6 +1,7 @@
 #include "services/worker/stage/passage.h"
 
 #include "services/base/clock.h"
+#include "services/base/fault.h"
 #include "services/base/memory.h"
 
 static trace_mark mark_of(const passage *self, trace_kind kind, int64_t number) {
@@ -11,11 +12,14 @@ static trace_mark mark_of(const passage *self, trace_kind kind, int64_t number) 
 }
 
 static void begin_span(const trail_task *task) {
-  ((passage *)task->context)->span_edge = clock_seconds();
+  passage *self = task->context;
+  self->span_edge = clock_seconds();
+  watchdog_begin_pass(self->watchdog);
 }
 
 static void end_span(const trail_task *task) {
   passage *self = task->context;
+  watchdog_end_pass(self->watchdog);
   trace_add(self->trace, MAXIMUM(task->began, self->span_edge), task->span);
   self->span_edge = clock_seconds();
 }
@@ -66,6 +70,7 @@ static bool compute(passage *self, flight *current, bool is_forward, status *err
   module *computer = self->module;
   trail_mark(self->trail, true);
   trail_then(self->trail, (trail_task){begin_span, self});
+  fault_point("pass.begun");
   bool ok = is_forward ? computer->table->forward(computer, &current->pass, error)
                        : computer->table->backward(computer, &current->pass, error);
   trail_mark(self->trail, false);

@@ -6,6 +6,7 @@
 #include "services/worker/module.h"
 #include "services/worker/records/trace.h"
 #include "services/worker/stage/trail.h"
+#include "services/worker/stage/watchdog.h"
 
 // A micro-batch between its forward and its backward.
 typedef struct flight {
@@ -22,6 +23,7 @@ typedef struct passage {
   bool is_first, is_last;
   trail *trail;  // holds parcels back until the device is done with them
   trace *trace;
+  watchdog *watchdog;
   double span_edge;    // for the trail's tasks: when the latest pass began, or ended
   trace_mark weights;  // the version and `ahead` of the present action
 } passage;

@@ -314,7 +314,8 @@ static bool open_stage(stage *self, status *error) {
   sampler_seek(&self->draws, with->start.forwards / self->plan.step_every);
   self->flights = memory_new(flight, (size_t)self->slots);
   self->states = memory_new(json_t *, (size_t)self->slots);
-  if (!open_site(self, error)) return false;
+  self->way.watchdog = watchdog_start(self->job->hang_seconds, error);
+  if (!self->way.watchdog || !open_site(self, error)) return false;
   size_t sizes[LINK_SIDES] = {with->module->input_bytes, with->module->output_bytes};
   for (link_side side = 0; side < LINK_SIDES; side++) {
     if (!links_provide(with->links, side, with->device, sizes[side], self->slots, error))
@@ -330,6 +331,7 @@ static bool open_stage(stage *self, status *error) {
 
 static void close_stage(stage *self) {
   trail_destroy(self->site.trail);
+  watchdog_stop(self->way.watchdog);
   for (size_t i = 0; i < self->team->used_count; i++) fetcher_destroy(self->fetchers[i]);
   stepper_destroy(self->stepper);
   for (int i = 0; i < self->slots; i++) json_decref(self->states[i]);
