@@ -1,8 +1,9 @@
 """`weighpoint prepare`, from its start to its exit, beside the tokenizer's own limit.
 
 The limit is the time that `tokenizers` takes, with all cores, for the same text when it is in
-memory already, cut into pieces and with the template applied. Conversations need the tokens'
-offsets, and so does their limit. The text is this repository's documentation, repeated.
+memory already, cut into pieces and with the template applied. Conversations are also set
+beside that time with the tokens' offsets, from which transformers finds the answers. The text is
+this repository's documentation, repeated.
 """
 
 import argparse
@@ -81,7 +82,9 @@ def run(arguments: list[str]) -> None:
     results = {name: measure(model, name, cases[name][0], options.megabytes) for name in cases}
     for name, (repeats, size, seconds, remark) in results.items():
         texts = cases[name][1]
-        limit = time_limit(tokenizer, texts, repeats, offsets=texts is rendered)
         ours = report.Figure("prepare", size / seconds, "MB/s")
-        report.compare(name, ours, report.Figure("the tokenizer alone", size / limit, "MB/s"))
+        for offsets in (False, True) if texts is rendered else (False,):
+            peer = "the tokenizer with offsets" if offsets else "the tokenizer alone"
+            limit = time_limit(tokenizer, texts, repeats, offsets)
+            report.compare(name, ours, report.Figure(peer, size / limit, "MB/s"))
         report.note(remark)

@@ -1,19 +1,18 @@
 """A data file as runs of tokens. One batch is read and rendered while another is tokenized."""
 
 import dataclasses
-import json
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from tokenizers import Encoding
 
-from . import Refusal, plain_text, records, runs
+from . import Refusal, plain_text, records, runs, spans
 from .controls import Aliases
 from .examples import Conversation, Layouts
-from .template import CLOSE, OPEN, Span
+from .form import Span
+from .template import CLOSE, OPEN
 from .tokenizer import PLAIN_TEMPLATE, ModelTokenizer
 
 BATCH_CHARACTERS = 1 << 19
@@ -39,6 +38,7 @@ class Encoder:
     def __init__(self, tokenizer: ModelTokenizer, control_tokens: bool) -> None:
         self.tokenizer = tokenizer
         self.control_tokens = control_tokens
+        self.ruler = spans.Ruler(tokenizer)
         self.stand_in: str | None = None
         self.remarks: dict[str, tuple[int, str]] = {}  # how often, and where first
 
@@ -93,7 +93,7 @@ class Encoder:
             return None
         if example.is_pair and not example.messages[-2]["content"].strip():
             self.remark("with an empty prompt", place)
-        said = json.dumps([example.messages, example.tools], ensure_ascii=False)
+        said = example.all_text()
         for mark in (OPEN, CLOSE):
             if mark in said:
                 raise Refusal(f"U+{ord(mark):X} is not a character")
@@ -121,30 +121,36 @@ class Encoder:
 
     def tokenize(self, batch: list[Piece]) -> list[Encoding]:
         backend = self.tokenizer.backend
-        needs_offsets = any(piece.answers is not None for piece in batch)
+        needs_offsets = not self.ruler.applies and any(piece.answers is not None for piece in batch)
         encode = backend.encode_batch if needs_offsets else backend.encode_batch_fast
         return list(encode([piece.text for piece in batch], add_special_tokens=False))
 
-    def pack(self, piece: Piece, encoding: Encoding) -> Iterator[bytes]:
+    def find_tokens(self, piece: Piece, encoding: Encoding) -> tuple[list[int], list[Span]]:
+        """The piece's, and those of them that overlap each answer."""
         ids = encoding.ids
+        if piece.answers is None:
+            return ids, []
         if piece.has_aliases:
             ids, encoding = self.aliases.encode(piece.text)
+        elif self.ruler.applies:
+            if measured := self.ruler.measure(piece.text, ids, piece.answers):
+                return ids, measured
+            encoding = self.tokenizer.backend.encode(piece.text, add_special_tokens=False)
+        return ids, spans.by_offsets(encoding, piece.answers)
+
+    def pack(self, piece: Piece, encoding: Encoding) -> Iterator[bytes]:
+        ids, answers = self.find_tokens(piece, encoding)
         opening, ending = self.tokenizer.opening, self.tokenizer.ending
         opening = opening if piece.opens and ids[: len(opening)] != opening else []
         ending = ending if piece.ends and ids[-1:] != ending else []
         if piece.answers is None:
             yield runs.pack(opening + ids + ending, runs.FIRST if piece.opens else 0)
             return
-        # A token that overlaps an answer is part of it. An example's first token is never learned.
-        span: Any = encoding.token_to_chars
-        tokens = range(len(ids))
         ids = opening + ids
         done, first = 0, runs.FIRST
-        for start, end in piece.answers:
-            low = len(opening) + bisect_right(tokens, start, key=lambda token: span(token)[1])
-            high = len(opening) + bisect_left(tokens, end, key=lambda token: span(token)[0])
-            low = max(low, done, 1)
-            high = max(high, low)
+        for start, end in answers:
+            low = max(len(opening) + start, done, 1)  # an example's first token is never learned
+            high = max(len(opening) + end, low)
             yield runs.pack(ids[done:low], first | runs.NO_LOSS) + runs.pack(ids[low:high])
             done, first = high, 0
         yield runs.pack(ids[done:], runs.NO_LOSS) + runs.pack(ending)

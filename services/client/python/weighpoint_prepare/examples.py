@@ -44,6 +44,12 @@ class Conversation:
             if i >= self.first and message["role"] == "assistant" and message.get("weight") != 0
         ]
 
+    def all_text(self) -> str:
+        """Every string in it that the user has written, for searching."""
+        if self.tools or any(len(each) > 2 for each in self.messages):  # not just role and content
+            return json.dumps([self.messages, self.tools], ensure_ascii=False)
+        return "\0".join([each["content"] for each in self.messages])
+
 
 class Layouts:
     def __init__(self, given: Columns) -> None:
@@ -140,4 +146,5 @@ def _read_message(number: int, value: Any) -> Message:
         content = "".join(part["text"] for part in content)
     if not isinstance(content, str):
         raise Refusal(f"message {number} needs a content that is text")
-    return message | {"content": content}
+    message["content"] = content
+    return message

@@ -50,6 +50,14 @@ def column_name(name: str) -> str:
     return name.strip().casefold()
 
 
+def _is_text(part: str) -> bool:
+    """Many times quicker than a search for NOT_TEXT."""
+    try:
+        return b"\0" not in part.encode()
+    except UnicodeEncodeError:
+        return False
+
+
 def read_text(source: Source, limit: int = -1) -> Iterator[str]:
     """Lines, or with a limit blocks of that many characters. Every line ends in LF."""
     opener: Callable[..., Any] = gzip.open if source.path.lower().endswith(".gz") else open
@@ -57,7 +65,7 @@ def read_text(source: Source, limit: int = -1) -> Iterator[str]:
     try:
         with opener(source.path, "rt", encoding=source.encoding, errors="surrogateescape") as file:
             for part in file if limit < 0 else iter(lambda: file.read(limit), ""):
-                if ("\0" in part or not part.isascii()) and (bad := NOT_TEXT.search(part)):
+                if not _is_text(part) and (bad := NOT_TEXT.search(part)):
                     line += part.count("\n", 0, bad.start())
                     raise UnicodeError(f"it has the byte {ord(bad[0]) & 0xFF:#04x}")
                 # Files that were joined have one in the middle too.

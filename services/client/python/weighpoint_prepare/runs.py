@@ -4,7 +4,7 @@ A run is a count, flags and that many ids, each of 32 bits. The flags are those 
 services/worker/data/token_file.h: FIRST is for the run's first token, and NO_LOSS for all.
 """
 
-import struct
+from array import array
 
 FIRST = 1 << 31
 NO_LOSS = 1 << 30
@@ -12,4 +12,6 @@ END = bytes(8)
 
 
 def pack(ids: list[int], flags: int = 0) -> bytes:
-    return struct.pack(f"{2 + len(ids)}I", len(ids), flags, *ids) if ids else b""
+    run = array("I", (len(ids), flags))
+    run.fromlist(ids)
+    return run.tobytes() if ids else b""

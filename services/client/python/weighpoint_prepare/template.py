@@ -4,6 +4,7 @@ import json
 import re
 from bisect import bisect_left
 from datetime import date
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import jinja2
@@ -13,9 +14,9 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from . import Refusal
+from .form import BLANK, Form, Span
 
 Message = dict[str, Any]
-Span = tuple[int, int]  # of characters
 
 # Unicode keeps these for a program's own use.
 OPEN, CLOSE, PROBE = "\ufdd0", "\ufdd1", "\ufdd2"
@@ -82,6 +83,7 @@ class ChatTemplate:
             raise Refusal(f"the chat template's line {error.lineno}: {error.message}") from error
         self.template.globals = dict(self.template.globals)  # a chain of maps is slow to copy
         self.source = source
+        self._form = lru_cache(maxsize=1024)(self._find_form)
         self.lead, self.closing = self._find_frame(controls)
 
     def prompt(self, messages: list[Message]) -> str:
@@ -101,7 +103,10 @@ class ChatTemplate:
         if text != marked and len(answers) == sum(each["role"] == "assistant" for each in messages):
             marks = [mark.start() - i for i, mark in enumerate(MARKS.finditer(marked))]
             return text, list(zip(marks[::2], marks[1::2], strict=False))
-        return text, [self._find_answer(messages, tools, i, text) for i in answers]
+        roles = tuple([each["role"] for each in messages])
+        form = None if tools else self._form(roles, tuple(answers))
+        spans = form and form.find_answers([each["content"] for each in messages], text)
+        return text, spans or [self._find_answer(messages, tools, i, text) for i in answers]
 
     def _render(self, messages: list[Message], tools: object, asks: bool, day: date = DAY) -> str:
         return _without_marks(self._render_marked(messages, tools, asks, day))
@@ -129,6 +134,14 @@ class ChatTemplate:
             return "", ""  # the data's own messages may suit it better
         closing = controls.search(after)
         return before[_shared_start(asking, before) :], closing[0] if closing else ""
+
+    def _find_form(self, roles: tuple[str, ...], answers: tuple[int, ...]) -> Form | None:
+        messages = [{"role": role, "content": BLANK} for role in roles]
+        try:
+            text = self._render(messages, None, False)
+            return Form(text, [self._find_answer(messages, None, i, text) for i in answers])
+        except Refusal:
+            return None
 
     def _find_answer(self, messages: list[Message], tools: object, i: int, text: str) -> Span:
         """What message i adds to the prompt that asks for it, up to the closing token."""

@@ -44,6 +44,7 @@ class ModelTokenizer:
         self.backend.no_padding()
         self.settings = self._read("special_tokens_map.json") | self._read("tokenizer_config.json")
         self.config = self._read("config.json", model)
+        self.takes_bytes = "ByteLevel" in repr(self.backend.pre_tokenizer)
         self._split_as_transformers()
         added = self.backend.get_added_tokens_decoder()
         self.specials = {token.content: token for token in added.values() if token.special}
@@ -67,12 +68,11 @@ class ModelTokenizer:
         name = self.settings.get("tokenizer_class", "").removesuffix("Fast")
         if self.config.get("model_type") not in ("gpt2", "llama"):
             return
-        takes_bytes = "ByteLevel" in repr(self.backend.pre_tokenizer)
-        adds_space = self.settings.get("add_prefix_space", not takes_bytes)
-        if name == "GPT2Tokenizer" and takes_bytes:
+        adds_space = self.settings.get("add_prefix_space", not self.takes_bytes)
+        if name == "GPT2Tokenizer" and self.takes_bytes:
             self.backend.normalizer = None
             self.backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=adds_space)
-        elif name == "LlamaTokenizer" and not takes_bytes:
+        elif name == "LlamaTokenizer" and not self.takes_bytes:
             scheme = "always" if self.settings.get("legacy") else "first"
             self.backend.normalizer = None
             self.backend.pre_tokenizer = pre_tokenizers.Metaspace(

@@ -1,8 +1,11 @@
 """Tokens and labels, against those of transformers."""
 
 import json
+import re
+from unittest.mock import Mock
 
 import pytest
+from tokenizers import normalizers, pre_tokenizers
 from transformers import AutoTokenizer
 
 from tests.services.worker.data.support import (
@@ -14,7 +17,7 @@ from tests.services.worker.data.support import (
     with_marks,
     write_records,
 )
-from weighpoint_prepare import Refusal, records
+from weighpoint_prepare import Refusal, records, spans
 from weighpoint_prepare.hub import SMALL_FILES
 from weighpoint_prepare.tokenizer import ModelTokenizer
 
@@ -60,6 +63,40 @@ def test_chats_have_the_tokens_and_labels_of_transformers(tmp_path, family, mark
     assert tokenize(path, ours) == [expected(reference, each, template) for each in CHATS]
     asking = reference.apply_chat_template(CHATS[-1], add_generation_prompt=True)
     assert ours.encode_chat_prompt(CHATS[-1]) == asking["input_ids"]
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen"])
+def test_a_chat_like_an_earlier_one_is_rendered_once(tmp_path, monkeypatch, family):
+    template = ModelTokenizer(save_tokenizer(tmp_path / "model", family)).template
+    answers = list(range(1, 20, 2))
+    template.with_answers(chat(*"ab" * 10), None, answers)
+    render = Mock(wraps=template.template.render)
+    monkeypatch.setattr(template.template, "render", render)
+    text, spans = template.with_answers(chat(*(f"turn {i}\n" for i in range(20))), None, answers)
+    assert [int(re.search(r"\d+", text[start:end])[0]) for start, end in spans] == answers
+    assert render.call_count == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "applies"),
+    [
+        ({}, True),
+        ({"normalizer": normalizers.NFC()}, True),
+        ({"normalizer": normalizers.NFKC()}, False),
+        ({"pre_tokenizer": pre_tokenizers.ByteLevel(add_prefix_space=True)}, False),
+    ],
+)
+def test_counting_bytes_gives_the_labels_that_offsets_give(tmp_path, monkeypatch, change, applies):
+    ours = ModelTokenizer(save_tokenizer(tmp_path / "model", "qwen"))
+    for name, value in change.items():
+        setattr(ours.backend, name, value)
+    # In NFC the question loses three bytes, and the answer gains as many.
+    chats = [*CHATS, chat("e\u0301" * 3, "\u0958", "more?", "no")]
+    path = write_records(tmp_path / "chat.jsonl", [{"messages": each} for each in chats])
+    assert spans.Ruler(ours).applies == applies
+    found = tokenize(path, ours)
+    monkeypatch.setattr(ours, "takes_bytes", False)
+    assert found == tokenize(path, ours)
 
 
 def test_smollm2_has_the_tokens_and_labels_of_transformers(tmp_path):
