@@ -87,15 +87,19 @@ function drawing(draw) {
 
 function redraw(holders = [...drawings.keys()]) {
   const widths = holders.map((holder) => holder.clientWidth);
-  holders.forEach((holder, i) => holder.replaceChildren(drawings.get(holder)(widths[i])));
+  for (const [i, holder] of holders.entries()) {
+    holder.replaceChildren(drawings.get(holder)(widths[i]));
+  }
 }
 
 function choice(label, options, choose) {
   const buttons = options.map((text, i) => html("button", { "aria-pressed": i === 0 }, text));
-  buttons.forEach((button, i) => button.addEventListener("click", () => {
-    for (const each of buttons) each.setAttribute("aria-pressed", each === button);
-    choose(i);
-    redraw();
-  }));
+  for (const [i, button] of buttons.entries()) {
+    button.addEventListener("click", () => {
+      for (const each of buttons) each.setAttribute("aria-pressed", each === button);
+      choose(i);
+      redraw();
+    });
+  }
   return html("div", { class: "choice", role: "group", "aria-label": label }, buttons);
 }
