@@ -145,7 +145,12 @@ typedef struct cross_entropy_args {
   float *losses;           // [rows]
   void *d_logits;          // of scale * the losses' sum; may be NULL, or the same array as logits
   float scale;
+  int64_t stride;  // between rows of logits and d_logits; 0 for `vocabulary`
 } cross_entropy_args;
+
+static inline int64_t cross_entropy_stride(const cross_entropy_args *args) {
+  return args->stride ? args->stride : args->vocabulary;
+}
 
 typedef struct device device;
 
@@ -189,7 +194,7 @@ typedef struct device_table {
 
   // Only for a device that does not use the host's memory. Any thread may copy in either direction,
   // beside the queued operations, which must not touch that array meanwhile. The host's side goes
-  // at full speed while it is pinned; pinning may fail, in silence.
+  // at full speed while it is pinned; pinning may fail, which is only logged.
   bool (*transfer)(device *self, void *to, const void *from, size_t size, status *error);
   void (*pin)(device *self, void *host, size_t size);
   void (*unpin)(device *self, void *host);

@@ -6,7 +6,7 @@ VECTOR_INLINE floats load_logits(dtype type, const cross_entropy_args *args, int
 }
 
 VECTOR_INLINE void score_row(dtype type, const cross_entropy_args *args, int64_t row) {
-  int64_t at = row * args->vocabulary, target = at + args->targets[row];
+  int64_t at = row * cross_entropy_stride(args), target = at + args->targets[row];
   floats peaks = vector_fill(-INFINITY), sums = {0};
   VECTOR_LOOP(i, count, args->vocabulary,
               peaks = vector_max(peaks, load_logits(type, args, at + i, count)));
@@ -28,6 +28,7 @@ VECTOR_INLINE void score_row(dtype type, const cross_entropy_args *args, int64_t
 
 void OPERATION(cross_entropy)(cpu_thread *thread, const cross_entropy_args *args) {
   size_t row_bytes = (size_t)args->vocabulary * dtype_size(thread->precision);
+  size_t stride_bytes = (size_t)cross_entropy_stride(args) * dtype_size(thread->precision);
   span rows = thread_rows(thread, args->rows);
   for (int64_t row = rows.start; row < rows.end; row++) {
     if (args->targets[row] >= args->vocabulary) {
@@ -39,7 +40,7 @@ void OPERATION(cross_entropy)(cpu_thread *thread, const cross_entropy_args *args
       SPECIALIZE(score_row, thread->precision, args, row);
     } else {
       args->losses[row] = 0;
-      if (args->d_logits) memset((char *)args->d_logits + (size_t)row * row_bytes, 0, row_bytes);
+      if (args->d_logits) memset((char *)args->d_logits + (size_t)row * stride_bytes, 0, row_bytes);
     }
   }
 }

@@ -46,10 +46,11 @@ template <typename T>
 __global__ __launch_bounds__(MAX_THREADS, 2) void cross_entropy(cross_entropy_args args,
                                                                 int *bad_token) {
   int64_t row = blockIdx.x, count = args.vocabulary, target = args.targets[row];
-  const T *logits = (const T *)args.logits + row * count;
-  T *d_logits = (T *)args.d_logits + row * count;
+  const T *logits = (const T *)args.logits + row * args.stride;
+  T *d_logits = (T *)args.d_logits + row * args.stride;
   // Packs are counted from the array's start, which keeps them aligned in rows of any length.
-  int64_t start = int64_t{threadIdx.x} * PACK - row * count % PACK, stride = blockDim.x * PACK;
+  int64_t start = int64_t{threadIdx.x} * PACK - row * args.stride % PACK;
+  int64_t stride = blockDim.x * PACK;
 
   if (target < 0 || target >= count) {
     if (target >= count) *bad_token = 1;
@@ -85,5 +86,7 @@ __global__ __launch_bounds__(MAX_THREADS, 2) void cross_entropy(cross_entropy_ar
 void cuda_cross_entropy(device *base, const cross_entropy_args *args) {
   gpu *self = gpu_enter(base);
   int threads = (int)min(divide_up(args->vocabulary, WARP * PACK) * WARP, int64_t{MAX_THREADS});
-  launch(self, FOR_PRECISION(self, cross_entropy), {args->rows, threads}, *args, self->bad_token);
+  cross_entropy_args all = *args;
+  all.stride = cross_entropy_stride(args);
+  launch(self, FOR_PRECISION(self, cross_entropy), {args->rows, threads}, all, self->bad_token);
 }

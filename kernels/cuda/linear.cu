@@ -1,5 +1,5 @@
-// The products run on cuBLASLt, which is several times slower on rows that are not aligned, as with
-// a vocabulary of 50,257. Such matrices go through copies that are padded with zeros.
+// The products run on cuBLASLt, which is several times slower on rows that are not aligned or not a
+// multiple of PACK long. Such matrices go through copies that are padded with zeros.
 #include "kernels/cuda/column_sums.cuh"
 #include "kernels/cuda/matmul.h"
 
@@ -181,14 +181,42 @@ void backward(gpu *self, const linear_args &args) {
   d_weight.write_back();
 }
 
+template <typename T, typename Array>
+Array *skip(Array *array, int64_t elements) {
+  return array ? (T *)array + elements : nullptr;
+}
+
+// Where only the last few outputs stand in the way of alignment, as with a vocabulary of 50,257 in
+// wider rows, they are a part of their own and nothing else is copied.
+template <typename T>
+void run_in_parts(gpu *self, const linear_args &args, void (*run)(gpu *, const linear_args &)) {
+  int64_t first = args.outputs / PACK * PACK;
+  bool splits = first > 0 && first < args.outputs && args.transposed && args.inputs % PACK == 0 &&
+                linear_output_stride(&args) % PACK == 0;
+  if (!splits) return run(self, args);
+  linear_args last = args, most = args;
+  last.outputs -= first;
+  last.weight = skip<T>(args.weight, first * args.inputs);
+  last.d_weight = skip<float>(args.d_weight, first * args.inputs);
+  last.bias = skip<T>(args.bias, first);
+  last.d_bias = skip<float>(args.d_bias, first);
+  last.residual = skip<T>(args.residual, first);
+  last.output = skip<T>(args.output, first);
+  last.d_output = skip<T>(args.d_output, first);
+  run(self, last);
+  most.outputs = first;
+  most.d_residual = args.d_input;
+  run(self, most);
+}
+
 }  // namespace
 
 void cuda_linear_forward(device *base, const linear_args *args) {
   gpu *self = gpu_enter(base);
-  FOR_PRECISION(self, forward)(self, *args);
+  FOR_PRECISION(self, run_in_parts)(self, *args, FOR_PRECISION(self, forward));
 }
 
 void cuda_linear_backward(device *base, const linear_args *args) {
   gpu *self = gpu_enter(base);
-  FOR_PRECISION(self, backward)(self, *args);
+  FOR_PRECISION(self, run_in_parts)(self, *args, FOR_PRECISION(self, backward));
 }

@@ -89,6 +89,7 @@ typedef struct module_pass {
   // Set by the last stage's forward: the loss summed over the real tokens or examples, and their
   // number. A step's gradient is the sum of the one over the sum of the other.
   double loss, count;
+  bool defers_loss;  // forward leaves `loss` to the module's `collect_loss`
   double processed;  // likewise: the tokens or examples that speeds count, where batches vary
 
   const void *d_output;  // backward, all but the last: what the stage after it sent
@@ -127,8 +128,8 @@ typedef struct module_table {
   // figures, such as "accuracy", to a JSON object.
   bool (*end_evaluation)(module *self, struct json_t *figures, status *error);
 
-  // With a `gpu`, on the last stage: sets the `loss` that a watched forward has left open. It waits
-  // for that forward alone, and comes before the slot's next.
+  // May be NULL. On the last stage, between a backward and the slot's next forward: sets a `loss`
+  // that was deferred. It does not wait for the rest of that backward.
   bool (*collect_loss)(module *self, module_pass *pass, status *error);
 } module_table;
 

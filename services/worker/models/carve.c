@@ -5,8 +5,12 @@
 
 enum {
   ALIGNMENT = 256,
-  DEFAULT_MAX_LOGITS = 1 << 27,
-  CHUNK_STEP = 32,  // rows, so that every chunk of every array is aligned
+  LEAST_CHUNK_ROWS = 32,  // so that every chunk of every array is aligned
+  HOST_LOGITS = 1 << 27,
+  // Each chunk reads and writes the output layer's whole gradient. On an H100 that takes as long as
+  // its product over a thousand rows.
+  GPU_LOGITS = 1 << 29,
+  GPU_STRIDE_STEP = 64,  // with aligned rows, any vocabulary is multiplied in place
 };
 
 // Hands out the stage's memory. While there is none yet, it only adds up the sizes.
@@ -87,18 +91,26 @@ static bool needs_scratch(const transformer *self) {
   return self->options.streams || self->options.forward_only || self->frozen_tensors.count;
 }
 
+static void size_logits(const transformer *self, head_arrays *head) {
+  bool on_host = self->options.device->uses_host_memory;
+  int64_t most = on_host ? HOST_LOGITS : GPU_LOGITS;
+  if (self->options.max_logits) most = self->options.max_logits;
+  int64_t step = on_host ? 1 : GPU_STRIDE_STEP;
+  head->stride = (self->config.vocabulary + step - 1) / step * step;
+  int64_t chunk = LEAST_CHUNK_ROWS;
+  while (2 * chunk * head->stride <= most) chunk *= 2;
+  head->chunk_rows = MINIMUM(chunk, self->rows);
+}
+
 static void carve_head(carver *from, head_arrays *head) {
   const transformer *self = from->stage;
-  int64_t logits = self->options.max_logits ? self->options.max_logits : DEFAULT_MAX_LOGITS;
-  int64_t chunk = MAXIMUM(logits / self->config.vocabulary / CHUNK_STEP, 1) * CHUNK_STEP;
-  head->chunk_rows = MINIMUM(chunk, self->rows);
+  size_logits(self, head);
   head->picks = carve_numbers(from, 1);
   head->returns = carve_numbers(from, 1);
   head->targets = carve_numbers(from, 1);
-  head->losses = carve_numbers(from, 1);
   head->picked = carve_values(from, self->config.width);
   head->d_picked = carve_values(from, self->config.width);
-  head->logits = carve(from, transformer_bytes(self, head->chunk_rows * self->config.vocabulary));
+  head->logits = carve(from, transformer_bytes(self, head->chunk_rows * head->stride));
 }
 
 static void carve_gradients(carver *from) {

@@ -1,5 +1,6 @@
 // The final norm, the output layer and the loss. Logits exist only for rows that have a target, and
-// only for one chunk of them at a time, so backward computes all chunks but the first again.
+// only for one chunk of them at a time, so backward makes each chunk's as it needs them. Where the
+// loss cannot wait for that, forward makes them too, and keeps the first chunk for backward.
 #include "services/base/memory.h"
 #include "services/worker/models/run.h"
 
@@ -66,6 +67,7 @@ static linear_args describe_chunk(const run *self, int64_t start) {
   return (linear_args){.rows = MINIMUM(head->chunk_rows, head->count - start),
                        .inputs = stage->config.width,
                        .outputs = stage->config.vocabulary,
+                       .output_stride = head->stride,
                        .input = input + skipped,
                        .weight = run_weight(self, PART_HEAD, ROLE_WEIGHT),
                        .transposed = true,
@@ -75,7 +77,7 @@ static linear_args describe_chunk(const run *self, int64_t start) {
                        .d_weight = run_gradient(self, PART_HEAD, ROLE_WEIGHT)};
 }
 
-static void score_chunk(const run *self, int64_t start, float *losses, bool trains) {
+static void score_chunk(const run *self, int64_t start, bool trains) {
   device *on = self->device;
   const head_arrays *head = &self->stage->head;
   linear_args product = describe_chunk(self, start);
@@ -84,22 +86,32 @@ static void score_chunk(const run *self, int64_t start, float *losses, bool trai
                                                      .vocabulary = product.outputs,
                                                      .logits = head->logits,
                                                      .targets = head->targets + start,
-                                                     .losses = losses + start,
+                                                     .losses = self->slot->losses + start,
                                                      .d_logits = trains ? head->logits : NULL,
-                                                     .scale = self->slot->loss_scale});
+                                                     .scale = self->slot->loss_scale,
+                                                     .stride = head->stride});
 }
 
-void head_forward(const run *self, bool trains) {
+static void note_scored(const run *self) {
+  device *gpu = self->stage->public.gpu;
+  self->slot->loss_count = self->stage->head.count;
+  if (gpu) gpu->table->streams->record(gpu, STREAM_COMPUTE, self->slot->scored);
+}
+
+void head_forward(const run *self, const module_pass *pass) {
   device *on = self->device;
   head_arrays *head = &self->stage->head;
   layer_norm_args norm = describe_final_norm(self);
   on->table->layer_norm_forward(on, &norm);
+  head->holder = NULL;
+  if (pass->defers_loss && transformer_has_backward(self->stage, self->block)) return;
+  bool trains = pass->mode == MODULE_TRAIN;
   pick_rows(self);
   for (int64_t chunk = (head->count + head->chunk_rows - 1) / head->chunk_rows; chunk-- > 0;) {
-    score_chunk(self, chunk * head->chunk_rows, self->slot->losses, trains && chunk == 0);
+    score_chunk(self, chunk * head->chunk_rows, trains && chunk == 0);
   }
-  head->holder = trains ? self->slot : NULL;
-  self->slot->loss_count = head->count;
+  if (trains) head->holder = self->slot;
+  note_scored(self);
 }
 
 bool head_loss(const transformer *stage, const stage_slot *slot, double *loss, status *error) {
@@ -124,10 +136,11 @@ void head_backward(const run *self) {
   head->holder = NULL;
   if (!held) pick_rows(self);
   for (int64_t start = 0; start < head->count; start += head->chunk_rows) {
-    if (start || !held) score_chunk(self, start, head->losses, true);
+    if (start || !held) score_chunk(self, start, true);
     linear_args product = describe_chunk(self, start);
     on->table->linear_backward(on, &product);
   }
+  note_scored(self);
   if (!run_trains_below(self, PART_HEAD)) return;
   if (head->count < self->rows) {
     size_t row_bytes = transformer_bytes(stage, stage->config.width);

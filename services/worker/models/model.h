@@ -106,7 +106,7 @@ typedef struct model_stage {
   bool streams;
   bool forward_only;
   bool hands_down;     // gives its input's gradient even if no earlier stage has anything to train
-  int64_t max_logits;  // held at once; 0 for 2^27
+  int64_t max_logits;  // held at once; 0 for 2^27, or 2^29 on a GPU
 } model_stage;
 
 // Allocates all that its passes need, and loads its frozen tensors. The last stage takes

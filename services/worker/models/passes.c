@@ -119,7 +119,7 @@ static void forward_block(run *self, int position, void *context) {
   } else if (self->extension) {
     head_predict(self, self->extension->logits);
   } else {
-    head_forward(self, pass->mode == MODULE_TRAIN);
+    head_forward(self, pass);
   }
 }
 
@@ -147,11 +147,10 @@ static bool forward(module *public, module_pass *pass, status *error) {
     on->table->upload(on, self.slot->blocks[0].input, pass->input, public->input_bytes);
   }
   stream_walk(&self, 0, stage->block_count - 1, forward_block, pass);
-  if (public->gpu && stage->last) on->table->streams->record(on, STREAM_COMPUTE, self.slot->scored);
   if (stage->transfers && !stage->last)
     on->table->download(on, pass->output, stage->scratch.input, public->output_bytes);
   return end_run(&self, error) &&
-         (!stage->last || self.watcher.note_work || collect_loss(public, pass, error));
+         (!stage->last || pass->defers_loss || collect_loss(public, pass, error));
 }
 
 static void backward_block(run *self, int position, void *context) {

@@ -56,12 +56,12 @@ void layer_backward(const run *self);
 // Calls one of those two, through the device's `repeat` where launches take a share of the time.
 void layer_repeat(const run *self, void (*direction)(const run *self));
 
-// Scores the slot's targets.
-void head_forward(const run *self, bool trains);
+// Scores the slot's targets, unless backward can do so in time.
+void head_forward(const run *self, const module_pass *pass);
 void head_backward(const run *self);
 void head_rehearse(const run *self, bool has_backward);  // its largest operations, for rehearsal.c
 
-// Waits for the slot's forward, and for nothing after it, and gives the sum of its losses.
+// Waits for the slot's losses, and for nothing after them, and gives their sum.
 bool head_loss(const transformer *stage, const stage_slot *slot, double *loss, status *error);
 
 // Downloads the logits of the last row.

@@ -65,21 +65,20 @@ typedef struct stage_slot {
   bool packed;                  // whether `positions` is in use
   int32_t *host_tokens, *host_targets;
   float loss_scale;
-  float *losses;  // [rows], of which the forward has written `loss_count`
+  float *losses;  // [rows], of which the head has written `loss_count`
   int64_t loss_count;
   device_event *scored;  // on a GPU: when it has
 } stage_slot;
 
 // The head works on the rows that have a target, a chunk at a time.
 typedef struct head_arrays {
-  int64_t chunk_rows;
+  int64_t chunk_rows, stride;
   int64_t count;             // of the rows that it works on; if that is all, none are picked
   int32_t *picks, *returns;  // [rows]: each picked row's origin, and each row's picked row
   int32_t *targets;          // [count]
-  float *losses;             // [count]: those that backward makes again
   void *picked;              // [count, width]
   void *d_picked;            // [count + 1, width]; the last row is zeros
-  void *logits;              // [chunk_rows, vocabulary]; in training, their gradient replaces them
+  void *logits;              // [chunk_rows, stride]; in training, their gradient replaces them
   const stage_slot *holder;  // whose picks and first chunk's gradient these arrays have, or NULL
   int32_t *host_numbers;     // [3, rows]
   float *host_losses;

@@ -131,8 +131,9 @@ static flight *begin_flight(stage *self, int64_t number, module_mode mode) {
                .slot = (int)(number % job_module_slots(self->job, self->team->stage)),
                .will_repeat = mode == MODULE_TRAIN && job_recomputes(self->job, self->team->stage),
                .loss_scale = (float)self->job->loss_multiplier}};
-  if (self->site.overlaps && mode == MODULE_TRAIN)
-    current->pass.watcher = (module_watcher){note_work, .context = self};
+  if (mode != MODULE_TRAIN) return current;
+  current->pass.defers_loss = self->with.module->table->collect_loss != NULL;
+  if (self->site.overlaps) current->pass.watcher = (module_watcher){note_work, .context = self};
   return current;
 }
 
@@ -227,10 +228,10 @@ static bool evaluate(stage *self, schedule_action next, status *error) {
 }
 
 // On the last stages: the label for a backward, which with a step's last one has the step's count.
-// A GPU has that backward to work on while this waits for the forward's loss.
+// A GPU has that backward to work on while this waits for the loss.
 static bool make_reply(stage *self, flight *current, parcel_label *reply, status *error) {
   module *computer = self->with.module;
-  if (self->site.overlaps && !current->is_empty &&
+  if (current->pass.defers_loss && !current->is_empty &&
       !computer->table->collect_loss(computer, &current->pass, error)) {
     return false;
   }

@@ -44,9 +44,28 @@ static void attention(trial *arrays, const sizes size) {
   arrays->device->table->attention_backward(arrays->device, &args);
 }
 
+// rows, inputs, vocabulary, stride, options. The rest of each row must stay as it was.
+static void output_layer(trial *arrays, const sizes size) {
+  int64_t rows = size[0], stride = size[3];
+  linear_args args = trial_linear(arrays, rows, size[1], size[2], WITH_TRANSPOSE | (int)size[4]);
+  exercise_clear(arrays, args.output, rows * size[2]);
+  args.output_stride = stride;
+  args.output = trial_random(arrays, "wide output", rows * stride, 1);
+  args.d_output = trial_random(arrays, "wide d_output", rows * stride, 1);
+  if (args.residual) {
+    args.residual = args.output;
+    args.d_residual = trial_random(arrays, "d_residual", rows * size[1], 1);
+  }
+  arrays->device->table->linear_forward(arrays->device, &args);
+  arrays->device->table->linear_backward(arrays->device, &args);
+}
+
+// rows, vocabulary, options, stride
 static void cross_entropy(trial *arrays, const sizes size) {
   cross_entropy_args args = trial_cross_entropy(arrays, size[0], size[1]);
   if (size[2] != APART) exercise_clear(arrays, args.d_logits, size[0] * size[1]);
+  args.stride = size[3];
+  if (args.stride) args.logits = trial_random(arrays, "wide logits", size[0] * args.stride, 8);
   if (size[2] == IN_PLACE) args.d_logits = (void *)args.logits;
   if (size[2] == WITHOUT) {
     args.d_logits = NULL;
@@ -80,6 +99,12 @@ static void test_linear(void **state) {
   exercise_check(linear, cases, ARRAY_LENGTH(cases));
 }
 
+static void test_output_layer(void **state) {
+  (void)state;
+  CHECK(output_layer, {33, 16, 257, 320}, {5, 8, 7, 64}, {5, 8, 16, 64}, {5, 9, 17, 64},
+        {70, 24, 23, 24, WITH_BIAS | WITH_RESIDUAL});
+}
+
 static void test_gelu(void **state) {
   (void)state;
   CHECK(gelu, {3}, {7}, {8}, {9, IN_PLACE}, {2047}, {2049, IN_PLACE});
@@ -95,7 +120,7 @@ static void test_attention(void **state) {
 static void test_cross_entropy(void **state) {
   (void)state;
   CHECK(cross_entropy, {1, 1}, {9, 7}, {9, 8, IN_PLACE}, {40, 255, WITHOUT}, {11, 257, IN_PLACE},
-        {9, 8193});
+        {9, 8193}, {9, 257, IN_PLACE, 320}, {9, 20, IN_PLACE, 23});
 }
 
 static void test_large_gpt2_shapes(void **state) {
@@ -104,9 +129,10 @@ static void test_large_gpt2_shapes(void **state) {
   CHECK(layer_norm, {9000, 768, IN_PLACE});
   CHECK(linear, {2048, 768, 2304, WITH_BIAS}, {2048, 3072, 768, WITH_BIAS | WITH_RESIDUAL},
         {128, 768, 50257, WITH_TRANSPOSE});
+  CHECK(output_layer, {128, 768, 50257, 50304});
   CHECK(gelu, {3 << 20});
   CHECK(attention, {2, 1024, 12, 64}, {1, 2000, 2, 128});
-  CHECK(cross_entropy, {64, 50257, IN_PLACE});
+  CHECK(cross_entropy, {64, 50257, IN_PLACE}, {64, 50257, IN_PLACE, 50304});
 }
 
 // Padded activations of more than 512 MiB are taken in bands of rows.
@@ -121,6 +147,7 @@ int main(void) {
       cmocka_unit_test(test_embedding),
       cmocka_unit_test(test_layer_norm),
       cmocka_unit_test(test_linear),
+      cmocka_unit_test(test_output_layer),
       cmocka_unit_test(test_gelu),
       cmocka_unit_test(test_attention),
       cmocka_unit_test(test_cross_entropy),

@@ -120,7 +120,7 @@ static void costs_are_found_without_a_device(void **state) {
   size_t bytes;
   assert_ok(model_stage_bytes(&llama3_8b, &stage, &bytes, &error));
   // All logits at once would take 2.1 GB.
-  assert_uint_in_range(bytes, full.activation_bytes, full.activation_bytes + (1 << 30));
+  assert_uint_in_range(bytes, full.activation_bytes, full.activation_bytes + 2000000000);
 
   model_config adapted = llama3_8b;
   adapted.lora = (model_lora){.rank = 8, .alpha = 8};

@@ -257,6 +257,11 @@ BOTH(rotary, a->positions, a->table, a->qkv, a->d_qkv)
 BOTH(attention, a->positions, a->qkv, a->output, a->log_sum_exp, a->cache, a->d_output, a->d_qkv)
 OPERATION(cross_entropy, cross_entropy_args, 0, a->logits, a->targets, a->losses, a->d_logits)
 
+static void score(device *public, const cross_entropy_args *args) {
+  ((remote *)public)->counts.scored_rows += args->rows;
+  cross_entropy(public, args);
+}
+
 static void destroy(device *public) {
   remote *self = (remote *)public;
   assert_int_equal(self->counts.held_bytes + self->live_events, 0);
@@ -291,7 +296,7 @@ device *remote_open(dtype precision, size_t capacity) {
                                      ENTRIES(swiglu),
                                      ENTRIES(rotary),
                                      ENTRIES(attention),
-                                     .cross_entropy = cross_entropy};
+                                     .cross_entropy = score};
   remote *self = memory_new(remote, 1);
   *self = (remote){.public = {.table = &table, .precision = precision}, .capacity = capacity};
   assert_ok((self->cpu = cpu_open(precision, 1, &error)));

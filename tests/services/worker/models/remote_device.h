@@ -12,6 +12,7 @@ typedef struct remote_counts {
   size_t overlapped_bytes;     // those that did not wait for all operations queued before them
   size_t gaps_with_transfers;  // between two operations, or after the last
   size_t backward_operations;
+  int64_t scored_rows;
 } remote_counts;
 
 device *remote_open(dtype precision, size_t capacity);

@@ -38,6 +38,34 @@ static void streaming_changes_no_bit(void **state) {
   }
 }
 
+// All 74 rows have a target, in three chunks.
+static void a_deferred_loss_spares_making_logits_twice(void **state) {
+  (void)state;
+  pipeline both[2];
+  double losses[2];
+  for (int defers = 0; defers <= 1; defers++) {
+    model_stage shape = {.stages = 1, .slots = 1, .sequences = 2, .length = 37, .streams = true};
+    shape.max_logits = 1;
+    shape.device = remote_open(DTYPE_FP32, SIZE_MAX);
+    pipeline_open(&both[defers], pipeline_sample(SAMPLE_GPT2), &shape);
+    for (int row = 0; row < 74; row++) both[defers].targets[0][row] = row % 7;
+    module *only = both[defers].modules[0];
+    module_pass pass = pipeline_pass(&both[defers], 0, 0, MODULE_TRAIN);
+    pass.defers_loss = defers;
+    assert_ok(only->table->forward(only, &pass, &error));
+    assert_ok(only->table->backward(only, &pass, &error));
+    if (defers) assert_ok(only->table->collect_loss(only, &pass, &error));
+    losses[defers] = pass.loss;
+    assert_int_equal(remote_counts_of(shape.device)->scored_rows, defers ? 74 : 2 * 74 - 32);
+  }
+  assert_true(losses[0] == losses[1]);
+  pipeline_compare(&both[0], &both[1], 0);
+  for (pipeline *each = both; each < both + 2; each++) {
+    pipeline_close(each);
+    each->shape.device->table->destroy(each->shape.device);
+  }
+}
+
 static const model_config deep = {.type = MODEL_LLAMA,
                                   .layers = 32,
                                   .width = 64,
@@ -108,6 +136,7 @@ static void frozen_layers_cost_no_backward_and_no_gradient(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(streaming_changes_no_bit),
+      cmocka_unit_test(a_deferred_loss_spares_making_logits_twice),
       cmocka_unit_test(a_model_runs_in_the_memory_of_eight_layers),
       cmocka_unit_test(three_billion_parameters_and_five_long_sequences_fit_12_gb),
       cmocka_unit_test(frozen_layers_cost_no_backward_and_no_gradient)};

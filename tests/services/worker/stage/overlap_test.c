@@ -82,6 +82,7 @@ static double queue_step(trial *self, int step) {
   module_pass pass = pipeline_pass(&self->model, 0, 0, MODULE_TRAIN);
   pass.weights[0] = self->weights.array;
   pass.gradients[0] = self->gradients[step].array;
+  pass.defers_loss = true;
   pass.watcher = (module_watcher){ignore_work, .context = &(outlet){self, &self->gradients[step]}};
   for (int i = 0; i < MICRO_BATCHES; i++) {
     assert_ok(computer->table->forward(computer, &pass, &error));
