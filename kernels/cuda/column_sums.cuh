@@ -4,6 +4,8 @@
 
 #include "kernels/cuda/kernel.cuh"
 
+namespace {
+
 // A block sums a band of rows over a strip of columns, each of its warps taking every WARPS-th row.
 namespace column_sums {
 
@@ -66,5 +68,7 @@ void add_column_sums(gpu *self, Terms terms, int64_t rows, int64_t columns, floa
   launch(self, sum_bands<matrix_terms<float>>, {strips}, matrix_terms<float>{partial, columns},
          bands, columns, nullptr, totals);
 }
+
+}  // namespace
 
 #endif

@@ -1,6 +1,7 @@
 // Finds and opens GPUs, and moves memory.
 #include "kernels/cuda/cuda.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,9 +12,15 @@
 #include "kernels/cuda/graphs.h"
 #include "kernels/cuda/matmul.h"
 #include "kernels/cuda/streams.h"
+#include "services/base/log.h"
 #include "services/base/memory.h"
+#include "services/base/units.h"
 
 enum { MINIMUM_COMPUTE_CAPABILITY = 8, MAX_GPUS = 64 };
+
+// A copy keeps its engine to the end. Compute would wait for a micro-batch's tokens behind all of a
+// model's weights, if they crossed in one piece.
+enum { TRANSFER_PIECE_BYTES = 16 << 20 };
 
 static void *allocate(device *base, size_t size, status *error) {
   return gpu_allocate(gpu_enter(base), size, error);
@@ -47,15 +54,25 @@ static bool finish(device *base, status *error) {
 
 static bool transfer(device *base, void *to, const void *from, size_t size, status *error) {
   cudaError_t result = cudaSetDevice(((gpu *)base)->ordinal);
-  if (!result) result = cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, cudaStreamPerThread);
-  if (!result) result = cudaStreamSynchronize(cudaStreamPerThread);
+  for (size_t done = 0; !result && done < size; done += TRANSFER_PIECE_BYTES) {
+    result = cudaMemcpyAsync((char *)to + done, (const char *)from + done,
+                             MINIMUM(size - done, (size_t)TRANSFER_PIECE_BYTES), cudaMemcpyDefault,
+                             cudaStreamPerThread);
+    if (!result) result = cudaStreamSynchronize(cudaStreamPerThread);
+  }
   return gpu_check_beside((gpu *)base, result, "copy memory", error);
 }
 
 // Fetching the last error clears it, so that the next launch is not blamed.
 static void pin(device *base, void *host, size_t size) {
+  static atomic_flag has_told = ATOMIC_FLAG_INIT;
   gpu_enter(base);
-  if (cudaHostRegister(host, size, cudaHostRegisterDefault)) cudaGetLastError();
+  cudaError_t result = cudaHostRegister(host, size, cudaHostRegisterDefault);
+  if (!result) return;
+  cudaGetLastError();
+  if (atomic_flag_test_and_set(&has_told)) return;
+  log_line("CUDA did not pin %s of RAM, so the GPU will wait for transfers: %s",
+           units_bytes((double)size).text, cudaGetErrorString(result));
 }
 
 static void unpin(device *base, void *host) {

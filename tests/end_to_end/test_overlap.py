@@ -42,6 +42,7 @@ def test_memory_that_cannot_be_pinned_changes_no_bit(weighpoint, emulator):
     pinned = outcome(weighpoint, "pinned", *job)
     emulator.set(fail="cudaHostRegister")
     assert outcome(weighpoint, "pageable", *job) == pinned
+    assert weighpoint.train(*SMALL, *job, "steps=1").stderr.count("CUDA did not pin") == 1
 
 
 @pytest.mark.parametrize("streams", [False, True])

@@ -1,7 +1,9 @@
 // Opening a GPU, its failures, and arrays whose indices need 64 bits.
 #include <math.h>
+#include <stdlib.h>
 
 #include "kernels/cuda/cuda.h"
+#include "services/base/memory.h"
 #include "tests/kernels/cuda/compare.h"
 #include "tests/support/check.h"
 
@@ -48,6 +50,22 @@ static void test_token_outside_the_vocabulary_is_reported(void **state) {
   }
 }
 
+static void test_a_transfer_in_several_pieces_is_whole(void **state) {
+  (void)state;
+  enum { COUNT = (4 << 20) + 3, BYTES = COUNT * sizeof(int32_t) };
+  device *gpu = compare_open_gpu(DTYPE_FP32);
+  int32_t *sent = memory_new(int32_t, COUNT), *found = memory_new(int32_t, COUNT), *array;
+  for (int32_t i = 0; i < COUNT; i++) sent[i] = i;
+  assert_ok((array = gpu->table->allocate(gpu, BYTES, &error)));
+  assert_ok(gpu->table->transfer(gpu, array, sent, BYTES, &error));
+  gpu->table->download(gpu, found, array, BYTES);
+  assert_true(memcmp(found, sent, BYTES) == 0);
+  gpu->table->release(gpu, array);
+  gpu->table->destroy(gpu);
+  free(sent);
+  free(found);
+}
+
 // All logits are 0 but the very last, which GELU leaves at 8.
 static void test_large_array_past_32_bits(void **state) {
   (void)state;
@@ -84,6 +102,7 @@ int main(void) {
       cmocka_unit_test(test_missing_gpu_is_explained),
       cmocka_unit_test(test_work_goes_on_after_memory_runs_out),
       cmocka_unit_test(test_token_outside_the_vocabulary_is_reported),
+      cmocka_unit_test(test_a_transfer_in_several_pieces_is_whole),
       cmocka_unit_test(test_large_array_past_32_bits),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
