@@ -13,8 +13,13 @@ from tests.benchmarks.gpu.rig import Failure, Rig, built
 from tests.benchmarks.report import Figure
 
 # Sequences, length, heads, key heads, head width: those of the models that are trained here.
-SHAPES = [(16, 1024, 12, 12, 64), (16, 1024, 32, 8, 64), (4, 4096, 24, 8, 128)]
-REPEATS = 30
+SHAPES = [
+    (32, 1024, 12, 12, 64),
+    (16, 1024, 25, 25, 64),
+    (16, 1024, 32, 8, 64),
+    (4, 4096, 24, 8, 128),
+]
+REPEATS = 500  # long enough for an idle GPU's clock to rise
 
 
 def time_product(rig: Rig, shape: tuple[int, ...], repeats: int) -> list[float]:
@@ -77,4 +82,4 @@ def compare(rig: Rig) -> None:
             continue
         ours = time_product(rig, shape, repeats)
         for name, own, other in zip(("forward", "backward"), ours, theirs, strict=True):
-            report.compare(f"{case}, {name}", Figure("Weighpoint", own), Figure("cuDNN", other))
+            report.compare(f"{case}, {name}", Figure("Weighpoint", own), Figure("cuDNN", other), 1)

@@ -103,6 +103,10 @@ def held_bytes(model: nn.Module, stepper: Resident | Offloaded) -> int:
     return int(2 * sum(each.nbytes for each in model.parameters()) + moments)
 
 
+def allocated_bytes(device: str) -> int:
+    return torch.cuda.memory_allocated() if device == "cuda" else 0
+
+
 def train(trial: Trial) -> Iterator[dict[str, float]]:
     # As its users do, it pads GPT-2's vocabulary to a size that suits the tensor cores.
     shape = replace(trial.shape, vocabulary=-(-trial.shape.vocabulary // 64) * 64)
@@ -126,12 +130,14 @@ def train(trial: Trial) -> Iterator[dict[str, float]]:
                 sdpa_kernel(BACKENDS, set_priority=True),
             ):
                 loss = model(batch[:, :-1].contiguous(), batch[:, 1:].contiguous(), turns)
+            allocated = allocated_bytes(device)  # with autocast's bf16 weights, which backward needs
             (loss / trial.step_every).backward()
             total += loss.detach()
         stepper.step()
         mean = total.item() / trial.step_every
         seconds = time.perf_counter() - start
-        yield {"seconds": seconds, "loss": mean, "held_bytes": held_bytes(model, stepper)}
+        sizes = {"held_bytes": held_bytes(model, stepper), "allocated_bytes": allocated}
+        yield {"seconds": seconds, "loss": mean, **sizes}
 
 
 def main() -> None:

@@ -180,22 +180,27 @@ def compare_speed(rig: Rig, model: str, tokens: int) -> None:
 
 
 def compare_memory(rig: Rig) -> None:
-    """Ours is the peak of a job with next to no activations, less that of a toy model's job."""
+    """Of jobs with next to no activations, less that of a toy model's job."""
 
-    def peak_of(shape: Shape) -> tuple[Work, int | None]:
+    def measure(shape: Shape) -> tuple[int | None, dict[str, float]]:
         work = prepare(rig, replace(shape, context=8), 16, 1, Span(3, 2))
-        return work, time_product(work).peak_bytes
+        peak = time_product(work).peak_bytes
+        return peak, time_peer(work, offloads=False, compiles=False).steps[-1]
 
-    _, overhead = peak_of(toy(LLAMA_3B))
+    overhead, toy_step = measure(toy(LLAMA_3B))
     for model, (shape, _) in MODELS.items():
-        work, peak = peak_of(shape)
-        held = time_peer(work, offloads=False, compiles=False).steps[-1]["held_bytes"]
-        other = Figure("PyTorch with AdamW on the GPU", held / 1e9, "GB")
+        peak, step = measure(shape)
+        others = {
+            "as allocated": step["allocated_bytes"] - toy_step["allocated_bytes"],
+            "without its bf16 weights": step["held_bytes"],
+        }
         case = f"{model}, GPU memory for weights, gradients and state"
-        if peak is None or overhead is None:
-            print(f"{case}\n    Weighpoint not measured | {other}")
-        else:
-            report.compare(case, Figure("Weighpoint", (peak - overhead) / 1e9, "GB"), other, 2)
+        for manner, size in others.items():
+            other = Figure(f"PyTorch with AdamW on the GPU, {manner},", size / 1e9, "GB")
+            if peak is None or overhead is None:
+                print(f"{case}\n    Weighpoint not measured | {other}")
+            else:
+                report.compare(case, Figure("Weighpoint", (peak - overhead) / 1e9, "GB"), other, 2)
 
 
 def host_bytes() -> int:

@@ -16,6 +16,7 @@ from tests.gpu.suite.programs import ATTENTION
 from tests.gpu.suite.results import BAD, Folder
 
 REHEARSAL = "A rehearsal without a GPU, which shows only that the scripts work."
+PATIENCE = 3  # without --minutes, a piece gets so many times its limit
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -75,6 +76,11 @@ def describe_gpu(binaries: Path, variables: dict[str, str]) -> str:
     return "; ".join(subprocess.run(query, capture_output=True, text=True).stdout.splitlines())
 
 
+def limit_of(piece: Piece, options: argparse.Namespace) -> float:
+    own = piece.limit_seconds * (PATIENCE if options.minutes == math.inf else 1)
+    return float(min(options.limit or own, 0.95 * 60 * options.minutes))
+
+
 def run_pieces(
     pieces: list[Piece], folder: Folder, options: argparse.Namespace, binaries: Path
 ) -> None:
@@ -88,7 +94,7 @@ def run_pieces(
         if earlier := folder.find(piece):
             print(f"{piece.name}: earlier, {earlier}")
             continue
-        limit = min(options.limit or piece.limit_seconds, 0.95 * 60 * options.minutes)
+        limit = limit_of(piece, options)
         if not piece.obstacle and time.monotonic() + limit > deadline:
             continue
         print(f"{piece.name}: ", end="", flush=True)
@@ -109,7 +115,7 @@ def main() -> int:
         parser.error(f"there is no {name}; --list shows the pieces")
     if options.list:
         for piece in pieces:
-            facts = f"{piece.kind:10} {piece.name:34} {piece.limit_seconds:4.0f} s"
+            facts = f"{piece.kind:10} {piece.name:34} {limit_of(piece, options):4.0f} s"
             print(f"{facts}  {piece.obstacle}".rstrip())
         return 0
     if not options.out:
