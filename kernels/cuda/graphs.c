@@ -92,13 +92,26 @@ static void remember(struct graphs *self, XXH128_hash_t key) {
   if (!chosen->graph) chosen->key = key;
 }
 
+// On a stream of its own, since other threads wait for the compute stream's events meanwhile.
+static cudaError_t record(gpu *self, device_work *work, const void *context, cudaGraph_t *graph) {
+  cudaStream_t compute = self->stream, aside;
+  cudaError_t result = cudaStreamCreateWithFlags(&aside, cudaStreamNonBlocking);
+  if (result) return result;
+  result = cudaStreamBeginCapture(aside, cudaStreamCaptureModeThreadLocal);
+  if (!result) {
+    self->stream = aside;
+    work(&self->base, context);
+    self->stream = compute;
+    result = cudaStreamEndCapture(aside, graph);
+  }
+  cudaStreamDestroy(aside);
+  return result;
+}
+
 // The same work has run plainly with the present scratch memory, so it allocates none now.
 static cudaError_t capture(gpu *self, device_work *work, const void *context, entry *place) {
-  cudaError_t result = cudaStreamBeginCapture(self->stream, cudaStreamCaptureModeThreadLocal);
-  if (result) return result;
-  work(&self->base, context);
   cudaGraph_t graph = NULL;
-  result = cudaStreamEndCapture(self->stream, &graph);
+  cudaError_t result = record(self, work, context, &graph);
   if (!result && gpu_failed(self)) result = cudaErrorStreamCaptureUnsupported;
   self->failure.code = STATUS_OK;  // one that is not the capture's comes again in the plain run
   cudaGraphExec_t made = NULL;
