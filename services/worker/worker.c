@@ -112,9 +112,11 @@ static bool open_module(worker *self, status *error) {
 static bool open_routes(worker *self, status *error) {
   routes *ways = self->routes;
   const module *computer = self->module;
-  route_sizes sizes = {computer->input_bytes, computer->output_bytes,
-                       chain_piece_bytes(&self->team, computer)};
-  if (!routes_set_up(ways, self->device, sizes, self->shuns_nccl, error)) return false;
+  route_loads loads = {computer->input_bytes, computer->output_bytes,
+                       chain_piece_bytes(&self->team, computer),
+                       .has_host_gradients = !self->device};
+  device *gpu = computer->ends_on_gpu ? computer->gpu : NULL;
+  if (!routes_set_up(ways, gpu, loads, self->shuns_nccl, error)) return false;
   links_take_routes(self->links, LINK_PREVIOUS, routes_find(ways, ROUTE_FROM_PREVIOUS),
                     routes_find(ways, ROUTE_TO_PREVIOUS));
   links_take_routes(self->links, LINK_NEXT, routes_find(ways, ROUTE_FROM_NEXT),

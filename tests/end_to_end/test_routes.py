@@ -57,6 +57,15 @@ def test_three_replicas_push_their_sum(weighpoint, emulator, gpus, way, job):
     assert f"gradients go to stage 0 of replica 2 {way}" in told
 
 
+def test_streamed_stages_use_nccl_and_their_replicas_push_for_themselves(weighpoint, emulator):
+    emulator.set(gpus=2)
+    job = ["model.stream=true", "pipeline.replicas=2"]
+    told, events = train_as_over_grpc(weighpoint, emulator, *job)
+    assert told.count(" by NCCL") == 2
+    assert ("nccl_send", ACTIVATION_BYTES) in events
+    assert ("pageable_copy", ACTIVATION_BYTES) not in events
+
+
 def test_a_replica_without_data_in_a_step_adds_nothing(weighpoint, monkeypatch):
     save_model(weighpoint.folder / "base")
     write_records(weighpoint.folder / "few.jsonl", [{"messages": m} for m in conversations(3)])

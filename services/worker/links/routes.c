@@ -125,10 +125,10 @@ static bool set_up_pair(routes *self, route_name first, route_name last, const r
 }
 
 // In both lines of ranks the even ones begin with the rank after them, so two rounds serve all.
-static bool set_up_stages(routes *self, route_terms terms, route_sizes sizes, status *error) {
+static bool set_up_stages(routes *self, route_terms terms, route_loads loads, status *error) {
   route_terms before = terms, after = terms;
-  before.capacity = sizes.input;
-  after.capacity = sizes.output;
+  before.capacity = loads.input;
+  after.capacity = loads.output;
   for (int round = 0; round < 2; round++) {
     if (!(round == self->team->stage % 2
               ? set_up_pair(self, ROUTE_TO_NEXT, ROUTE_FROM_NEXT, &after, error)
@@ -139,8 +139,9 @@ static bool set_up_stages(routes *self, route_terms terms, route_sizes sizes, st
   return true;
 }
 
-static bool set_up_replicas(routes *self, route_terms terms, size_t size, status *error) {
-  terms.capacity = size;
+static bool set_up_replicas(routes *self, route_terms terms, route_loads loads, status *error) {
+  terms.capacity = loads.replicas;
+  if (loads.has_host_gradients) terms.device = NULL;
   double missing = 0;
   for (int round = 0; round < 2; round++) {
     route_name name = round == self->team->replica % 2 ? ROUTE_TO_REPLICA : ROUTE_FROM_REPLICA;
@@ -155,7 +156,7 @@ static bool set_up_replicas(routes *self, route_terms terms, size_t size, status
   return true;
 }
 
-bool routes_set_up(routes *self, device *owner, route_sizes sizes, bool shuns_nccl, status *error) {
+bool routes_set_up(routes *self, device *owner, route_loads loads, bool shuns_nccl, status *error) {
   const job *settings = self->team->job;
   if (job_ranks(settings) == 1) return true;
   if (owner && !owner->table->conduits) owner = NULL;
@@ -169,8 +170,8 @@ bool routes_set_up(routes *self, device *owner, route_sizes sizes, bool shuns_nc
     return false;
   route_terms terms = {owner, .credentials = self->credentials,
                        .shuns_nccl = votes > JOB_MAX_RANKS};
-  return votes == 0 || (set_up_stages(self, terms, sizes, error) &&
-                        (!sizes.replicas || set_up_replicas(self, terms, sizes.replicas, error)));
+  return votes == 0 || (set_up_stages(self, terms, loads, error) &&
+                        (!loads.replicas || set_up_replicas(self, terms, loads, error)));
 }
 
 bool routes_blame_nccl(const routes *self) {

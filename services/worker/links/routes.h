@@ -28,13 +28,14 @@ rpc_service routes_service(routes *self);
 void routes_meet(routes *self, char *const *addresses);
 
 // The most bytes in a tensor. Routes among replicas are set up only if they have any to carry.
-typedef struct route_sizes {
+typedef struct route_loads {
   size_t input, output, replicas;
-} route_sizes;
+  bool has_host_gradients;  // so it has no routes to replicas
+} route_loads;
 
 // All ranks call it. The device must outlive the routes, and is NULL for the host. If any rank
 // shuns NCCL, none takes it unless the job insists.
-bool routes_set_up(routes *self, device *owner, route_sizes sizes, bool shuns_nccl, status *error);
+bool routes_set_up(routes *self, device *owner, route_loads loads, bool shuns_nccl, status *error);
 
 // Whether NCCL itself has failed to carry a tensor. Accepts NULL.
 bool routes_blame_nccl(const routes *self);

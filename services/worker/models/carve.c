@@ -72,7 +72,7 @@ static void carve_layer(carver *from, const stage_block *block, block_arrays *ar
 static void carve_block(carver *from, stage_block *block, block_arrays *arrays) {
   transformer *self = from->stage;
   size_t before = from->used;
-  bool borrows_input = block == self->blocks && (self->first || !self->transfers);
+  bool borrows_input = block == self->blocks && (self->first || !self->copies_ends);
   *arrays = self->scratch;
   if (borrows_input) arrays->input = NULL;
   if (block->index > 0 && transformer_has_backward(self, block)) {

@@ -104,6 +104,7 @@ typedef struct model_stage {
   // Backward computes each layer again from its input. The passes' arrays are in the host's memory,
   // and weights and gradients visit the device a layer at a time.
   bool streams;
+  bool ends_on_device;  // its input, output and their gradients are there even if it streams
   bool forward_only;
   bool hands_down;     // gives its input's gradient even if no earlier stage has anything to train
   int64_t max_logits;  // held at once; 0 for 2^27, or 2^29 on a GPU

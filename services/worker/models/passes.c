@@ -109,7 +109,7 @@ static void forward_block(run *self, int position, void *context) {
   module_pass *pass = context;
   const transformer *stage = self->stage;
   enter_block(self, position, pass);
-  self->output = stage->transfers ? stage->scratch.input : pass->output;
+  self->output = stage->copies_ends ? stage->scratch.input : pass->output;
   if (position + 1 < stage->block_count) self->output = self->arrays[1].input;
   if (self->block->index == 0) {
     embedding_args embedding = describe_embedding(self);
@@ -143,11 +143,11 @@ static bool forward(module *public, module_pass *pass, status *error) {
       !take_positions(&self, pass->positions, error)) {
     return false;
   }
-  if (stage->transfers && !stage->first) {
+  if (stage->copies_ends && !stage->first) {
     on->table->upload(on, self.slot->blocks[0].input, pass->input, public->input_bytes);
   }
   stream_walk(&self, 0, stage->block_count - 1, forward_block, pass);
-  if (stage->transfers && !stage->last)
+  if (stage->copies_ends && !stage->last)
     on->table->download(on, pass->output, stage->scratch.input, public->output_bytes);
   return end_run(&self, error) &&
          (!stage->last || pass->defers_loss || collect_loss(public, pass, error));
@@ -158,8 +158,8 @@ static void backward_block(run *self, int position, void *context) {
   const transformer *stage = self->stage;
   enter_block(self, position, pass);
   bool at_top = position == stage->block_count - 1;
-  self->d_output = at_top && !stage->transfers ? pass->d_output : stage->d_stream;
-  self->d_input = position == 0 && !stage->transfers ? pass->d_input : stage->d_stream;
+  self->d_output = at_top && !stage->copies_ends ? pass->d_output : stage->d_stream;
+  self->d_input = position == 0 && !stage->copies_ends ? pass->d_input : stage->d_stream;
   if (self->block->index == 0) {
     if (stage->config.has_padding) clear_padding_gradients(self);
     embedding_args embedding = describe_embedding(self);
@@ -177,8 +177,8 @@ static void hand_down(const transformer *stage, const module_pass *pass) {
   device *on = stage->options.device;
   size_t size = stage->public.input_bytes;
   if (transformer_trains_below(stage, stage->blocks, 0)) {
-    if (stage->transfers) on->table->download(on, pass->d_input, stage->d_stream, size);
-  } else if (stage->transfers) {
+    if (stage->copies_ends) on->table->download(on, pass->d_input, stage->d_stream, size);
+  } else if (stage->copies_ends) {
     memset(pass->d_input, 0, size);
   } else {
     on->table->zero(on, pass->d_input, size);
@@ -195,7 +195,7 @@ static bool backward(module *public, const module_pass *pass, status *error) {
   int bottom = 0;
   while (bottom <= top && !transformer_has_backward(stage, &stage->blocks[bottom])) bottom++;
   if (bottom <= top) {
-    if (stage->transfers && !stage->last) {
+    if (stage->copies_ends && !stage->last) {
       self.device->table->upload(self.device, stage->d_stream, pass->d_output,
                                  public->output_bytes);
     }

@@ -98,6 +98,7 @@ transformer *transformer_plan(const model_config *config, const model_stage *opt
                     .rows = options->sequences * options->length,
                     .lowest = options->forward_only ? INT64_MAX : block_lowest_trainable(config),
                     .slots = memory_new(stage_slot, (size_t)options->slots)};
+  self->copies_ends = self->transfers && !options->ends_on_device;
   if (options->hands_down && !self->first) self->lowest = -1;
   for (model_part part = 0; part < PART_COUNT; part++) {
     self->sizes[part] = family_part_sizes(config, part);
@@ -166,6 +167,7 @@ transformer *transformer_create(const model_config *config, const model_stage *o
   transformer *self = transformer_plan(config, options, error);
   if (!self) return NULL;
   if (!options->device->uses_host_memory) self->public.gpu = options->device;
+  self->public.ends_on_gpu = self->public.gpu && !self->copies_ends;
   visit_events(self, create_event);
   if (allocate_arrays(self, error) && load_frozen(self, error)) return self;
   transformer_destroy(self);

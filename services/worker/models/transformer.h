@@ -104,7 +104,8 @@ typedef struct transformer {
   const model_family *family;
   part_sizes sizes[PART_COUNT];
   bool first, last;
-  bool transfers;  // it streams, and the device has memory of its own
+  bool transfers;    // it streams, and the device has memory of its own
+  bool copies_ends;  // and its input, output and their gradients are in the host's memory
   int64_t rows;
   int64_t lowest;  // the place where backward ends, in the whole model
 

@@ -91,7 +91,8 @@ static bool create_model(fed_module *self, fed_model *made, const workload_stage
                        .slots = stage->slots,
                        .sequences = settings->micro_batch,
                        .length = settings->length,
-                       .streams = settings->streams};
+                       .streams = settings->streams,
+                       .ends_on_device = true};
   made->model = model_create_module(&settings->model, &shape, error);
   if (!made->model) return false;
   made->batches =

@@ -75,7 +75,8 @@ static double route_bytes(const profile *model, const placement *chosen, int sta
                           double gradient) {
   const job *settings = model->job;
   if (settings->torch.task || settings->transport == JOB_TRANSPORT_GRPC) return 0;
-  double sum = settings->replicas > 1 ? NCCL_PARTNER_BYTES + fmin(gradient, CHAIN_PIECE_BYTES) : 0;
+  bool sums = settings->replicas > 1 && !settings->streams;
+  double sum = sums ? NCCL_PARTNER_BYTES + fmin(gradient, CHAIN_PIECE_BYTES) : 0;
   for (int link = MAXIMUM(stage - 1, 0); link <= stage && link + 1 < chosen->stages; link++) {
     bool is_shared = chosen->device_of[link] == chosen->device_of[link + 1];
     sum += is_shared ? output_bytes(model, chosen, link) : NCCL_PARTNER_BYTES;
@@ -98,9 +99,9 @@ static void add_stage(const profile *model, const placement *chosen, int stage, 
   if (model->choice.gpu < 0) {
     own->ram += size.device_bytes;
   } else {
-    own->gpu = GPU_PROCESS_BYTES + size.device_bytes;
-    if (!settings->streams)
-      own->gpu += weights + gradient + parcels + route_bytes(model, chosen, stage, gradient);
+    own->gpu = GPU_PROCESS_BYTES + size.device_bytes + parcels +
+               route_bytes(model, chosen, stage, gradient);
+    if (!settings->streams) own->gpu += weights + gradient;
   }
   sum->workers_ram += (double)settings->replicas * own->ram;
   bool has_gradient = settings->torch.task != NULL;

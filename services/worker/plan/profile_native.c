@@ -26,7 +26,8 @@ static model_stage stage_of(const job *settings, device *on, int stage, int stag
                        .slots = 1,
                        .sequences = settings->micro_batch,
                        .length = settings->length,
-                       .streams = settings->streams};
+                       .streams = settings->streams,
+                       .ends_on_device = true};
 }
 
 static module_size size_module(const profile *self, const placement *chosen, int stage) {

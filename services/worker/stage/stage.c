@@ -318,9 +318,9 @@ static bool open_stage(stage *self, status *error) {
   self->way.watchdog = watchdog_start(self->job->hang_seconds, error);
   if (!self->way.watchdog || !open_site(self, error)) return false;
   size_t sizes[LINK_SIDES] = {with->module->input_bytes, with->module->output_bytes};
+  device *ends = with->module->ends_on_gpu ? with->module->gpu : with->device;
   for (link_side side = 0; side < LINK_SIDES; side++) {
-    if (!links_provide(with->links, side, with->device, sizes[side], self->slots, error))
-      return false;
+    if (!links_provide(with->links, side, ends, sizes[side], self->slots, error)) return false;
   }
   for (size_t i = 0; i < self->team->used_count; i++) {
     self->fetchers[i] = fetcher_create(self->team, self->team->used[i], &self->site);
