@@ -1,6 +1,7 @@
 """The suite and the benchmark's peers, as far as they go without a GPU."""
 
 import argparse
+import math
 import os
 import subprocess
 import sys
@@ -39,6 +40,17 @@ def test_the_peers_train_the_model_that_weighpoint_gets(tmp_path, name):
     )
     assert resident[-1] < resident[0] - 0.05
     assert offloaded == pytest.approx(resident, abs=0.02)
+
+
+def test_weighpoint_takes_the_job_with_its_real_vocabulary(tmp_path):
+    """It has rules for a large one, which a rehearsal does not meet."""
+    options = argparse.Namespace(rehearse=False, micro_batch=None)
+    rig = Rig(options, tmp_path, dict(os.environ), has_cuda=False, torch_device="cpu")
+    real = training.MODELS["gpt2-124m"][0]
+    shape = replace(training.toy(real), vocabulary=real.vocabulary, width=8)
+    work = training.prepare(rig, shape, 8, 1, timing.Span(1, 0, warm_up=0))
+    loss = training.time_product(work, threads=1).steps[0]["loss"]
+    assert loss == pytest.approx(math.log(real.vocabulary), abs=0.2)
 
 
 def test_the_models_have_their_published_sizes():

@@ -130,7 +130,7 @@ def train(trial: Trial) -> Iterator[dict[str, float]]:
                 sdpa_kernel(BACKENDS, set_priority=True),
             ):
                 loss = model(batch[:, :-1].contiguous(), batch[:, 1:].contiguous(), turns)
-            allocated = allocated_bytes(device)  # with autocast's bf16 weights, which backward needs
+            allocated = allocated_bytes(device)  # with the bf16 weights that backward needs
             (loss / trial.step_every).backward()
             total += loss.detach()
         stepper.step()

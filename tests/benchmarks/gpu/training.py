@@ -89,6 +89,7 @@ def time_product(work: Work, **keys: object) -> Timing:
         "model.path": rig.folder / "model",
         "model.context": work.shape.context,
         "data.text": rig.folder / "text",
+        "data.format": "bytes",
         "steps": 10**6,
         "micro_batch": work.micro_batch,
         "step_every": work.step_every,
