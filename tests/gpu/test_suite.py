@@ -104,6 +104,7 @@ def test_all_kinds_of_tests_are_found_and_missing_packages_named(monkeypatch):
         each.name: each for each in pieces.choose(pieces.list_pieces(BINARIES, False), ["tests"])
     }
     assert {"update_test", "memcheck-update_test", "torch-test_delay"} <= found.keys()
+    assert "emulator_test" not in found  # compute-sanitizer fails a program that calls no CUDA
     assert found["end_to_end-test_gpu"].obstacle == "this Python lacks transformers"
     assert found["gpu-test_service"].obstacle == ""
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-TESTS = ["tests/kernels/cuda/*_test", "tests/kernels/cuda/*/*_test", "tests/gpu/*_test"]
+TESTS = ["tests/kernels/cuda/*_test", "tests/kernels/cuda/nccl/*_test", "tests/gpu/*_test"]
 ATTENTION = "tests/gpu/attention_time"
 
 
