@@ -1,14 +1,14 @@
 #include "kernels/cpu/attention_head.h"
 
-#include "kernels/cpu/pack.h"
-#include "kernels/cpu/scratch.h"
+#include "kernels/matrix/pack.h"
+#include "kernels/matrix/scratch.h"
 
 // oneDNN prepares each shape, so its keys start only at multiples of a step.
 enum { TILES_PIECE = 192, ONEDNN_PIECE = 1024, ONEDNN_KEY_STEP = 64 };
 
 bool head_prepare(head *self, cpu_thread *thread, const attention_args *args) {
   int64_t cached = args->cache ? args->cached : 0, keys = cached + args->length;
-  bool copies = !thread->onednn && args->length > 1;
+  bool copies = thread->products.engine != ENGINE_ONEDNN && args->length > 1;
   int64_t block = args->length == 1 ? LANES : (copies ? TILES_BLOCK : ONEDNN_BLOCK);
   int64_t piece_keys = copies ? TILES_PIECE : ONEDNN_PIECE, pitch = head_pitch(args);
   int64_t scores = piece_keys * block, rows = block * pitch, spare = 2 * args->length * pitch;
@@ -77,7 +77,7 @@ void head_select(head *self, const attention_args *args, int64_t index) {
 piece head_first_piece(const head *self, int64_t query) {
   span queries = {query, MINIMUM(self->length, query + self->block)};
   int64_t first = first_key(self, query);
-  if (self->thread->onednn) first -= first % ONEDNN_KEY_STEP;
+  if (self->thread->products.engine == ENGINE_ONEDNN) first -= first % ONEDNN_KEY_STEP;
   memset(self->sums.data, 0,
          (size_t)(span_length(queries) * self->sums.row_stride) * sizeof(float));
   return head_next_piece(self, (piece){queries, {first, first}});

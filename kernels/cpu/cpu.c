@@ -1,13 +1,13 @@
 #include "kernels/cpu/cpu.h"
 
 #include <omp.h>
-#include <pmmintrin.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "kernels/cpu/operations.h"
-#include "kernels/cpu/scratch.h"
+#include "kernels/matrix/scratch.h"
+#include "kernels/vector/denormals.h"
 
 // An array's buffer is noted this far in front of it, which keeps the array aligned.
 enum { HEADER_BYTES = 64 };
@@ -56,8 +56,7 @@ static bool finish(device *public, status *error) {
 static void destroy(device *public) {
   cpu *self = (cpu *)public;
   for (int i = 0; i < self->thread_count; i++) {
-    onednn_destroy(self->threads[i].onednn);
-    buffer_release(self->threads[i].product_scratch);
+    multiplier_release(&self->threads[i].products);
     buffer_release(self->threads[i].attention_scratch);
   }
   buffer_release(self->head_sums);
@@ -69,14 +68,11 @@ static void destroy(device *public) {
 // the same when OpenMP grants fewer.
 typedef void share_task(const cpu *self, cpu_thread *thread, const void *args);
 static void run_shares(const cpu *self, share_task *task, const void *args) {
-  // Denormals, which small probabilities and gradients become, take some processors 100 cycles.
-  unsigned control = _mm_getcsr();
-  _mm_setcsr(control | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
-  omp_set_num_threads(1);  // for oneDNN; it lasts until the parallel region ends
+  unsigned mode = denormals_flush();
   for (int i = omp_get_thread_num(); i < self->thread_count; i += omp_get_num_threads()) {
     if (self->threads[i].error.code == STATUS_OK) task(self, &self->threads[i], args);
   }
-  _mm_setcsr(control);
+  denormals_restore(mode);
 }
 
 static void run_team(const cpu *self, share_task *task, const void *args) {
@@ -138,21 +134,21 @@ static const device_table table = {.allocate = allocate,
 #define VARIANT(suffix) &cpu_operations_##suffix,
 static const cpu_operations *const variants[ISA_COUNT] = {ISA_LIST(VARIANT)};
 
-bool cpu_has_bf16(void) { return isa_current() == ISA_AVX512 && onednn_has_bf16(); }
+bool cpu_has_bf16(void) { return matrix_has_bf16(isa_current()); }
 
-static bool check_request(dtype precision, int threads, cpu_engine engine, status *error) {
+static bool check_request(dtype precision, int threads, matrix_engine engine, status *error) {
   if (precision != DTYPE_FP32 && precision != DTYPE_BF16) {
     return status_fail(error, STATUS_UNSUPPORTED, "the CPU computes in fp32 or bf16, not in %s",
                        dtype_name(precision));
   }
-  if (engine == CPU_ENGINE_ONEDNN && precision == DTYPE_BF16 && !cpu_has_bf16()) {
+  if (engine == ENGINE_ONEDNN && precision == DTYPE_BF16 && !cpu_has_bf16()) {
     return status_fail(error, STATUS_UNSUPPORTED, "oneDNN has no fast bf16 on this processor");
   }
   return threads >= 1 ||
          status_fail(error, STATUS_INVALID, "the CPU needs at least 1 thread, not %d", threads);
 }
 
-device *cpu_open_engine(dtype precision, int threads, cpu_engine engine, status *error) {
+device *cpu_open_engine(dtype precision, int threads, matrix_engine engine, status *error) {
   if (!check_request(precision, threads, engine, error)) return NULL;
   cpu *self = memory_new(cpu, 1);
   *self = (cpu){.public = {.table = &table, .precision = precision, .uses_host_memory = true},
@@ -162,26 +158,12 @@ device *cpu_open_engine(dtype precision, int threads, cpu_engine engine, status 
   snprintf(self->public.name, sizeof self->public.name, "CPU (%s, %d thread%s)",
            isa_name(isa_current()), threads, threads == 1 ? "" : "s");
   for (int i = 0; i < threads; i++) {
-    self->threads[i] = (cpu_thread){.index = i,
-                                    .count = threads,
-                                    .precision = precision,
-                                    .paired = engine == CPU_ENGINE_PAIRED};
-    if (engine != CPU_ENGINE_ONEDNN) continue;
-    self->threads[i].onednn = onednn_create(error);
-    if (!self->threads[i].onednn) {
-      destroy(&self->public);
-      return NULL;
-    }
+    self->threads[i] = (cpu_thread){i, threads, precision, .products = {engine, isa_current()}};
   }
   return &self->public;
 }
 
-static cpu_engine fastest_engine(dtype precision) {
-  if (precision == DTYPE_BF16 && cpu_has_bf16()) return CPU_ENGINE_ONEDNN;
-  bool spare_adders = isa_current() == ISA_AVX2 && __builtin_cpu_is("amdfam19h");
-  return spare_adders ? CPU_ENGINE_PAIRED : CPU_ENGINE_TILES;
-}
-
 device *cpu_open(dtype precision, int threads, status *error) {
-  return cpu_open_engine(precision, threads, fastest_engine(precision), error);
+  return cpu_open_engine(precision, threads, matrix_fastest_engine(isa_current(), precision),
+                         error);
 }

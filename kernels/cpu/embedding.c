@@ -31,7 +31,7 @@ void OPERATION(embedding_backward)(cpu_thread *thread, const embedding_args *arg
   for (int64_t row = 0; row < args->sequences * args->length; row++) {
     int64_t token = args->tokens[row] * args->width;
     int64_t position = row_position(args->positions, args->length, row) * args->width;
-    VECTOR_LOOP(i, count, columns.end - columns.start, {
+    VECTOR_LOOP(i, count, span_length(columns), {
       int64_t column = columns.start + i;
       floats d = vector_load(args->d_output, thread->precision, row * args->width + column, count);
       if (args->d_token_table) vector_add_to(args->d_token_table, token + column, count, d);

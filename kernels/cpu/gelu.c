@@ -10,14 +10,14 @@ VECTOR_INLINE floats gate(floats x) {
 }
 
 VECTOR_INLINE void forward(dtype type, gelu_args args, span part) {
-  VECTOR_LOOP(i, count, part.end - part.start, {
+  VECTOR_LOOP(i, count, span_length(part), {
     floats x = vector_load(args.input, type, part.start + i, count);
     vector_store(args.output, type, part.start + i, count, x * gate(x));
   });
 }
 
 VECTOR_INLINE void backward(dtype type, gelu_args args, span part) {
-  VECTOR_LOOP(i, count, part.end - part.start, {
+  VECTOR_LOOP(i, count, span_length(part), {
     floats x = vector_load(args.input, type, part.start + i, count);
     floats open = gate(x);
     floats inner_slope = vector_fma(x * x, vector_fill(3 * CUBIC), vector_fill(LINEAR));

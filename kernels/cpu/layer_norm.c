@@ -64,7 +64,7 @@ VECTOR_INLINE void backward_row(dtype type, const layer_norm_args *args, int64_t
 // own rows as they pass through its cache.
 VECTOR_INLINE void backward(dtype type, layer_norm_args args, span rows, span columns) {
   for (int64_t row = 0; row < args.rows; row++) {
-    VECTOR_LOOP(i, count, columns.end - columns.start, {
+    VECTOR_LOOP(i, count, span_length(columns), {
       int64_t column = columns.start + i;
       floats d = vector_load(args.d_output, type, row * args.width + column, count);
       if (args.d_bias) vector_add_to(args.d_bias, column, count, d);

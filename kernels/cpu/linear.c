@@ -1,8 +1,5 @@
-#include "kernels/cpu/paired.h"
 #include "kernels/cpu/variant.h"
-
-// Below this, preparing the operands for pairing takes longer than it saves.
-enum { MIN_PAIRED_SIDE = 128 };
+#include "kernels/matrix/paired.h"
 
 // Threads take the cells of a grid over the output, the grid in which each reads the least.
 static void multiply_share(cpu_thread *thread, const product *work) {
@@ -15,15 +12,14 @@ static void multiply_share(cpu_thread *thread, const product *work) {
     }
   }
   int across = thread->count / down;
-  bool paired =
-      thread->paired && MINIMUM(work->rows, MINIMUM(work->columns, work->depth)) >= MIN_PAIRED_SIDE;
+  bool paired = multiplier_pairs(&thread->products, work);
   // Between squares, so that the cuts change no bit.
   span rows = span_part(work->rows, 16, thread->index / across, down);
   span columns = span_part(work->columns, paired ? MAXIMUM(64, SQUARE_COLUMNS) : 64,
                            thread->index % across, across);
   if (rows.start == rows.end || columns.start == columns.end) return;
-  product cell = product_block(work, rows.start, rows.end - rows.start, columns.start,
-                               columns.end - columns.start);
+  product cell =
+      product_block(work, rows.start, span_length(rows), columns.start, span_length(columns));
   cell.paired = paired;
   if (work->rows == 1 && work->left.column_stride == 1) {
     multiply_row(&cell);
@@ -62,7 +58,7 @@ void OPERATION(linear_forward)(cpu_thread *thread, const linear_args *args) {
 VECTOR_INLINE void add_bias_gradient(dtype type, linear_args args, span columns) {
   for (int64_t row = 0; row < args.rows; row++) {
     int64_t at = row * linear_output_stride(&args) + columns.start;
-    VECTOR_LOOP(i, count, columns.end - columns.start,
+    VECTOR_LOOP(i, count, span_length(columns),
                 vector_add_to(args.d_bias, columns.start + i, count,
                               vector_load(args.d_output, type, at + i, count)));
   }

@@ -3,8 +3,8 @@
 #ifndef KERNELS_CPU_OPERATIONS_H
 #define KERNELS_CPU_OPERATIONS_H
 
-#include "kernels/cpu/onednn.h"
 #include "kernels/device.h"
+#include "kernels/matrix/multiplier.h"
 #include "kernels/vector/isa.h"
 #include "services/base/buffer.h"
 #include "services/base/memory.h"
@@ -12,9 +12,8 @@
 typedef struct cpu_thread {
   int index, count;  // in the team
   dtype precision;
-  onednn *onednn;  // NULL where products are computed in tiles
-  bool paired;     // large products in tiles pair their terms
-  buffer *product_scratch, *attention_scratch;
+  multiplier products;
+  buffer *attention_scratch;
   // The team's, while heads share keys: [sequences, heads, 2, length, head_pitch], what each adds
   // to the gradients of its keys and values. Else NULL.
   float *head_sums;

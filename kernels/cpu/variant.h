@@ -2,8 +2,9 @@
 #ifndef KERNELS_CPU_VARIANT_H
 #define KERNELS_CPU_VARIANT_H
 
-#include "kernels/cpu/lanes.h"
 #include "kernels/cpu/operations.h"
+#include "kernels/matrix/multiply.h"
+#include "kernels/vector/lanes.h"
 
 #define OPERATION(name) ISA_NAME(cpu_##name)
 
@@ -11,18 +12,8 @@
 CPU_OPERATIONS(DECLARE)
 #undef DECLARE
 
-// The whole product on this thread, by the device's engine.
-#define multiply ISA_NAME(cpu_multiply)
-void multiply(cpu_thread *thread, const product *work);
-
-// A product of one row, whose operands have one type. Where the output is a column of an fp32
-// matrix instead, nothing is added to the product.
-#define multiply_row ISA_NAME(cpu_multiply_row)
-void multiply_row(const product *work);
-
-// A product of fp32 matrices with no scale or bias. `right` is row-major, the columns are whole
-// vectors, and an addend is the output itself.
-#define multiply_near ISA_NAME(cpu_multiply_near)
-void multiply_near(const product *work);
+static inline void multiply(cpu_thread *thread, const product *work) {
+  if (thread->error.code == STATUS_OK) multiplier_run(&thread->products, work, &thread->error);
+}
 
 #endif

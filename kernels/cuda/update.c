@@ -164,15 +164,15 @@ static void blend(accelerator *base, const blending *work) {
   cuda_update_blend(card_of(base), work);
 }
 
-static void divide(accelerator *base, matrix x, float divisor) {
+static void divide(accelerator *base, bf16_matrix x, float divisor) {
   cuda_update_divide(card_of(base), x.data, x.rows * x.columns, divisor);
 }
 
-static matmul_matrix operand(matrix x) {
+static matmul_matrix operand(bf16_matrix x) {
   return (matmul_matrix){x.data, x.transposed ? x.rows : x.columns};
 }
 
-static void multiply(accelerator *base, const product *work) {
+static void multiply(accelerator *base, const bf16_product *work) {
   int64_t columns = work->right.columns;
   matmul_args args = {.rows = work->left.rows,
                       .columns = columns,
@@ -188,7 +188,7 @@ static void multiply(accelerator *base, const product *work) {
   matmul_run_scaled(card_of(base), &args, work->addend_scale);
 }
 
-static void crop(accelerator *base, matrix to, matrix from) {
+static void crop(accelerator *base, bf16_matrix to, bf16_matrix from) {
   cuda_update_crop(card_of(base),
                    &(crop_args){to.data, from.data, to.rows, to.columns, from.columns});
 }
@@ -230,8 +230,8 @@ static bool start(updater *self, status *error) {
       gpu_check(card, cudaMemGetInfo(&available, &self->base.memory_bytes), "start") &&
       gpu_check(card, cudaMalloc((void **)&self->there, sizeof(notes)), "start") &&
       gpu_check(card, cudaMemsetAsync(self->there, 0, sizeof(notes), card->stream), "start")) {
-    matrix zeros = {self->there, ACCELERATOR_SIDE, ACCELERATOR_SIDE};
-    multiply(&self->base, &(product){(uint16_t *)self->there + 1024, zeros, zeros, 1});
+    bf16_matrix zeros = {self->there, ACCELERATOR_SIDE, ACCELERATOR_SIDE};
+    multiply(&self->base, &(bf16_product){(uint16_t *)self->there + 1024, zeros, zeros, 1});
   }
   return finish(&self->base, error);
 }

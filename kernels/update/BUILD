@@ -68,7 +68,7 @@ cc_library(
     name = "accelerator",
     hdrs = [
         "accelerator.h",
-        "product.h",
+        "bf16_product.h",
     ],
     visibility = USERS,
     deps = [":formulas"],
@@ -99,7 +99,7 @@ isa_library(
 cc_library(
     name = "update",
     srcs = [
-        "denormals.h",
+        "bf16_product.c",
         "forecast.c",
         "forecast.h",
         "group.c",
@@ -112,7 +112,6 @@ cc_library(
         "pass.h",
         "plan.c",
         "plan.h",
-        "product.c",
         "recipes.c",
         "recipes.h",
         "schedule.c",
@@ -123,14 +122,13 @@ cc_library(
     ] + glob(["optimizers/*"]),
     hdrs = ["update.h"],
     copts = ["-O3"],
-    linkopts = ["-lgomp"],
     visibility = USERS,
     deps = [
         ":accelerator",
         ":arrays",
         ":elementwise",
         ":interface",
+        "//kernels/matrix",
         "//services/base",
-        "@env//:onednn",
     ],
 )

@@ -5,8 +5,8 @@
 
 #include <stdatomic.h>
 
+#include "kernels/update/bf16_product.h"
 #include "kernels/update/blending.h"
-#include "kernels/update/product.h"
 
 // Its matrices hold bf16, and both of their sides are multiples of this.
 enum { ACCELERATOR_SIDE = 8 };
@@ -40,10 +40,10 @@ typedef struct accelerator_table {
   void (*squares)(accelerator *self, const void *x, dtype type, const float *origin, int64_t count,
                   double *sums);
   void (*blend)(accelerator *self, const blending *work);
-  void (*divide)(accelerator *self, matrix x, float divisor);
-  void (*multiply)(accelerator *self, const product *work);
+  void (*divide)(accelerator *self, bf16_matrix x, float divisor);
+  void (*multiply)(accelerator *self, const bf16_product *work);
   // Copies the top left corner of `from`, of the size of `to`, whose sides may be any.
-  void (*crop)(accelerator *self, matrix to, matrix from);
+  void (*crop)(accelerator *self, bf16_matrix to, bf16_matrix from);
 } accelerator_table;
 
 struct accelerator {

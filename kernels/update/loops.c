@@ -27,6 +27,18 @@ static void add(float *target, const void *source, dtype type, int64_t length) {
   });
 }
 
+VECTOR_INLINE void round_sum_as(dtype type, void *target, scaled_sum sum, int64_t length) {
+  VECTOR_LOOP(i, count, length, {
+    floats x = sum.scale * vector_load(sum.values, DTYPE_FP32, i, count);
+    if (sum.addend) x += sum.addend_scale * vector_load(sum.addend, type, i, count);
+    vector_store(target, type, i, count, type == DTYPE_BF16 ? x : vector_round_to_bf16(x));
+  });
+}
+
+static void round_sum(void *target, dtype type, scaled_sum sum, int64_t length) {
+  SPECIALIZE(round_sum_as, type, target, sum, length);
+}
+
 VECTOR_INLINE void add_squares(doubles sums[2], floats x) {
 #if LANES == 16
   doubles low = _mm512_cvtps_pd(_mm512_castps512_ps256(x));
@@ -58,4 +70,5 @@ static double squares(const void *array, dtype type, const float *origin, int64_
   return total;
 }
 
-const array_loops ISA_NAME(loops) = {.cast = cast, .add = add, .squares = squares};
+const array_loops ISA_NAME(loops) = {
+    .cast = cast, .add = add, .round_sum = round_sum, .squares = squares};

@@ -11,11 +11,21 @@
 // In a sum of squares, element i goes to sum i % SUM_LANES, whatever the width of the vectors.
 enum { SUM_LANES = 16 };
 
+// scale·values + addend_scale·addend
+typedef struct scaled_sum {
+  const float *values;
+  float scale;
+  const void *addend;  // of the target's type, or NULL
+  float addend_scale;
+} scaled_sum;
+
 typedef struct array_loops {
   // `stream` writes around the caches.
   void (*cast)(void *target, dtype target_type, const void *source, dtype source_type,
                int64_t count, bool stream);
   void (*add)(float *target, const void *source, dtype type, int64_t count);
+  // Rounds to bf16, for a target in bf16 or fp32.
+  void (*round_sum)(void *target, dtype type, scaled_sum sum, int64_t count);
   // The sum of (x - origin)², in double precision and a fixed order. A NULL origin is zero.
   double (*squares)(const void *x, dtype type, const float *origin, int64_t count);
 } array_loops;

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "kernels/update/accelerator.h"
-#include "kernels/update/denormals.h"
 #include "kernels/update/loops.h"
+#include "kernels/vector/denormals.h"
 #include "services/base/memory.h"
 
 void tensor_step_gradient(const tensor_step *self, int64_t start, int64_t count, float *values) {

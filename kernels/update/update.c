@@ -4,10 +4,10 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "kernels/update/denormals.h"
 #include "kernels/update/loops.h"
 #include "kernels/update/offload.h"
 #include "kernels/update/whole.h"
+#include "kernels/vector/denormals.h"
 #include "services/base/memory.h"
 
 static double *new_slots(const update_plan *plan) {

@@ -2,7 +2,9 @@ cc_library(
     name = "vector",
     srcs = ["isa.c"],
     hdrs = [
+        "denormals.h",
         "isa.h",
+        "lanes.h",
         "vector.h",
     ],
     textual_hdrs = ["lane.cuh"],

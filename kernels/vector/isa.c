@@ -22,14 +22,18 @@ bool isa_supported(isa set) {
   return set == ISA_PORTABLE || (set == ISA_AVX2 && avx2) || (set == ISA_AVX512 && avx512);
 }
 
+isa isa_best(void) {
+  isa best = ISA_COUNT - 1;
+  while (!isa_supported(best)) best--;
+  return best;
+}
+
 static isa detect(void) {
   const char *limit = getenv("WEIGHPOINT_ISA");
-  isa best = ISA_PORTABLE;
-  for (isa set = ISA_PORTABLE; set < ISA_COUNT && isa_supported(set); set++) {
-    best = set;
-    if (limit && !strcmp(limit, isa_name(set))) break;
+  for (isa set = ISA_PORTABLE; limit && set < isa_best(); set++) {
+    if (!strcmp(limit, isa_name(set))) return set;
   }
-  return best;
+  return isa_best();
 }
 
 isa isa_current(void) {

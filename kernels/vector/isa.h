@@ -17,7 +17,10 @@ typedef enum isa { ISA_PORTABLE, ISA_AVX2, ISA_AVX512, ISA_COUNT } isa;
 const char *isa_name(isa set);
 bool isa_supported(isa set);
 
-// The best set that the processor has, no higher than $WEIGHPOINT_ISA names or isa_force chose.
+// The best set that the processor has.
+isa isa_best(void);
+
+// The same, but no higher than $WEIGHPOINT_ISA names or isa_force chose.
 isa isa_current(void);
 
 // For tests and benchmarks. The set must be supported.

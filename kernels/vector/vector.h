@@ -59,12 +59,18 @@ VECTOR_INLINE floats vector_from_bf16(halves x) {
 #endif
 }
 
-// Rounds to nearest, ties to even. Every NaN becomes the quiet NaN.
-VECTOR_INLINE halves vector_to_bf16(floats x) {
+// Rounds to nearest, ties to even, into the low half of each word. Every NaN becomes the quiet NaN.
+VECTOR_INLINE words vector_bf16_bits(floats x) {
   words bits = (words)x;
   words rounded = (bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16;
   words nan = (words)(x != x);
-  rounded = (rounded & ~nan) | (0x7fc0U & nan);
+  return (rounded & ~nan) | (0x7fc0U & nan);
+}
+
+VECTOR_INLINE floats vector_round_to_bf16(floats x) { return (floats)(vector_bf16_bits(x) << 16); }
+
+VECTOR_INLINE halves vector_to_bf16(floats x) {
+  words rounded = vector_bf16_bits(x);
 #if LANES == 8
   __m256i wide = (__m256i)rounded;
   return (halves)_mm_packus_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1));
@@ -111,6 +117,10 @@ VECTOR_INLINE void vector_store(void *array, dtype type, int64_t index, int coun
   halves narrow = type == DTYPE_BF16 ? vector_to_bf16(x) : vector_to_fp16(x);
   memcpy((uint16_t *)array + index, &narrow, (size_t)count * sizeof(uint16_t));
 }
+
+// Calls function(type, ...) with the type as a constant, so that its loops hold no branch on it.
+#define SPECIALIZE(function, type, ...) \
+  ((type) == DTYPE_BF16 ? function(DTYPE_BF16, __VA_ARGS__) : function(DTYPE_FP32, __VA_ARGS__))
 
 // Runs the statement for each vector of [0, length), with `index` and `count` declared for it.
 #define VECTOR_LOOP(index, count, length, ...)                 \

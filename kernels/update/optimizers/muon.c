@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "kernels/update/accelerator.h"
+#include "kernels/update/bf16_product.h"
 #include "kernels/update/loops.h"
 #include "kernels/update/optimizer.h"
-#include "kernels/update/product.h"
 #include "services/base/memory.h"
 
 enum { CHUNK = 2048 };  // the elements in hand at once
@@ -74,13 +74,13 @@ typedef struct work {
   const tensor_step *step;
   running_mean mean, look;  // of the momentum, and of what is orthogonalized
   double *squares;          // [blocks of x], on the host
-  matrix x, next;           // the tensor's shape, padded with zeros for an accelerator
-  matrix gram, mix;         // square, of its shorter side
+  bf16_matrix x, next;      // the tensor's shape, padded with zeros for an accelerator
+  bf16_matrix gram, mix;    // square, of its shorter side
   float norm;
   step_rule rule;
 } work;
 
-static dtype storage(const accelerator *unit) { return unit ? DTYPE_BF16 : product_storage(); }
+static dtype storage(const accelerator *unit) { return unit ? DTYPE_BF16 : bf16_storage(); }
 
 static int64_t padded_side(const layout_tensor *tensor, int axis, const accelerator *unit) {
   int64_t multiple = unit ? ACCELERATOR_SIDE : 1;
@@ -103,17 +103,22 @@ static work start_work(const tensor_step *step) {
                .mean = running_mean_of(options->momentum),
                .squares = memory_new(double, blocks_in(rows * columns))};
   self.look = options->nesterov ? self.mean : (running_mean){1, 0};
-  self.x = (matrix){step->scratch, rows, columns};
-  self.next = (matrix){element_at(self.x.data, type, rows * columns), rows, columns};
-  self.gram = (matrix){element_at(self.next.data, type, rows * columns), side, side};
-  self.mix = (matrix){element_at(self.gram.data, type, side * side), side, side};
+  self.x = (bf16_matrix){step->scratch, rows, columns};
+  self.next = (bf16_matrix){element_at(self.x.data, type, rows * columns), rows, columns};
+  self.gram = (bf16_matrix){element_at(self.next.data, type, rows * columns), side, side};
+  self.mix = (bf16_matrix){element_at(self.gram.data, type, side * side), side, side};
   return self;
+}
+
+static void store_rounded(void *target, dtype type, const float *values, int64_t count) {
+  loops_current()->round_sum(target, type, (scaled_sum){values, 1}, count);
 }
 
 // Steps the momentum, and leaves in x what is to be orthogonalized.
 static void blend_block(void *context, int64_t first, int64_t end) {
   const work *self = context;
   running_mean mean = self->mean, look = self->look;
+  dtype type = bf16_storage();
   float g[CHUNK];
   double sum = 0;
   for (int64_t start = first; start < end; start += CHUNK) {
@@ -125,9 +130,9 @@ static void blend_block(void *context, int64_t first, int64_t end) {
       to[i] = mean.keep * from[i] + mean.add * g[i];
       g[i] = look.keep * to[i] + look.add * g[i];
     }
-    product_round(g, count);
-    product_store(self->x.data, start, g, count);
-    sum += loops_current()->squares(g, DTYPE_FP32, NULL, count);
+    void *x = element_at(self->x.data, type, start);
+    store_rounded(x, type, g, count);
+    sum += loops_current()->squares(x, type, NULL, count);
   }
   self->squares[first / BLOCK_ELEMENTS] = sum;
 }
@@ -140,7 +145,7 @@ static void blend(work *self) {
     tensor_step_share(step, tensor->elements, BLOCK_ELEMENTS, blend_block, self);
     return;
   }
-  matrix x = self->x;
+  bf16_matrix x = self->x;
   unit->table->blend(unit, &(blending){tensor->shape.sizes[0], tensor->shape.sizes[1],
                                        step->gradient, step->gradient_type, step->gradient_scale,
                                        self->mean, self->look, step->from.moments[MOMENT_FIRST],
@@ -150,13 +155,13 @@ static void blend(work *self) {
 
 static void normalize_block(void *context, int64_t first, int64_t end) {
   const work *self = context;
-  dtype type = product_storage();
+  dtype type = bf16_storage();
   float x[CHUNK];
   for (int64_t start = first; start < end; start += CHUNK) {
     int64_t count = MINIMUM(CHUNK, end - start);
     loops_current()->cast(x, DTYPE_FP32, element_at(self->x.data, type, start), type, count, false);
     for (int64_t i = 0; i < count; i++) x[i] /= self->norm;
-    product_store(self->x.data, start, x, count);
+    store_rounded(element_at(self->x.data, type, start), type, x, count);
   }
 }
 
@@ -164,7 +169,7 @@ static void normalize(work *self, double eps) {
   accelerator *unit = self->step->unit;
   int64_t elements = self->x.rows * self->x.columns;
   self->norm = (float)fmax(sqrt(blocks_total(self->squares, elements)), eps);
-  product_round(&self->norm, 1);
+  store_rounded(&self->norm, DTYPE_FP32, &self->norm, 1);
   if (unit) {
     unit->table->divide(unit, self->x, self->norm);
   } else {
@@ -172,32 +177,33 @@ static void normalize(work *self, double eps) {
   }
 }
 
-static void multiply(const tensor_step *step, const product *factors) {
+static void multiply(const tensor_step *step, const bf16_product *factors) {
   if (step->unit) {
     step->unit->table->multiply(step->unit, factors);
   } else {
-    product_run(step->threads, factors);
+    bf16_product_run(step->threads, factors);
   }
 }
 
 // One Newton-Schulz step: X ← aX + (bG + cG²)X with G = XXᵀ, or its transpose for a tall X.
 static void iterate(work *self, const float polynomial[3]) {
   const tensor_step *step = self->step;
-  matrix x = self->x;
+  bf16_matrix x = self->x;
   bool tall = x.rows > x.columns;
-  matrix wide = tall ? matrix_transpose(x) : x;
-  multiply(step, &(product){self->gram.data, wide, matrix_transpose(wide), 1, .symmetric = true});
-  multiply(step, &(product){self->mix.data, self->gram, self->gram, polynomial[2], self->gram.data,
-                            polynomial[1], .symmetric = true});
-  multiply(step, &(product){self->next.data, tall ? x : self->mix, tall ? self->mix : x, 1, x.data,
-                            polynomial[0]});
+  bf16_matrix wide = tall ? bf16_matrix_transpose(x) : x;
+  multiply(step, &(bf16_product){self->gram.data, wide, bf16_matrix_transpose(wide), 1,
+                                 .symmetric = true});
+  multiply(step, &(bf16_product){self->mix.data, self->gram, self->gram, polynomial[2],
+                                 self->gram.data, polynomial[1], .symmetric = true});
+  multiply(step, &(bf16_product){self->next.data, tall ? x : self->mix, tall ? self->mix : x, 1,
+                                 x.data, polynomial[0]});
   self->x = self->next;
   self->next = x;
 }
 
 static void apply_block(void *context, int64_t first, int64_t end) {
   const work *self = context;
-  dtype type = product_storage();
+  dtype type = bf16_storage();
   tensor_step_apply(self->step, &self->rule, first, end - first,
                     element_at(self->x.data, type, first), type);
 }
@@ -205,7 +211,7 @@ static void apply_block(void *context, int64_t first, int64_t end) {
 static void apply(work *self, int64_t rows, int64_t columns) {
   accelerator *unit = self->step->unit;
   if (unit) {
-    unit->table->crop(unit, (matrix){self->next.data, rows, columns}, self->x);
+    unit->table->crop(unit, (bf16_matrix){self->next.data, rows, columns}, self->x);
     tensor_step_apply(self->step, &self->rule, 0, rows * columns, self->next.data, DTYPE_BF16);
   } else {
     tensor_step_share(self->step, rows * columns, BLOCK_ELEMENTS, apply_block, self);

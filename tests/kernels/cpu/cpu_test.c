@@ -99,7 +99,7 @@ static void many_shapes_on_one_device(void **state) {
   enum { MAX_ROWS = 1100 };
   static float input[MAX_ROWS], output[MAX_ROWS];
   device *cpu = NULL;
-  assert_ok((cpu = cpu_open_engine(DTYPE_FP32, 1, CPU_ENGINE_ONEDNN, &error)) != NULL);
+  assert_ok((cpu = cpu_open_engine(DTYPE_FP32, 1, ENGINE_ONEDNN, &error)) != NULL);
   for (int rows = 1; rows <= MAX_ROWS; rows++) {
     input[rows - 1] = (float)rows;
     cpu->table->linear_forward(

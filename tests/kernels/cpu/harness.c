@@ -91,7 +91,8 @@ void array_compare(array result, double share_of_largest, const char *name) {
   }
 }
 
-static void run_variant(harness_case *run, const void *sizes, dtype precision, cpu_engine engine) {
+static void run_variant(harness_case *run, const void *sizes, dtype precision,
+                        matrix_engine engine) {
   static const char *const engines[] = {"tiles", "paired tiles", "oneDNN"};
   for (int threads = 1; threads <= 3; threads += 2) {
     device *cpu = NULL;
@@ -108,11 +109,11 @@ static void run_variant(harness_case *run, const void *sizes, dtype precision, c
 void harness_run(harness_case *run, const void *sizes) {
   for (isa set = ISA_PORTABLE; set < ISA_COUNT && isa_supported(set); set++) {
     isa_force(set);
-    run_variant(run, sizes, DTYPE_FP32, CPU_ENGINE_TILES);
-    run_variant(run, sizes, DTYPE_BF16, CPU_ENGINE_TILES);
-    run_variant(run, sizes, DTYPE_FP32, CPU_ENGINE_PAIRED);
-    run_variant(run, sizes, DTYPE_BF16, CPU_ENGINE_PAIRED);
+    run_variant(run, sizes, DTYPE_FP32, ENGINE_TILES);
+    run_variant(run, sizes, DTYPE_BF16, ENGINE_TILES);
+    run_variant(run, sizes, DTYPE_FP32, ENGINE_PAIRED);
+    run_variant(run, sizes, DTYPE_BF16, ENGINE_PAIRED);
   }
-  run_variant(run, sizes, DTYPE_FP32, CPU_ENGINE_ONEDNN);
-  if (cpu_has_bf16()) run_variant(run, sizes, DTYPE_BF16, CPU_ENGINE_ONEDNN);
+  run_variant(run, sizes, DTYPE_FP32, ENGINE_ONEDNN);
+  if (cpu_has_bf16()) run_variant(run, sizes, DTYPE_BF16, ENGINE_ONEDNN);
 }

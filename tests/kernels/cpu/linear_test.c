@@ -176,7 +176,7 @@ static void threads_change_no_bit_of_tiles(void **state) {
   enum { SIDE = 208, THREADS = 4 };
   static float values[SIDE * SIDE], outputs[THREADS][SIDE * SIDE];
   for (int i = 0; i < SIDE * SIDE; i++) values[i] = sinf((float)i);
-  for (cpu_engine engine = CPU_ENGINE_TILES; engine <= CPU_ENGINE_PAIRED; engine++) {
+  for (matrix_engine engine = ENGINE_TILES; engine <= ENGINE_PAIRED; engine++) {
     for (int i = 0; i < THREADS; i++) {
       device *cpu = NULL;
       assert_ok((cpu = cpu_open_engine(DTYPE_FP32, i + 1, engine, &error)) != NULL);

@@ -130,7 +130,7 @@ static void muon_beside_other_groups(void **state) {
   const char *settings =
       "'optimizer': {'type': 'muon', 'ns_steps': 1, 'groups': [{'tensors': ['a'], 'type': 'adamw'},"
       " {'tensors': ['e'], 'frozen': true}]}";
-  const char *shapes = "'a': [3], 'b': [260, 259], 'c': [9, 31], 'd': [2, 0], 'e': [40]";
+  const char *shapes = "'a': [3], 'b': [400, 131], 'c': [9, 31], 'd': [2, 0], 'e': [40]";
   check_all_manners((scenario){shapes, settings, DTYPE_BF16, 3, 2});
 }
 

@@ -1,7 +1,8 @@
-// A moment whose gradient stays zero decays into the denormal range, where many processors take a
-// hundred times longer. So steps take such numbers as zero, alike on every instruction set.
-#ifndef KERNELS_UPDATE_DENORMALS_H
-#define KERNELS_UPDATE_DENORMALS_H
+// Many processors take a hundred times longer over denormal numbers, which small probabilities
+// become, and moments whose gradient stays zero. So kernels take them as zero, alike on every
+// instruction set.
+#ifndef KERNELS_VECTOR_DENORMALS_H
+#define KERNELS_VECTOR_DENORMALS_H
 
 #include <immintrin.h>
 

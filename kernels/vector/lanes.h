@@ -1,17 +1,13 @@
-// What forward and backward need beyond the vector layer. Unlike the optimizers' arithmetic, these
-// round differently on different instruction sets.
-#ifndef KERNELS_CPU_LANES_H
-#define KERNELS_CPU_LANES_H
+// What products, forward and backward need beyond the vector layer. Unlike the optimizers'
+// arithmetic, these round differently on different instruction sets.
+#ifndef KERNELS_VECTOR_LANES_H
+#define KERNELS_VECTOR_LANES_H
 
 #include <math.h>
 
 #include "kernels/vector/vector.h"
 
 #define LOG2_E ((float)M_LOG2E)
-
-// Calls function(type, ...) with the type as a constant, so that its loops hold no branch on it.
-#define SPECIALIZE(function, type, ...) \
-  ((type) == DTYPE_BF16 ? function(DTYPE_BF16, __VA_ARGS__) : function(DTYPE_FP32, __VA_ARGS__))
 
 // a * b + c
 VECTOR_INLINE floats vector_fma(floats a, floats b, floats c) {

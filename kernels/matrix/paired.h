@@ -9,10 +9,10 @@
 // have nothing to do with each other, which is accurate only if they are of one size. So each row
 // and column is first scaled by a power of two to below 2. An output's error then follows the
 // largest entries of its own row and column, and of no others.
-#ifndef KERNELS_CPU_PAIRED_H
-#define KERNELS_CPU_PAIRED_H
+#ifndef KERNELS_MATRIX_PAIRED_H
+#define KERNELS_MATRIX_PAIRED_H
 
-#include "kernels/cpu/tile.h"
+#include "kernels/matrix/tile.h"
 
 enum {
   PRODUCTS = 7,
@@ -35,16 +35,25 @@ VECTOR_INLINE floats signed_sum(const int8_t *signs, const floats *terms, int co
   return sum;
 }
 
-// One operand of one of the seven products is the excess of each of its `width` rows or columns, in
-// whole cache lines, and then a panel [depth / 2, width]. These count floats.
+// A factor is an operand of one of the seven products: minus the excess of each of its `width` rows
+// or columns, in whole cache lines, and then a panel [depth / 2, width]. These count floats.
 #define FACTOR_HEADER(width) MAXIMUM(width, 16)
 #define FACTOR_SIZE(width, depth) (FACTOR_HEADER(width) + (depth) / 2 * (width))
 
-// Both write the seven factors of each square, and what each row or column was divided by, with up
-// to LANES more behind the last square's. `spare` is room for the operand, in whole squares.
-#define paired_pack_left ISA_NAME(cpu_paired_pack_left)
-#define paired_pack_right ISA_NAME(cpu_paired_pack_right)
-void paired_pack_left(const product *work, float *spare, float *factors, float *scales);
-void paired_pack_right(const product *work, float *spare, float *factors, float *scales);
+typedef struct factor_places {
+  float *first;
+  int64_t square_stride, product_stride;
+  float *scales;  // what each row or column was divided by, and room for LANES more
+} factor_places;
+
+static inline float *factor_at(const factor_places *places, int64_t square, int64_t index) {
+  return places->first + square * places->square_stride + index * places->product_stride;
+}
+
+// Both write the seven factors of each square. `spare` is room for the operand, in whole squares.
+#define paired_pack_left ISA_NAME(matrix_paired_pack_left)
+#define paired_pack_right ISA_NAME(matrix_paired_pack_right)
+void paired_pack_left(const product *work, float *spare, const factor_places *to);
+void paired_pack_right(const product *work, float *spare, const factor_places *to);
 
 #endif

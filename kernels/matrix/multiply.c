@@ -1,7 +1,6 @@
 // Cuts a product into slabs.
-#include "kernels/cpu/scratch.h"
-#include "kernels/cpu/slab.h"
-#include "kernels/cpu/variant.h"
+#include "kernels/matrix/multiply.h"
+#include "kernels/matrix/slab.h"
 
 typedef struct workspace {
   union {
@@ -38,14 +37,9 @@ static void multiply_block(const product *block, workspace *space) {
   }
 }
 
-void multiply(cpu_thread *thread, const product *work) {
-  if (!work->rows || !work->columns || thread->error.code != STATUS_OK) return;
-  if (thread->onednn) {
-    onednn_multiply(thread->onednn, work, &thread->error);
-    return;
-  }
-  workspace *space = scratch_reserve(&thread->product_scratch, sizeof *space, &thread->error);
-  if (!space) return;
+bool ISA_NAME(matrix_multiply)(const product *work, buffer **scratch, status *error) {
+  workspace *space = scratch_reserve(scratch, sizeof *space, error);
+  if (!space) return false;
   int64_t height = even_piece(work->rows, SLAB_ROWS, work->paired ? SQUARE_ROWS : TILE_ROWS);
   int64_t width =
       even_piece(work->columns, SLAB_COLUMNS, work->paired ? SQUARE_COLUMNS : TILE_COLUMNS);
@@ -53,7 +47,8 @@ void multiply(cpu_thread *thread, const product *work) {
     for (int64_t column = 0; column < work->columns; column += width) {
       product block = product_block(work, row, MINIMUM(height, work->rows - row), column,
                                     MINIMUM(width, work->columns - column));
-      multiply_block(&block, space);
+      if (block.rows) multiply_block(&block, space);
     }
   }
+  return true;
 }

@@ -1,11 +1,12 @@
-#include "kernels/cpu/onednn.h"
+#include "kernels/matrix/onednn.h"
 
 #include <dnnl.h>
 #include <dnnl_debug.h>
+#include <omp.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/cpu/scratch.h"
+#include "kernels/matrix/scratch.h"
 #include "services/base/memory.h"
 #include "services/base/random.h"
 
@@ -179,7 +180,7 @@ static void start_from_addend(const product *work) {
   }
 }
 
-bool onednn_multiply(onednn *self, const product *work, status *error) {
+static bool execute(onednn *self, const product *work, status *error) {
   static const int roles[ARGUMENTS] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_BIAS,
                                        DNNL_ARG_SCRATCHPAD};
   plan *chosen = find_plan(self, work, error);
@@ -199,6 +200,14 @@ bool onednn_multiply(onednn *self, const product *work, status *error) {
   start_from_addend(work);
   return check(dnnl_primitive_execute(chosen->primitive, self->stream, count, arguments), error) &&
          check(dnnl_stream_wait(self->stream), error);
+}
+
+bool onednn_multiply(onednn *self, const product *work, status *error) {
+  int threads = omp_get_max_threads();
+  omp_set_num_threads(1);  // the setting is this thread's own
+  bool ok = execute(self, work, error);
+  omp_set_num_threads(threads);
+  return ok;
 }
 
 onednn *onednn_create(status *error) {

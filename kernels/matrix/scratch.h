@@ -1,6 +1,6 @@
 // Working memory that grows to the largest size that was asked of it.
-#ifndef KERNELS_CPU_SCRATCH_H
-#define KERNELS_CPU_SCRATCH_H
+#ifndef KERNELS_MATRIX_SCRATCH_H
+#define KERNELS_MATRIX_SCRATCH_H
 
 #include "services/base/buffer.h"
 

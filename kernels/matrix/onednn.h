@@ -1,8 +1,8 @@
 // Matrix products by oneDNN, on the calling thread alone.
-#ifndef KERNELS_CPU_ONEDNN_H
-#define KERNELS_CPU_ONEDNN_H
+#ifndef KERNELS_MATRIX_ONEDNN_H
+#define KERNELS_MATRIX_ONEDNN_H
 
-#include "kernels/cpu/product.h"
+#include "kernels/matrix/product.h"
 #include "services/base/status.h"
 
 // A stream, and the primitives for the shapes that it has seen. For one thread at a time.
@@ -15,7 +15,7 @@ onednn *onednn_create(status *error);
 // Accepts NULL.
 void onednn_destroy(onednn *self);
 
-// `left` and `right` have one type. The caller has set OpenMP's number of threads to 1.
+// `left` and `right` have one type.
 bool onednn_multiply(onednn *self, const product *work, status *error);
 
 #endif

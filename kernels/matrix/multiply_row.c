@@ -1,6 +1,6 @@
 // A product of one row uses each element of `right` once, so it reads them where they lie.
-#include "kernels/cpu/tile.h"
-#include "kernels/cpu/variant.h"
+#include "kernels/matrix/multiply.h"
+#include "kernels/matrix/tile.h"
 
 // Rows or columns of `right` that are read side by side, and the sums that are held at a time.
 enum { STREAMS = 8, PIECE = 2048 };

@@ -1,4 +1,4 @@
-#include "kernels/cpu/pack.h"
+#include "kernels/matrix/pack.h"
 
 #include "services/base/memory.h"
 

@@ -1,8 +1,8 @@
 // Two ways to compute a slab: a product that is small enough to be packed at once.
-#ifndef KERNELS_CPU_SLAB_H
-#define KERNELS_CPU_SLAB_H
+#ifndef KERNELS_MATRIX_SLAB_H
+#define KERNELS_MATRIX_SLAB_H
 
-#include "kernels/cpu/paired.h"
+#include "kernels/matrix/paired.h"
 
 enum { SLAB_ROWS = 1536, SLAB_COLUMNS = 1536, SLAB_DEPTH = 256 };
 
@@ -17,7 +17,7 @@ _Static_assert(SLAB_ROWS <= SLAB_COLUMNS, "`whole` holds either operand");
 
 // A paired slab's depth is a multiple of PAIRED_DEPTH_UNIT. Its operands are packed in pieces of at
 // most PAIRED_PIECE rows or columns.
-enum { PAIRED_DEPTH = 576, PAIRED_PIECE = 128, PAIRED_CACHED_FLOATS = 72 << 10 };
+enum { PAIRED_DEPTH = 384, PAIRED_PIECE = 192, PAIRED_CACHED_FLOATS = 96 << 10 };
 
 typedef struct paired_memory {
   floats products[PAIRED_PIECE / SQUARE_ROWS][PRODUCTS][PAIRED_ROWS][TILE_VECTORS];
@@ -27,15 +27,8 @@ typedef struct paired_memory {
   float right[SLAB_COLUMNS / SQUARE_COLUMNS * PRODUCTS * FACTOR_SIZE(TILE_COLUMNS, PAIRED_DEPTH)];
 } paired_memory;
 
-// The size, a multiple of `unit`, that cuts `length` most evenly into pieces of at most `limit`.
-static inline int64_t even_piece(int64_t length, int64_t limit, int64_t unit) {
-  int64_t units = (length + unit - 1) / unit, most = limit / unit;
-  int64_t pieces = (units + most - 1) / most;
-  return (units + pieces - 1) / pieces * unit;
-}
-
-#define slab_plain ISA_NAME(cpu_slab_plain)
-#define slab_paired ISA_NAME(cpu_slab_paired)
+#define slab_plain ISA_NAME(matrix_slab_plain)
+#define slab_paired ISA_NAME(matrix_slab_paired)
 void slab_plain(const product *slab, slab_memory *memory);
 void slab_paired(const product *slab, paired_memory *memory);
 

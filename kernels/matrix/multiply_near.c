@@ -1,6 +1,6 @@
 // A product whose operands are small enough to stay in the caches is read where it lies.
-#include "kernels/cpu/tile.h"
-#include "kernels/cpu/variant.h"
+#include "kernels/matrix/multiply.h"
+#include "kernels/matrix/tile.h"
 
 #define NARROW_LOOP(r, v, vectors, ...) TILE_LOOP(r, v, TILE_ROWS, if (v < (vectors)) __VA_ARGS__)
 
