@@ -275,3 +275,14 @@ bool keys_read(const key *table, const json_t *object, const char *prefix, void 
   }
   return true;
 }
+
+bool keys_read_known(const key *table, const json_t *file, void *target, status *error) {
+  json_t *known = json_object();
+  for (const key *entry = table; entry->name; entry++) {
+    json_t *value = keys_lookup(file, entry->name);
+    if (value) json_object_set(known, entry->name, value);
+  }
+  bool ok = keys_read(table, known, "", target, error);
+  json_decref(known);
+  return ok;
+}

@@ -37,6 +37,9 @@ typedef struct key {
 bool keys_read(const key *table, const json_t *object, const char *prefix, void *target,
                status *error);
 
+// The same for another program's file, whose other keys are ignored.
+bool keys_read_known(const key *table, const json_t *file, void *target, status *error);
+
 // The value at a dotted name, or NULL.
 json_t *keys_lookup(const json_t *object, const char *name);
 

@@ -9,6 +9,7 @@ cc_library(
     ],
     deps = [
         "//kernels:device",
+        "//kernels/matrix",
         "//kernels/update:arrays",
         "//services/base",
         "//services/base:safetensors",

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "services/base/keys.h"
 #include "services/base/memory.h"
 #include "services/base/safetensors.h"
 #include "services/worker/models/block.h"
-#include "services/worker/models/folder_config.h"
 
 bool adapter_is_in(const char *folder) {
   return safetensors_folder_has(folder, ADAPTER_CONFIG_FILE) &&
@@ -107,7 +107,7 @@ static bool read_config(const char *folder, adapter *self, status *error) {
   json_t *file = safetensors_load_json(folder, ADAPTER_CONFIG_FILE, error);
   if (!file) return false;
   settings read = {0};
-  bool ok = folder_read_keys(adapter_keys, file, &read, error) && check_plain(file, error);
+  bool ok = keys_read_known(adapter_keys, file, &read, error) && check_plain(file, error);
   if (ok) {
     self->lora = read.lora;
     if (read.stabilized) self->lora.alpha *= sqrt((double)read.lora.rank);

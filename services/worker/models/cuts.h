@@ -1,4 +1,4 @@
-// Which stage has which blocks. model.h declares the cuts and the partition.
+// Which stage has which blocks. model.h declares the cuts.
 #ifndef SERVICES_WORKER_MODELS_CUTS_H
 #define SERVICES_WORKER_MODELS_CUTS_H
 
@@ -7,6 +7,9 @@
 typedef struct block_range {
   int64_t first, end;
 } block_range;
+
+// From what model_cut gives.
+block_range cuts_range_of(const int64_t *first_layers, int stage, int stages);
 
 block_range cuts_blocks_of(const model_config *config, int stage, int stages);
 

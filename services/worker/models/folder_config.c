@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "services/base/keys.h"
 #include "services/base/memory.h"
 #include "services/base/safetensors.h"
 #include "services/worker/models/adapter.h"
@@ -92,17 +93,6 @@ static const char *const fixed_keys[][2] = {
     {"add_cross_attention", "false"}, {"is_causal", "true"},
     {"rope_interleaved", "false"},    {"quantization_config", "null"}};
 
-bool folder_read_keys(const key *table, const json_t *file, void *target, status *error) {
-  json_t *known = json_object();
-  for (const key *entry = table; entry->name; entry++) {
-    json_t *value = keys_lookup(file, entry->name);
-    if (value) json_object_set(known, entry->name, value);
-  }
-  bool ok = keys_read(table, known, "", target, error);
-  json_decref(known);
-  return ok;
-}
-
 static bool check_fixed_keys(const json_t *file, status *error) {
   for (size_t i = 0; i < ARRAY_LENGTH(fixed_keys); i++) {
     const json_t *value = keys_lookup(file, fixed_keys[i][0]);
@@ -152,7 +142,7 @@ static bool read_rotary(const json_t *file, model_config *config, status *error)
   json_object_update(all, nested);
   copy_key(all, "original_max_position_embeddings", file, "original_max_position_embeddings");
   rotary_settings read;
-  bool ok = folder_read_keys(rotary_keys, all, &read, error);
+  bool ok = keys_read_known(rotary_keys, all, &read, error);
   json_decref(all);
   if (!ok) return false;
   if (keys_lookup(nested, "full_attention") || keys_lookup(nested, "sliding_attention")) {
@@ -208,14 +198,13 @@ static bool read_settings(json_t *file, settings *read, status *error) {
   if (!keys_lookup(file, type_key->name)) {
     return status_fail(error, STATUS_INVALID, "model_type is missing");
   }
-  if (!folder_read_keys(type_key, file, read, error) || !check_fixed_keys(file, error))
-    return false;
+  if (!keys_read_known(type_key, file, read, error) || !check_fixed_keys(file, error)) return false;
   model_config *config = &read->model;
   json_object_update_missing_new(file, json_loads(traits[config->type].defaults, 0, NULL));
   for (size_t i = 0; config->type == MODEL_GPT2 && i < ARRAY_LENGTH(gpt2_aliases); i++) {
     copy_key(file, gpt2_aliases[i][0], file, gpt2_aliases[i][1]);
   }
-  if (!folder_read_keys(traits[config->type].keys, file, read, error)) return false;
+  if (!keys_read_known(traits[config->type].keys, file, read, error)) return false;
   if (config->hidden < 0) config->hidden = 4 * config->width;
   config->dropout = fmax(read->dropouts[0], fmax(read->dropouts[1], read->dropouts[2]));
   return config->type == MODEL_GPT2 || settle_llama(file, read, error);

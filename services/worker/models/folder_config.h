@@ -2,14 +2,10 @@
 #ifndef SERVICES_WORKER_MODELS_FOLDER_CONFIG_H
 #define SERVICES_WORKER_MODELS_FOLDER_CONFIG_H
 
-#include "services/base/keys.h"
 #include "services/worker/models/model.h"
 
 // A result's config.json: that of the config's folder, or a new one. NULL on failure.
 json_t *folder_describe(const model_config *config, dtype type, status *error);
-
-// Reads those keys of a file that the table names, and ignores the others.
-bool folder_read_keys(const key *table, const json_t *file, void *target, status *error);
 
 // tokenizer.json and tokenizer_config.json, for a tokenizer whose ids are a text's UTF-8 bytes.
 bool folder_write_tokenizer(const char *folder, const model_config *config, status *error);

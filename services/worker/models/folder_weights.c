@@ -1,8 +1,8 @@
 #include "services/worker/models/folder_weights.h"
 
 #include <stdlib.h>
-#include <string.h>
 
+#include "kernels/matrix/multiplier.h"
 #include "kernels/update/arrays.h"
 #include "services/base/memory.h"
 #include "services/worker/models/block.h"
@@ -76,27 +76,24 @@ static const float *trained_values(writer *self, const char *name, status *error
   return (const float *)self->values->data + layout_find(tensors, name)->offset;
 }
 
-// Adds scale * B A, or its transpose, a row at a time.
-static void add_product(const model_config *config, const tensor_shape *shape, const float *a,
-                        const float *b, float *weight) {
+// Adds scale * B A, or its transpose.
+static bool add_adapter(const model_config *config, const tensor_shape *shape,
+                        const float *const factors[2], float *weight, status *error) {
   int64_t rank = config->lora.rank;
-  int64_t rows = shape->sizes[0];
-  int64_t columns = shape->sizes[1];
-  float scale = (float)(config->lora.alpha / (double)rank);
   bool transposed = family_of(config)->input_major;
-  float *change = memory_new(float, (size_t)columns);
-  for (int64_t row = 0; row < rows; row++) {
-    memset(change, 0, (size_t)columns * sizeof(float));
-    for (int64_t k = 0; k < rank; k++) {
-      if (transposed) {
-        for (int64_t i = 0; i < columns; i++) change[i] += b[i * rank + k] * a[k * rows + row];
-      } else {
-        for (int64_t i = 0; i < columns; i++) change[i] += b[row * rank + k] * a[k * columns + i];
-      }
-    }
-    for (int64_t i = 0; i < columns; i++) weight[row * columns + i] += scale * change[i];
-  }
-  free(change);
+  matrix a = matrix_of(factors[0], DTYPE_FP32, shape->sizes[transposed ? 0 : 1]);
+  matrix b = matrix_of(factors[1], DTYPE_FP32, rank);
+  product change = {.rows = shape->sizes[0],
+                    .columns = shape->sizes[1],
+                    .depth = rank,
+                    .left = transposed ? matrix_transposed(a) : b,
+                    .right = transposed ? matrix_transposed(b) : a,
+                    .scale = (float)(config->lora.alpha / (double)rank)};
+  change.output = change.addend = matrix_of(weight, DTYPE_FP32, change.columns);
+  multiplier products = {ENGINE_TILES, isa_current()};
+  bool ok = multiplier_run(&products, &change, error);
+  multiplier_release(&products);
+  return ok;
 }
 
 static const float *merged_values(writer *self, const layout_tensor *tensor, const origin *from,
@@ -113,8 +110,7 @@ static const float *merged_values(writer *self, const layout_tensor *tensor, con
     factors[role - ROLE_A] = trained_values(self, name.text, error);
     if (!factors[role - ROLE_A]) return NULL;
   }
-  add_product(config, &tensor->shape, factors[0], factors[1], sum);
-  return sum;
+  return add_adapter(config, &tensor->shape, factors, sum, error) ? sum : NULL;
 }
 
 static bool serve_tensor(void *context, const layout_tensor *tensor, const void **values,

@@ -5,7 +5,7 @@
 
 #include "kernels/update/arrays.h"
 #include "services/base/memory.h"
-#include "services/worker/models/weights.h"
+#include "services/worker/models/device_weights.h"
 
 enum { PIECE_TOKENS = 256, FIRST_CAPACITY = 1024 };
 
@@ -37,7 +37,8 @@ predictor *predictor_open(const model_config *config, device *on, status *error)
   if (ok) {
     model_partition partition;
     model_partition_create(config, 1, &partition);
-    ok = weights_load(&self->weights, config, &partition.components->tensors, on, false, error);
+    ok = device_weights_load(&self->weights, config, &partition.components->tensors, on, false,
+                             error);
     model_partition_clear(&partition);
   }
   if (!ok) {
@@ -52,7 +53,7 @@ predictor *predictor_open(const model_config *config, device *on, status *error)
 void predictor_close(predictor *self) {
   if (!self) return;
   if (self->module) self->module->table->destroy(self->module);
-  weights_unload(&self->weights, self->device);
+  device_weights_unload(&self->weights, self->device);
   self->device->table->release(self->device, self->cache);
   free(self->seen);
   free(self->raw_logits);

@@ -157,8 +157,8 @@ static void visit_events(transformer *self, event_visit *visit) {
 
 static bool load_frozen(transformer *self, status *error) {
   return !self->frozen_tensors.count ||
-         weights_load(&self->frozen, &self->config, &self->frozen_tensors, self->options.device,
-                      self->transfers, error) ||
+         device_weights_load(&self->frozen, &self->config, &self->frozen_tensors,
+                             self->options.device, self->transfers, error) ||
          status_wrap(error, "stage %d's frozen weights", self->options.stage);
 }
 
@@ -178,7 +178,7 @@ void transformer_destroy(transformer *self) {
   device *on = self->options.device;
   if (self->memory) on->table->release(on, self->memory);
   visit_events(self, destroy_event);
-  weights_unload(&self->frozen, on);
+  device_weights_unload(&self->frozen, on);
   layout_clear(&self->frozen_tensors);
   for (int slot = 0; slot < self->options.slots; slot++) {
     free(self->slots[slot].blocks);

@@ -3,7 +3,7 @@
 #define SERVICES_WORKER_MODELS_TRANSFORMER_H
 
 #include "services/worker/models/block.h"
-#include "services/worker/models/weights.h"
+#include "services/worker/models/device_weights.h"
 
 // The arrays that hold weights: a pass's components, and then the frozen tensors.
 typedef int weight_source;

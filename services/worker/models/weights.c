@@ -2,13 +2,9 @@
 
 #include <assert.h>
 #include <string.h>
-#include <xxhash.h>
 
 #include "kernels/update/arrays.h"
-#include "services/base/memory.h"
 #include "services/worker/models/block.h"
-
-enum { SAMPLE_BYTES = 4096 };
 
 static bool starts_with(const char *text, const char *start) {
   return !strncmp(text, start, strlen(start));
@@ -131,60 +127,5 @@ bool model_first_weights(const model_config *config, const layout *tensors, dtyp
     if (ok) arrays_cast(NULL, &span, 1, type, weights_type(&source, tensor));
   }
   weights_close(&source);
-  return ok;
-}
-
-bool weights_load(device_weights *self, const model_config *config, const layout *tensors,
-                  device *on, bool stay_on_host, status *error) {
-  buffer *host = buffer_create((size_t)tensors->elements * dtype_size(on->precision), error);
-  if (!host || !model_first_weights(config, tensors, on->precision, host->data, error)) {
-    buffer_release(host);
-    return false;
-  }
-  if (stay_on_host || on->uses_host_memory) {
-    *self = (device_weights){host->data, host};
-    if (!on->uses_host_memory) on->table->pin(on, host->data, host->size);
-    return true;
-  }
-  self->values = on->table->allocate(on, host->size, error);
-  if (self->values) on->table->upload(on, self->values, host->data, host->size);
-  buffer_release(host);
-  return self->values != NULL;
-}
-
-void weights_unload(device_weights *self, device *on) {
-  if (self->values && !self->host) on->table->release(on, self->values);
-  if (self->host && !on->uses_host_memory) on->table->unpin(on, self->values);
-  buffer_release(self->host);
-}
-
-static void list_saved(const model_config *config, layout *tensors) {
-  for (int64_t index = 0; index < block_count(config); index++) {
-    block_tensors found;
-    block_describe(config, index, &found);
-    for (const block_tensor *each = found.tensors; each < found.tensors + found.count; each++) {
-      if (each->role < ROLE_A) block_add_tensor(tensors, each);
-    }
-  }
-}
-
-bool model_fingerprint(const model_config *config, uint64_t *fingerprint, status *error) {
-  layout all = {0};
-  list_saved(config, &all);
-  first_weights source;
-  bool ok = weights_open(&source, config, error);
-  *fingerprint = 0;
-  for (size_t i = 0; ok && i < all.count; i++) {
-    const char *bytes = weights_get(&source, &all.tensors[i], error);
-    size_t size =
-        (size_t)all.tensors[i].elements * dtype_size(weights_type(&source, &all.tensors[i]));
-    size_t sample = MINIMUM(size, SAMPLE_BYTES);
-    ok = bytes != NULL;
-    for (size_t end = 0; ok && end < 2; end++) {
-      *fingerprint = XXH3_64bits_withSeed(bytes + end * (size - sample), sample, *fingerprint);
-    }
-  }
-  weights_close(&source);
-  layout_clear(&all);
   return ok;
 }

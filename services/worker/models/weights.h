@@ -21,15 +21,4 @@ dtype weights_type(const first_weights *self, const layout_tensor *tensor);
 // Valid until the next call. NULL on failure.
 const void *weights_get(first_weights *self, const layout_tensor *tensor, status *error);
 
-// Starts as {0}.
-typedef struct device_weights {
-  void *values;  // in the device's precision
-  buffer *host;  // holds them, unless they are in the device's own memory
-} device_weights;
-
-// model_first_weights, for a device. Call weights_unload after a failure too.
-bool weights_load(device_weights *self, const model_config *config, const layout *tensors,
-                  device *on, bool stay_on_host, status *error);
-void weights_unload(device_weights *self, device *on);
-
 #endif
