@@ -43,14 +43,6 @@ static bool is_lighter(burden a, burden b) {
   return a.heaviest != b.heaviest ? a.heaviest < b.heaviest : a.squares < b.squares;
 }
 
-double placement_load(const placement_problem *problem, const placement *chosen) {
-  return burden_of(problem, chosen).heaviest;
-}
-
-bool placement_fits(const placement_problem *problem, const placement *chosen) {
-  return burden_of(problem, chosen).excess_bytes == 0;
-}
-
 // Devices are alike, so they are numbered in the order of their first stages.
 static void renumber(placement *chosen) {
   int numbers[PARTITION_MAX_STAGES] = {0};

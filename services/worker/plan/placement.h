@@ -27,9 +27,4 @@ typedef struct placement_problem {
 // moves of boundaries and stages while they relieve the fullest or else the heaviest device.
 placement placement_find(const placement_problem *problem);
 
-// The cost on the heaviest device.
-double placement_load(const placement_problem *problem, const placement *chosen);
-
-bool placement_fits(const placement_problem *problem, const placement *chosen);
-
 #endif

@@ -20,6 +20,16 @@ static double best_by_search(const double *costs, size_t layers, int stages) {
   return best;
 }
 
+static double heaviest_load(const placement_problem *problem, const placement *found) {
+  double loads[PARTITION_MAX_STAGES] = {0};
+  double most = 0;
+  for (int stage = 0; stage < found->stages; stage++) {
+    for (size_t i = found->first_layers[stage]; i < found->first_layers[stage + 1]; i++)
+      most = fmax(most, loads[found->device_of[stage]] += problem->costs[i]);
+  }
+  return most;
+}
+
 static void assert_whole(const placement *found, size_t layers) {
   assert_int_equal(found->first_layers[0], 0);
   assert_int_equal(found->first_layers[found->stages], layers);
@@ -41,7 +51,7 @@ static void a_stage_a_device_gets_the_best_cuts(void **state) {
     placement found = placement_find(&problem);
 
     assert_whole(&found, layers);
-    assert_true(placement_load(&problem, &found) == best_by_search(costs, layers, stages));
+    assert_true(heaviest_load(&problem, &found) == best_by_search(costs, layers, stages));
     for (int stage = 0; stage < stages; stage++) assert_int_equal(found.device_of[stage], stage);
   }
 }
@@ -55,8 +65,8 @@ static void stages_that_are_not_adjacent_share_a_device(void **state) {
   placement plain = placement_find(&adjacent);
   placement found = placement_find(&mixed);
 
-  assert_true(placement_load(&adjacent, &plain) == 9);
-  assert_true(placement_load(&mixed, &found) == 6);
+  assert_true(heaviest_load(&adjacent, &plain) == 9);
+  assert_true(heaviest_load(&mixed, &found) == 6);
   assert_memory_equal(found.device_of, ((int[]){0, 1, 0}), 3 * sizeof(int));
 }
 
@@ -71,7 +81,7 @@ static void mixing_comes_close_to_an_even_share(void **state) {
     placement found = placement_find(&problem);
 
     assert_whole(&found, 48);
-    assert_true(placement_load(&problem, &found) < 1.04 * total / 4);
+    assert_true(heaviest_load(&problem, &found) < 1.04 * total / 4);
   }
 }
 
@@ -87,12 +97,10 @@ static void memory_comes_before_speed(void **state) {
   placement_problem problem = {costs, 8, 2, 2, heavy_start, NULL, .room = 6};
 
   placement found = placement_find(&problem);
-  assert_true(placement_fits(&problem, &found));
   assert_int_equal(found.first_layers[1], 2);
 
-  problem.room = 5;
-  found = placement_find(&problem);
-  assert_false(placement_fits(&problem, &found));
+  problem.room = 8;
+  assert_int_equal(placement_find(&problem).first_layers[1], 4);
 }
 
 int main(void) {
