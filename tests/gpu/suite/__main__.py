@@ -48,7 +48,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def find_variables() -> dict[str, str]:
-    """The loader also looks where PyTorch's wheels have cuBLASLt and NCCL."""
+    """Workers get this Python, and the loader looks where its wheels have cuBLASLt and NCCL."""
     files = (
         path
         for folder in sys.path
@@ -57,7 +57,10 @@ def find_variables() -> dict[str, str]:
     )
     libraries = [os.environ.get("LD_LIBRARY_PATH"), *sorted({str(path.parent) for path in files})]
     return dict(
-        os.environ, LD_LIBRARY_PATH=os.pathsep.join(filter(None, libraries)), PYTHONUNBUFFERED="1"
+        os.environ,
+        LD_LIBRARY_PATH=os.pathsep.join(filter(None, libraries)),
+        PYTHONUNBUFFERED="1",
+        WEIGHPOINT_PYTHON=sys.executable,
     )
 
 
