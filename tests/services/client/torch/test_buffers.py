@@ -89,6 +89,24 @@ def test_wrappers_and_a_frozen_collector_change_nothing(where):
     assert_same(weights(again), weights(model))
 
 
+@pytest.mark.filterwarnings("ignore:.*(jit|Lazy)")
+@pytest.mark.parametrize("kind", ["lazy", "scripted"])
+def test_unusual_modules_get_theirs_back(where, kind):
+    def start():
+        model = make_model().append(
+            nn.LazyBatchNorm1d(affine=False) if kind == "lazy" else nn.BatchNorm1d(4)
+        )
+        model = torch.jit.script(model) if kind == "scripted" else model
+        optimizer = weighpoint.torch.SGD(model.parameters(), resume=True, **where)
+        optimizer.track(model=model)
+        return model, optimizer
+
+    model, optimizer = start()
+    train(model, optimizer, 2)
+    optimizer.close()
+    assert_same(weights(start()[0]), weights(model))
+
+
 def test_those_that_the_model_lacks_are_kept_and_named(where):
     def start(has_norm):
         model = make_model().append(nn.BatchNorm1d(4, affine=False) if has_norm else nn.Tanh())

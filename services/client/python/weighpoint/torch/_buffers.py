@@ -1,8 +1,7 @@
 """The buffers of the model that has an optimizer's parameters, such as batch statistics."""
 
 import warnings
-import weakref
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +23,7 @@ def _is_plain(tensor: Tensor) -> bool:
     return is_dense and not (tensor.is_meta or tensor.is_quantized)
 
 
-def _tensors_of(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
+def tensors_of(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
     """Those that its state_dict has. The others are caches."""
     for name, tensor in module._buffers.items():
         is_cache = name in module._non_persistent_buffers_set
@@ -34,15 +33,13 @@ def _tensors_of(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
 
 def _put(slot: Slot, values: Tensor) -> None:
     module, name = slot
-    present = module._buffers.get(name)
-    if present is not None and present.shape == values.shape and not present.is_inference():
-        if not present.cpu().equal(
-            values.to(present.dtype)
-        ):  # one that is expanded cannot be written
-            present.detach().copy_(values)
-        return
-    like = present if present is not None else next(module.parameters(), values)
-    module._buffers[name] = values.to(like.device, copy=True)
+    present = dict(module._buffers.items()).get(name)  # TorchScript's table has no get()
+    if present is None:
+        module._buffers[name] = values.to(next(module.parameters(), values).device, copy=True)
+    elif not _is_plain(present) or present.shape != values.shape or present.is_inference():
+        module._buffers[name] = values.to(present.device, copy=True)
+    elif not present.cpu().equal(values.to(present.dtype)):  # an expanded one cannot be written
+        present.detach().copy_(values)
 
 
 def _shown(key: str) -> str:
@@ -76,7 +73,7 @@ class Buffers:
     def _present(self) -> Iterator[tuple[str, Slot, Tensor]]:
         for path, module in self.modules.items():
             if module._buffers:
-                for name, tensor in _tensors_of(module):
+                for name, tensor in tensors_of(module):
                     yield f"{path}.{name}", (module, name), tensor
 
     def ids(self) -> set[int]:
@@ -159,29 +156,3 @@ class Buffers:
                         f"the large buffer {_shown(key)} never changed, so commits do not hold "
                         "it, and it now starts with other values: make it as before"
                     )
-
-
-def _trace(module: nn.Module) -> list[tuple[int, int]]:
-    """Changes with its buffers, unless they are written through `.data`."""
-    tensors = (each for _, each in _tensors_of(module) if not each.is_inference())
-    return [(id(each), each._version) for each in tensors]
-
-
-class Strangers:
-    """Modules with buffers that no commit holds, such as a backbone apart from the trained head."""
-
-    def __init__(self, modules: Iterable[nn.Module]) -> None:
-        self._traces = [(weakref.ref(each), _trace(each)) for each in modules if each._buffers]
-
-    def warn_if_changed(self, held: Container[int]) -> None:
-        for reference, trace in self._traces:
-            module = reference()
-            if module is not None and id(module) not in held and _trace(module) != trace:
-                self._traces = []
-                warnings.warn(
-                    f"the buffers of a {type(module).__name__} outside the optimizer's model "
-                    "change in this loop, and a resume would lose that: give its model to "
-                    "track(), as in track(backbone=backbone), or say exact=False",
-                    stacklevel=2,
-                )
-                return

@@ -7,19 +7,36 @@ import torch
 
 from .._errors import Invalid
 from . import _random
-from ._buffers import Strangers
 from ._discovery import all_modules
 from ._evidence import check_repeated, sample_gradients
 from ._exit import OPEN
 from ._modules import Modules
 from ._parameters import Groups, all_parameters
-from ._place import Pass, Place, generators_of
+from ._place import Pass, Place
 from ._records import Record, check_storable, placed_like, snapshot
+from ._schedulers import Schedulers, check_tracked
+from ._strangers import Strangers
 
 if TYPE_CHECKING:
     from ._optimizer import Optimizer
 
 Moment = Literal["step", "commit", "close", "interrupt"]  # at which a commit is made
+
+
+def _sort_objects(objects: Record) -> tuple[list[Any], dict[str, torch.nn.Module], Record]:
+    """The generators, the modules, and the others."""
+    generators, modules, others = [], {}, {}
+    for name, each in objects.items():
+        if _random.is_generator(each):
+            generators.append(each)
+        elif isinstance(each, torch.nn.Module):
+            modules[name] = each
+        elif hasattr(each, "state_dict") and hasattr(each, "load_state_dict"):
+            others[name] = each
+            check_storable(name, snapshot(each.state_dict()))
+        else:
+            raise Invalid(f"{name} has no state_dict and load_state_dict to be tracked by")
+    return generators, modules, others
 
 
 class Loop:
@@ -40,31 +57,19 @@ class Loop:
         exact: bool,
     ) -> None:
         self._optimizers = optimizers  # the leader first
-        self._generators: list[Any] = generators_of(loader)
-        modules: dict[str, torch.nn.Module] = {}
-        self._others: dict[str, Any] = {}
-        for name, each in objects.items():
-            if _random.is_generator(each):
-                self._generators.append(each)
-            elif isinstance(each, torch.nn.Module):
-                modules[name] = each
-            elif hasattr(each, "state_dict") and hasattr(each, "load_state_dict"):
-                self._others[name] = each
-                check_storable(name, snapshot(each.state_dict()))
-            else:
-                raise Invalid(f"{name} has no state_dict and load_state_dict to be tracked by")
+        generators, modules, self._others = _sort_objects(objects)
         self._is_exact = exact
         if exact:
-            self._check_schedulers()
+            check_tracked(optimizers, self._others.values())
         if prefetched is not None and (loader is not None or not isinstance(prefetched, dict)):
             raise Invalid("prefetched must be a dict, and is for a loop with no loader")
         self._prefetched = {} if prefetched is None else prefetched
         check_storable("prefetched", snapshot(self._prefetched))
         self._modules = Modules(modules, self._owned())
-        self._schedulers = [each for each in self._others.values() if hasattr(each, "last_epoch")]
+        self._schedulers = Schedulers(self._others)
         self._names = sorted([*objects, *(["loader"] if loader is not None else [])])
-        self._place = None if loader is None else Place(loader, self._generators, self)
-        self._generators = self._place.generators if self._place else self._generators
+        self._place = None if loader is None else Place(loader, generators, self)
+        self._generators = self._place.generators if self._place else generators
         self._strangers = self._find_modules()
         self._noted: Record = {}
         self._place_for_step: Record = {}  # as noted, should the turn have a step
@@ -72,9 +77,6 @@ class Loop:
         self._fetching: Pass | None = None  # asked for a batch that it has not given
         self._is_turn_over = True  # all that follows the last step has run
         self._pass_end: Record | None = None  # the loop as the last pass ended
-        self._pass_counts: tuple[Pass | None, list[int]] = None, []  # at its first step
-        self._scheduler_counts: list[object] = []  # as each of the last steps ended
-        self._scheduler_leads = False  # it is stepped before the optimizer
         self._stepping: Groups | None = None  # of the step under way, if it has its gradients
         self._expected: torch.Tensor | None = None  # of the first step after a resume
 
@@ -158,7 +160,7 @@ class Loop:
         self._turn, self._fetching = self._turn or self._place.latest, None
 
     def on_pass_end(self) -> None:
-        self._pass_end = self._now(within_pass=True) if self._awaits_epoch_scheduler() else None
+        self._pass_end = self._now(within_pass=True) if self._schedulers.owes_pass() else None
 
     def check_step(self, stepping: Groups | None) -> None:
         """None for a step whose closure has yet to make the gradients."""
@@ -172,48 +174,14 @@ class Loop:
         self._turn = self._fetching = self._pass_end = None
         self._is_turn_over = False
         if is_leader:
-            if len(self._scheduler_counts) == 1:
+            if self._schedulers.steps_seen == 1:
                 self._modules.look_for_changes()  # so that turns note them from now on
-            if not self._scheduler_counts:
-                self._scheduler_leads = self._scheduler_count() != self._first_count
-            self._scheduler_counts = [*self._scheduler_counts[-2:], self._scheduler_count()]
+            self._schedulers.on_step()
         if not self._place:
             self._noted = self._changed_by_forward()
             return
         self._place.on_step()
-        if self._pass_counts[0] is not self._place.main:
-            self._pass_counts = self._place.main, self._counts()
-
-    # ---- Schedulers that have yet to step
-
-    def _scheduler_count(self) -> object:
-        return getattr(self._others.get("scheduler"), "last_epoch", None)
-
-    def _check_schedulers(self) -> None:
-        """PyTorch's mark their optimizer's step. Any tracked object might hold one."""
-        is_scheduled = any(hasattr(each.step, "_wrapped_by_lr_sched") for each in self._optimizers)
-        if is_scheduled and all(
-            isinstance(each, torch.GradScaler) for each in self._others.values()
-        ):
-            raise Invalid(
-                "the optimizer has a scheduler, which a resume would start again: say "
-                "track(scheduler=scheduler), or exact=False if you restore it yourself"
-            )
-
-    def _counts(self) -> list[int]:
-        return [each.last_epoch for each in self._schedulers]
-
-    def awaits_scheduler(self) -> bool:
-        """Whether the scheduler has followed each step, and has yet to follow the last."""
-        counts = self._scheduler_counts
-        follows = len(set(counts)) == len(counts) > 1 and not self._scheduler_leads
-        return follows and not self._is_turn_over and counts[-1] == self._scheduler_count()
-
-    def _awaits_epoch_scheduler(self) -> bool:
-        """Whether one has stood still since the first step of the last pass."""
-        return any(
-            old == new for old, new in zip(self._pass_counts[1], self._counts(), strict=True)
-        )
+        self._schedulers.on_step_in(self._place.main)
 
     # ---- Commits
 
@@ -222,12 +190,15 @@ class Loop:
         """Whether a batch was asked for since the last step."""
         return self._place is not None and self._is_turn_over
 
+    def awaits_scheduler(self) -> bool:
+        return not self._is_turn_over and self._schedulers.owes_step()
+
     def may_be_interrupted(self) -> bool:
         """Whether an interruption here has left nothing half done that a commit would hold."""
         if self._is_turn_over:
             return True
-        has_others = self._modules or len(self._others) > ("scheduler" in self._others)
-        is_known = "scheduler" not in self._others or len(self._scheduler_counts) > 1
+        has_others = self._modules.change_after_steps or self._others.keys() - {"scheduler"}
+        is_known = "scheduler" not in self._others or self._schedulers.steps_seen > 1
         return not has_others and is_known and not self.awaits_scheduler()
 
     def _between_steps(self, place: Place, is_stopping: bool) -> Record:
@@ -239,7 +210,7 @@ class Loop:
         if is_stopping and place.was_stopped:
             state = self._now(within_pass=True)
             return {**state, "place": {**state["place"], "is_open": True}}
-        if place.has_ended and self._awaits_epoch_scheduler():
+        if place.has_ended and self._schedulers.owes_pass():
             return self._pass_end or self._now(within_pass=True)
         is_under_way = turn and (turn.is_open or is_stopping)
         return self._noted if is_under_way else self._now()
@@ -265,7 +236,7 @@ class Loop:
             "gradients": sample_gradients(stepping) if stepping else None,
             "parameters": parameters,
             "frozen": dict(self._modules.checksums),
-            "pass_counts": self._pass_counts[1],
+            "pass_counts": self._schedulers.pass_counts,
         }
 
     def start(self, state: Record | None) -> None:
@@ -277,8 +248,7 @@ class Loop:
             self._expected = state["gradients"] if self._is_exact else None
         if self._place:
             self._place.attach()
-        self._first_count = self._scheduler_count()
-        self._pass_counts = None, state["pass_counts"] if state else self._counts()
+        self._schedulers.start(state["pass_counts"] if state else None)
         self._noted = self._changed_by_forward()
 
     def stop(self) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from .._errors import Invalid
 from ._parameters import Named, checksum
@@ -13,7 +14,9 @@ def _buffers(module: torch.nn.Module, held: Container[int]) -> Record:
     return {
         key: value
         for key, value in module.state_dict(keep_vars=True).items()
-        if not isinstance(value, torch.nn.Parameter) and id(value) not in held
+        if not isinstance(value, torch.nn.Parameter)
+        and not is_lazy(value)
+        and id(value) not in held
     }
 
 
@@ -38,8 +41,9 @@ class Modules:
                     seen.add(each)
         self.checksums = {key: checksum(each) for key, each in self._frozen.items()}
 
-    def __bool__(self) -> bool:
-        """Whether any of it is known to change after steps."""
+    @property
+    def change_after_steps(self) -> bool:
+        """As far as is known."""
         return bool(self._kept)
 
     def ids(self) -> set[int]:

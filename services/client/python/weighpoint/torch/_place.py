@@ -17,7 +17,7 @@ from ._workers import Workers
 _END = object()
 
 
-def generators_of(loader: object) -> list[torch.Generator]:
+def _generators_of(loader: object) -> list[torch.Generator]:
     """Those that a DataLoader and its samplers draw from."""
     batches = getattr(loader, "batch_sampler", None)
     holders = loader, getattr(loader, "sampler", None), batches, getattr(batches, "sampler", None)
@@ -64,17 +64,16 @@ class Place:
     One with no step, such as a peek or an evaluation, leaves the place as it was.
     """
 
-    def __init__(
-        self, loader: Iterable[Any], generators: list[torch.Generator], listener: Listener
-    ) -> None:
+    def __init__(self, loader: Iterable[Any], generators: list[Any], listener: Listener) -> None:
         if getattr(loader, "_is_tracked", False):
             raise Conflict(
                 "another optimizer tracks this loader: close it, or have it track this one too, "
                 "as in first.track(loader=loader, other=second)"
             )
         self._loader, self._listener = loader, listener
+        generators = [*_generators_of(loader), *generators]
         self._workers = Workers(loader, generators)
-        self.generators = [*generators, self._workers]
+        self.generators = [*generators, self._workers]  # all of the loop's own
         self._opened: Pass | None = None  # the last that the loader itself began
         self._plain: Any = type(loader)
         self._before = 0  # epochs before the main pass

@@ -9,7 +9,6 @@ from multiprocessing.connection import Connection, wait
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
-import torch
 from torch.utils.data import DataLoader, get_worker_info
 
 from . import _random
@@ -84,7 +83,7 @@ def _visit(
 class Workers:
     """It is one more generator of the loop, whose state is that between two passes."""
 
-    def __init__(self, loader: object, generators: Sequence[torch.Generator]) -> None:
+    def __init__(self, loader: object, generators: Sequence[Any]) -> None:
         inner = (loader, *getattr(loader, "__dict__", {}).values())
         found = (each for each in inner if isinstance(each, DataLoader) and each.persistent_workers)
         self._loader: Any = next(found, None)

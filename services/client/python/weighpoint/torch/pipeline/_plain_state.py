@@ -22,13 +22,18 @@ _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _IGNORED = PYTORCH_S | {"_flat_weight_refs"}  # which a recurrent layer makes for its parameters
 
 
+def _is_machinery(value: Any) -> bool:
+    """Of torch.compile or TorchScript, which keep their own accounts."""
+    return type(value).__module__.startswith(("torch._", "torch.jit"))
+
+
 def _is_record(value: Any) -> bool:
     """Whether its attributes are its state. Those of a logger, a file or a class are not."""
     if isinstance(value, SimpleNamespace | Namespace):
         return True
-    package = type(value).__module__.partition(".")[0]
-    is_foreign = package in sys.stdlib_module_names or isinstance(value, type | Enum)
-    return not is_foreign and isinstance(getattr(value, "__dict__", None), dict)
+    is_foreign = type(value).__module__.partition(".")[0] in sys.stdlib_module_names
+    has_attributes = isinstance(getattr(value, "__dict__", None), dict)
+    return has_attributes and not (is_foreign or _is_machinery(value) or isinstance(value, type))
 
 
 def _join(path: str, name: object) -> str:
@@ -47,7 +52,8 @@ class PlainState:
             self._pickles.add(name, each)
         for path, each in modules.items():
             self._owner = path
-            self._watch_table(path, vars(each), _IGNORED, _DEPTH)
+            if not _is_machinery(each):
+                self._watch_table(path, vars(each), _IGNORED, _DEPTH)
             if isinstance(each._buffers, dict) and any(v is None for v in each._buffers.values()):
                 followed = {name for name, tensor in each._buffers.items() if tensor is not None}
                 self._watch_table(_join(path, "_buffers"), each._buffers, followed, 0)
