@@ -12,6 +12,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/uio.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -87,6 +88,12 @@ void wp_service_free(wp_service *service);
 // What is freed is used again, so a loop may allocate and free in every turn.
 void *wp_allocate(wp_service *service, size_t bytes, wp_call *call);
 void wp_free(void *memory);
+
+// Copy or compare, on the connection's threads, between pieces of memory and a run in which they
+// lie end to end, such as wp_allocate's. A piece that points at its own place there is left out.
+void wp_gather(wp_service *service, const struct iovec *pieces, size_t count, void *run);
+void wp_scatter(wp_service *service, const struct iovec *pieces, size_t count, const void *run);
+bool wp_equal(wp_service *service, const struct iovec *pieces, size_t count, const void *run);
 
 // ---- Tensors
 

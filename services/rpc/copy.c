@@ -1,6 +1,7 @@
 #include "services/rpc/copy.h"
 
 #include <emmintrin.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,15 +32,18 @@ typedef struct task_start {
   size_t offset;
 } task_start;
 
+typedef enum copy_action { GATHER, SCATTER, COMPARE } copy_action;
+
 typedef struct copy_job {
+  copy_action action;
   char *run;
   size_t size;
-  bool into_run;
   const task_start *starts;
+  atomic_bool differs;
 } copy_job;
 
 static void copy_task(void *context, int64_t index) {
-  const copy_job *job = context;
+  copy_job *job = context;
   task_start at = job->starts[index];
   size_t done = (size_t)index * TASK_BYTES;
   for (size_t end = MINIMUM(done + TASK_BYTES, job->size); done < end; at.piece++, at.offset = 0) {
@@ -47,15 +51,18 @@ static void copy_task(void *context, int64_t index) {
     if (size == 0) continue;
     char *piece = (char *)at.piece->iov_base + at.offset;
     char *run = job->run + done;
-    // The run is for another process, in whose cache its lines are likely to be.
-    if (piece != run && job->into_run) rpc_copy_part(run, piece, size, SIZE_MAX);
-    if (piece != run && !job->into_run) rpc_copy_part(piece, run, size, job->size);
     done += size;
+    if (piece == run) continue;
+    // The run is for another process, in whose cache its lines are likely to be.
+    if (job->action == GATHER) rpc_copy_part(run, piece, size, SIZE_MAX);
+    if (job->action == SCATTER) rpc_copy_part(piece, run, size, job->size);
+    if (job->action == COMPARE && memcmp(piece, run, size) != 0) job->differs = true;
   }
 }
 
-static void copy(pool *threads, rpc_data pieces, char *run, bool into_run) {
-  if (pieces.count == 1 && pieces.pieces->iov_base == run) return;
+// False if a comparison has found a difference.
+static bool apply(pool *threads, rpc_data pieces, char *run, copy_action action) {
+  if (pieces.count == 1 && pieces.pieces->iov_base == run) return true;
   size_t size = rpc_data_size(pieces);
   task_start *starts = memory_new(task_start, size / TASK_BYTES + 1);
   size_t count = 0;
@@ -64,12 +71,18 @@ static void copy(pool *threads, rpc_data pieces, char *run, bool into_run) {
       starts[count] = (task_start){&pieces.pieces[i], count * TASK_BYTES - begin};
     }
   }
-  pool_run(threads, (int64_t)count, copy_task, &(copy_job){run, size, into_run, starts});
+  copy_job job = {action, run, size, starts};
+  pool_run(threads, (int64_t)count, copy_task, &job);
   free(starts);
+  return !job.differs;
 }
 
-void rpc_gather(pool *threads, void *run, rpc_data pieces) { copy(threads, pieces, run, true); }
+void rpc_gather(pool *threads, void *run, rpc_data pieces) { apply(threads, pieces, run, GATHER); }
 
 void rpc_scatter(pool *threads, rpc_data pieces, const void *run) {
-  copy(threads, pieces, (char *)run, false);
+  apply(threads, pieces, (char *)run, SCATTER);
+}
+
+bool rpc_match(pool *threads, rpc_data pieces, const void *run) {
+  return apply(threads, pieces, (char *)run, COMPARE);
 }

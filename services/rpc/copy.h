@@ -13,4 +13,7 @@ void rpc_copy_part(void *target, const void *source, size_t size, size_t whole_s
 void rpc_gather(pool *threads, void *run, rpc_data pieces);
 void rpc_scatter(pool *threads, rpc_data pieces, const void *run);
 
+// Whether rpc_scatter would change nothing.
+bool rpc_match(pool *threads, rpc_data pieces, const void *run);
+
 #endif

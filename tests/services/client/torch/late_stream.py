@@ -6,10 +6,12 @@ from weighpoint.torch import _cuda
 class LateStream:
     """Unless it `is_prompt`, its work runs only when something waits for it."""
 
+    spare_bytes = 1 << 30
+
     def __init__(self, device, is_prompt):
         self.device, self._is_prompt, self._queued = device, is_prompt, []
 
-    def run(self, work, _read):
+    def queue(self, work, _read=()):
         self._queued.append(work)
         if self._is_prompt:
             self.finish()
@@ -19,7 +21,17 @@ class LateStream:
         while self._queued:
             self._queued.pop(0)()
 
-    synchronize = finish
+    def follow(self):
+        """The CPU has done all that it was given."""
+
+    def keep(self, _tensor):
+        pass
+
+    def free_bytes(self):
+        return self.spare_bytes
+
+    run = queue
+    synchronize = lead = finish
 
 
 def install(monkeypatch, is_prompt):

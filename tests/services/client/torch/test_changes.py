@@ -83,6 +83,44 @@ def test_a_model_that_moves_after_the_optimizer_is_made(where, device):
     assert_agree(pair, 1e-3)
 
 
+def test_new_memory_is_followed_when_a_group_is_added_too(where, device):
+    pair = make_pair(where, device=device, groups=lambda model: model[0].parameters(), lr=0.01)
+    for model, optimizer in pair:
+        train(model, optimizer, 1)
+        model[0].bias.data = model[0].bias.data * 2
+        model[0].weight.share_memory_()
+        optimizer.add_param_group({"params": model[2].parameters()})
+        train(model, optimizer, 2)
+    assert_agree(pair)
+
+
+def test_slices_gaps_and_absent_gradients_among_tensors_that_threads_copy(where):
+    """They are longer than a thread's task, and each change is in a last element."""
+    runs = []
+    for kind, place in ((weighpoint.torch.SGD, where), (torch.optim.SGD, {})):
+        torch.manual_seed(0)
+        flat = torch.randn(4, 140_001)
+        views = flat[0, 1:], flat[1, ::2], flat[1, 1::2], flat[2, :0], flat[2], flat[3]
+        parameters = list(map(nn.Parameter, views))
+        optimizer = kind(parameters, 0.5, **place)
+        for step in range(3):
+            for each in parameters:
+                each.grad = torch.randn(each.shape)
+            parameters[0].grad = torch.randn(()).expand(140_000)
+            parameters[4].grad = None if step % 2 else parameters[4].grad
+            optimizer.step()
+            flat[1 + 2 * step % 4, -1] += 1
+        runs.append(flat)
+    assert_same(*runs)
+
+
+def test_parameters_that_share_memory_are_refused(where):
+    flat = torch.ones(6)
+    for pair in ((flat[:4], flat[3:]), (flat.view(2, 3).t(), flat.view(2, 3).t())):
+        with pytest.raises(weighpoint.Unsupported, match="'0' and '1' share memory"):
+            weighpoint.torch.SGD(list(map(nn.Parameter, pair)), **where)
+
+
 def test_a_step_that_is_not_finite_is_skipped_and_reported(where):
     pair = (model, ours), _ = make_pair(where)
     backward(model, 0)

@@ -1,4 +1,5 @@
-"""Gradients that leave during backward count only if the loop has left them alone."""
+"""Gradients that leave during backward count only if the loop has left them alone, and weights that
+arrive during compute only if they are still the next."""
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ import weighpoint.torch
 from tests.services.client.torch import late_stream
 from tests.services.client.torch.support import assert_same, backward, make_model, weights
 from weighpoint.torch import _cuda
+from weighpoint.torch._arrival import Arrival
 from weighpoint.torch._buckets import digest
 from weighpoint.torch._early import EarlyBucket
 
@@ -28,6 +30,19 @@ def verdicts(monkeypatch):
     """For each step, whether its gradients had left already."""
     found, end_step = [], EarlyBucket.end_step
     monkeypatch.setattr(EarlyBucket, "end_step", lambda it: found.append(end_step(it)) or found[-1])
+    return found
+
+
+@pytest.fixture
+def arrivals(monkeypatch):
+    """For each step that has memory for them, whether its weights had arrived already."""
+    found, take = [], Arrival.take
+
+    def noting(arrival):
+        found.append((weights := take(arrival)) is not None)
+        return weights
+
+    monkeypatch.setattr(Arrival, "take", noting)
     return found
 
 
@@ -92,6 +107,29 @@ def test_all_but_the_first_step_find_them_sent(where, device, monkeypatch, verdi
 @pytest.mark.parametrize("habit", HABITS)
 def test_what_the_loop_does_afterwards_counts(where, device, monkeypatch, habit):
     run_both(where, device, monkeypatch, HABITS[habit])
+
+
+def test_delayed_weights_arrive_ahead_once_the_loop_has_its_memory(
+    where, device, monkeypatch, arrivals
+):
+    monkeypatch.setattr("weighpoint.torch._buckets.BUCKET_ELEMENTS", 70)  # which makes two
+    run_both(where, device, monkeypatch, backward, delay=1)
+    assert arrivals == [True] * 2 * (STEPS - 2)
+
+
+def test_weights_that_have_arrived_give_way_to_a_change(where, device, monkeypatch, arrivals):
+    def change(model, step):
+        model[0].bias.data += step == 4
+
+    run_both(where, device, monkeypatch, change, delay=1)
+    assert arrivals == [True, True, False, True, True]
+
+
+def test_none_arrive_ahead_on_a_full_gpu(where, device, monkeypatch, arrivals):
+    for kind in (late_stream.LateStream, _cuda.SideStream):
+        monkeypatch.setattr(kind, "free_bytes", lambda _: 500)
+    run_both(where, device, monkeypatch, backward, delay=1)
+    assert not arrivals
 
 
 def test_the_checksum_sees_signs_that_cancel_in_any_cubic():

@@ -30,6 +30,8 @@ class Bound(Optimizer):
     _clip_norm: float | None
     _predict: Predictor | None  # None without a delay
     _roster: Roster  # as the component has it
+    _options: list[Options]  # the groups', as last reconciled
+    _sent_options: list[Options]  # as the component has them
     _stepper: Stepper | None = None  # None while a resume waits for further groups
     _lent: Entries | None = None  # what `state` has handed out since the last step
     _lent_signature: list[object] | None = None
@@ -122,9 +124,10 @@ class Bound(Optimizer):
 
     def _changed_weights(self, roster: Roster, with_frozen: bool) -> set[str]:
         bound, mirror = self._roster, self._ready().mirror
-        if roster is not bound and roster.is_like(bound):
+        if roster is not bound:
             mirror.follow_storage()
-            self._roster = bound = roster
+            if roster.is_like(bound):
+                self._roster = bound = roster
         changed = mirror.changed()
         if roster is not bound:
             changed |= roster.reformed(bound)
@@ -133,12 +136,15 @@ class Bound(Optimizer):
         return changed
 
     def _keeps_other_moments(self) -> bool:
-        pairs = zip(self._sent_options, self._read_options(), strict=False)
+        if self._options == self._sent_options:
+            return False
+        pairs = zip(self._sent_options, self._options, strict=False)
         unused = _definition.unused_moments
         return any(unused(self._kind, old) != unused(self._kind, new) for old, new in pairs)
 
     def _reconcile(self, with_frozen: bool = False) -> set[str]:
         """Tells the service of all changes, and gives the names of the weights among them."""
+        self._options = self._read_options()
         entries = self._changed_entries()
         with_state = [each for each, entry in (entries or {}).items() if entry]
         roster = self._roster.updated(self.param_groups, with_state)
@@ -152,7 +158,7 @@ class Bound(Optimizer):
         unwatched = self._roster.frozen.keys()
         self._change(lambda: self._rewrite(roster, changed | unwatched, entries))
         is_unfit, self._roster = not roster.is_like(self._roster), roster
-        self._lent, self._is_outdated, self._sent_options = None, False, self._read_options()
+        self._lent, self._is_outdated, self._sent_options = None, False, self._options
         if is_unfit:
             self._bind()
         else:

@@ -54,7 +54,6 @@ class Bucket:
     first: int  # among all the parameters
     tensors: list[torch.Tensor] = field(default_factory=list)
     elements: int = 0
-    digest: torch.Tensor | None = None  # off the CPU: of what they were last known to hold
 
     @property
     def span(self) -> slice:

@@ -22,18 +22,37 @@ class SideStream:
         self.device = device
         self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
+    def follow(self) -> None:
+        """What it gets from now on comes after all that the current stream has."""
+        self._stream.wait_stream(torch.cuda.current_stream(self.device))
+
+    def lead(self) -> None:
+        """What the current stream gets from now on comes after all that it has."""
+        torch.cuda.current_stream(self.device).wait_stream(self._stream)
+
+    def keep(self, tensor: torch.Tensor) -> None:
+        """Once that is freed, its memory waits for this stream."""
+        tensor.record_stream(self._stream)
+
+    def queue(self, work: Callable[[], object]) -> Fence:
+        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+            work()
+        fence: Fence = self._stream.record_event()
+        return fence
+
     def run(self, work: Callable[[], object], read: Iterable[torch.Tensor]) -> Fence | None:
         """Queues `work` after all that the current stream has, unless that is being captured."""
         with torch.cuda.device(self.device):
             if torch.cuda.is_current_stream_capturing():
                 return None
-            self._stream.wait_stream(torch.cuda.current_stream())
-            for each in read:
-                each.record_stream(self._stream)
-            with torch.cuda.stream(self._stream):
-                work()
-            fence: Fence = self._stream.record_event()
-        return fence
+        self.follow()
+        for each in read:
+            self.keep(each)
+        return self.queue(work)
+
+    def free_bytes(self) -> int:
+        """Of its GPU, beside what PyTorch's allocator holds."""
+        return torch.cuda.mem_get_info(self.device)[0]
 
     def finish(self) -> None:
         self._stream.synchronize()

@@ -21,6 +21,10 @@ def _number(value: Any) -> Any:
     return value.item() if isinstance(value, torch.Tensor) else value
 
 
+def _plain(value: Any) -> Any:
+    return value if isinstance(value, float | int) else map_leaves(value, _number)
+
+
 def read_options(groups: Groups, keys: Iterable[str]) -> list[Options]:
     """Each group's values for the optimizer's own `keys`, but for the rate."""
     for key in _REFUSED:
@@ -28,8 +32,7 @@ def read_options(groups: Groups, keys: Iterable[str]) -> list[Options]:
             raise Unsupported(f"{key}=True cannot work with a step that runs in the service")
     sent = [key for key in keys if key not in _NOT_SENT]
     return [
-        {key: map_leaves(group[key], _number) for key in sent if group.get(key) is not None}
-        for group in groups
+        {key: _plain(group[key]) for key in sent if group.get(key) is not None} for group in groups
     ]
 
 

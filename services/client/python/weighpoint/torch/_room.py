@@ -37,6 +37,7 @@ class Room:
         self._flat = torch.from_numpy(buffer.flat).view(dtype)
         self._spans = [buffer.span(name) for name in names]
         self.views = [self._flat[buffer.span(name)].view(shapes[name]) for name in names]
+        self.service, self.address, self.dtype = component.service._handle, buffer.address, dtype
         self._fences: list[_cuda.Fence] = []
         self.is_lent = False  # to a step, which the service may yet read it for
         if pinned and self._flat.nbytes:
@@ -51,11 +52,14 @@ class Room:
         """Until no GPU does."""
         _wait(self._fences)
 
+    def offset(self, tensors: slice) -> int:
+        """In bytes."""
+        return int(self._spans[tensors.start].start * self.dtype.itemsize)
+
     def flat(self, tensors: slice) -> torch.Tensor:
         return self._flat[self._spans[tensors.start].start : self._spans[tensors.stop - 1].stop]
 
     def select(self, names: list[str]) -> Mapping[str, Any]:
         if names != self._selected[0]:
-            is_all = len(names) == len(self.views)
-            self._selected = names, self.all if is_all else self._buffer.select(names)
+            self._selected = names, self._buffer.select(names)
         return self._selected[1]

@@ -1,5 +1,7 @@
 """The parameters of an optimizer that the service steps, as they were at one moment."""
 
+import itertools
+import operator
 import sys
 from collections.abc import Iterable
 
@@ -9,8 +11,24 @@ from .._errors import Unsupported
 from ._parameters import DTYPES, Groups, Named, name_parameters, refuse_wrapper
 
 
-def _storages(groups: Groups) -> list[list[tuple[int, int]]]:
-    return [[(id(each), each.data_ptr()) for each in group["params"]] for group in groups]
+def _addresses(parameters: list[torch.Tensor]) -> list[int]:
+    return [each.data_ptr() for each in parameters]
+
+
+def _check_apart(parameters: Named) -> None:
+    """PyTorch would step shared memory once for each. Those with gaps may interleave."""
+    places = sorted(
+        (str(each.device), each.data_ptr(), name)
+        for name, each in parameters.items()
+        if each.numel()
+    )
+    for (device, start, name), (next_device, next_start, other) in itertools.pairwise(places):
+        size = parameters[name].nbytes if parameters[name].is_contiguous() else 1
+        if device == next_device and start and next_start < start + size:
+            raise Unsupported(
+                f"parameters {name!r} and {other!r} share memory: tie them by using one Parameter "
+                "in both places, or give PyTorch's own optimizer to weighpoint.torch.Durable"
+            )
 
 
 def _check_dtypes(parameters: Named) -> None:
@@ -38,13 +56,21 @@ class Roster:
             if each.requires_grad or each.grad is not None or each in kept
         }
         self.frozen = {name: each for name, each in self.all.items() if name not in self.live}
-        self._storages = _storages(groups)
+        _check_apart(self.live)
+        self._places = [(list(each["params"]), _addresses(each["params"])) for each in groups]
         self._forms = {name: (id(p), p.shape, p.dtype, p.device) for name, p in self.all.items()}
+
+    def _is_in_place(self, groups: Groups) -> bool:
+        return len(groups) == len(self._places) and all(
+            _addresses(group["params"]) == addresses
+            and all(map(operator.is_, group["params"], parameters))
+            for group, (parameters, addresses) in zip(groups, self._places, strict=True)
+        )
 
     def updated(self, groups: Groups, with_state: Iterable[torch.Tensor] = ()) -> "Roster":
         """Itself if nothing has changed, which is quick to tell."""
         live = {*with_state, *(each for each in self.frozen.values() if each.grad is not None)}
-        if not live and _storages(groups) == self._storages:
+        if not live and self._is_in_place(groups):
             return self
         new = Roster(groups, [*live, *self.live.values()])
         if "deepspeed" in sys.modules and self.names.keys() - new.names.keys():

@@ -15,11 +15,22 @@ from .._records import StepResult
 from . import _definition, _masters, _moments
 from ._bound import Bound
 from ._connection import Location
-from ._parameters import Named, check_shapes
+from ._parameters import Groups, Named, check_shapes
 from ._roster import Roster
 from ._sides import PREDICTED
 
 _RECOVERY_SECONDS = 60
+
+
+def _with_gradients(groups: Groups) -> list[torch.Tensor]:
+    found = []
+    for group in groups:
+        for each in group["params"]:
+            if (gradient := each.grad) is not None:
+                if gradient.layout is not torch.strided:
+                    raise Unsupported("sparse gradients need PyTorch's own optimizer, in Durable")
+                found.append(each)
+    return found
 
 
 class Served(Bound):
@@ -81,21 +92,20 @@ class Served(Bound):
             raise Conflict("a step cannot be taken within true_weights()")
         with torch.enable_grad():
             loss = closure() if closure else None
-        stepping = [p for group in self.param_groups for p in group["params"] if p.grad is not None]
-        if any(each.grad.layout != torch.strided for each in stepping):
-            raise Unsupported("sparse gradients need PyTorch's own optimizer, inside Durable")
-        options, rates = self._read_options(), _definition.read_rates(self.param_groups)
+        stepping = _with_gradients(self.param_groups)
+        rates = _definition.read_rates(self.param_groups)
         with torch.no_grad():
             self._reconcile()
             self._check_resumed_whole()
-            definition = self._define(self._roster) if options != self._sent_options else None
+            is_sent = self._options == self._sent_options
+            definition = None if is_sent else self._define(self._roster)
             self._lent, self._is_cut_off = None, True
             try:
                 self._ready().step(rates=rates, optimizer=definition)
             except BaseException:
                 self._recover()
                 raise
-        self._sent_options = options
+        self._sent_options = self._options
         torch.autograd.graph.increment_version(stepping)
         return loss
 

@@ -51,11 +51,12 @@ class Stepper:
         self._has_prediction = False
 
     def _order(self, gradients: Mapping[str, Any], **arguments: Any) -> Callable[[], StepResult]:
-        pull = Pull(out=self.mirror.incoming, **self._view) if self.mirror.names else False
+        pull = Pull(out=self.mirror.open_incoming(), **self._view) if self.mirror.names else False
 
         def take() -> StepResult:
             result = self._component.step(gradients, pull=pull, **arguments)
             self.mirror.release_gradients()
+            self.mirror.send_ahead()
             return result
 
         return take
@@ -69,7 +70,7 @@ class Stepper:
             self._report(result)
             return
         if not self._has_prediction and self.mirror.names:
-            self._component.pull(out=self.mirror.incoming, ignore_pending=True, **self._view)
+            self._component.pull(out=self.mirror.open_incoming(), ignore_pending=True, **self._view)
         self._has_prediction = False
         self.mirror.show()
         self._flight = self._thread.submit(self._order(gradients, **arguments))
