@@ -10,6 +10,7 @@ filegroup(
     name = "packaged",
     srcs = [
         ":weighpoint",
+        "//services/client:libweighpoint_numpy.so",
         "//services/client:shared_library",
         "//services/client:weighpoint.pc",
         "//services/hosted:shared_library",

@@ -1,5 +1,6 @@
 #include "kernels/update/blocks.h"
 
+#include "kernels/vector/denormals.h"
 #include "services/base/memory.h"
 
 enum { FED_STRETCHES = 16 };  // that a feed brings at once
@@ -43,6 +44,12 @@ static void run_stretch(void *context, int64_t index) {
   }
 }
 
+static void run_flushed_stretch(void *context, int64_t index) {
+  unsigned mode = denormals_flush();
+  run_stretch(context, index);
+  denormals_restore(mode);
+}
+
 bool blocks_run(pool *threads, const block_pass *pass, status *error) {
   int64_t stretches = blocks_in(pass->offsets[pass->array_count]);
   int64_t stride = pass->feed ? FED_STRETCHES : stretches;
@@ -54,7 +61,7 @@ bool blocks_run(pool *threads, const block_pass *pass, status *error) {
       if (!pass->feed->bring(pass->feed, error)) return false;
     }
     some.task = pass->task;
-    pool_run(threads, count, run_stretch, &some);
+    pool_run(threads, count, pass->flushes_denormals ? run_flushed_stretch : run_stretch, &some);
   }
   return true;
 }

@@ -29,7 +29,8 @@ typedef struct block_pass {
   block_task *task;
   block_task *want;  // tells the feed what `task` touches
   void *context;
-  feed *feed;  // or NULL
+  feed *feed;              // or NULL
+  bool flushes_denormals;  // for the tasks, which is slow to set for each of many small arrays
 } block_pass;
 
 // It fails only if the feed does, and some blocks may have run by then.

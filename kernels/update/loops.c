@@ -54,12 +54,34 @@ VECTOR_INLINE void add_squares(doubles sums[2], floats x) {
   sums[1] += high * high;
 }
 
+// tile_load, without the copy that takes most of a small tensor's time.
+VECTOR_INLINE tile load_masked(const void *array, dtype type, int64_t index, int count) {
+#if LANES >= 8
+  if (count < TILE && type == DTYPE_FP32) {
+    const float *source = (const float *)array + index;
+    tile x;
+    EACH(i) {
+      int left = count - (int)i * LANES;
+#if LANES == 16
+      __mmask16 wanted = (__mmask16)((1U << MINIMUM(MAXIMUM(left, 0), LANES)) - 1);
+      x.at[i] = _mm512_maskz_loadu_ps(wanted, source + i * LANES);
+#else
+      masks wanted = (masks){0, 1, 2, 3, 4, 5, 6, 7} < left;
+      x.at[i] = _mm256_maskload_ps(source + i * LANES, (__m256i)wanted);
+#endif
+    }
+    return x;
+  }
+#endif
+  return tile_load(array, type, index, count);
+}
+
 static double squares(const void *array, dtype type, const float *origin, int64_t length) {
   doubles sums[SUM_VECTORS] = {0};
   TILE_LOOP(index, count, 0, length, {
-    tile x = tile_load(array, type, index, count);
+    tile x = load_masked(array, type, index, count);
     if (origin) {
-      tile centre = tile_load(origin, DTYPE_FP32, index, count);
+      tile centre = load_masked(origin, DTYPE_FP32, index, count);
       EACH(i) x.at[i] -= centre.at[i];
     }
     EACH(i) add_squares(&sums[2 * i % SUM_VECTORS], x.at[i]);

@@ -16,7 +16,7 @@ static double *new_slots(const update_plan *plan) {
 
 static double tensor_total(const update_plan *plan, const double *slots, size_t tensor) {
   return blocks_total(slots + blocks_first_slot(plan->offsets, tensor),
-                      plan->tensors->tensors[tensor].elements);
+                      plan->offsets[tensor + 1] - plan->offsets[tensor]);
 }
 
 // Takes a block that does not step over to the new state.
@@ -47,7 +47,6 @@ static void run_block(void *context, const block *part) {
   const pass *self = context;
   if (offload_takes(self, part->array)) return;
   elementwise_job job = pass_job(self, part);
-  unsigned mode = denormals_flush();
   if (job.stash) {
     self->gap_squares[part->slot] =
         loops_current()->squares(job.stash, job.stash_type, job.from.weights, job.count);
@@ -60,7 +59,6 @@ static void run_block(void *context, const block *part) {
     whole_run(NULL, self, part->array, &job, scratch);
     free(scratch);
   }
-  denormals_restore(mode);
 }
 
 static void want_block(void *context, const block *part) {
@@ -105,7 +103,8 @@ static bool run_pass(pool *threads, pass *self, status *error) {
     args->to->counters[i] = recipes_for(&self->numbers, i)->counters;
   }
   int64_t *offsets = ok ? pass_join_tensors(self) : NULL;
-  block_pass blocks = {offsets, count, run_block, want_block, self, args->feed};
+  block_pass blocks = {
+      offsets, count, run_block, want_block, self, args->feed, .flushes_denormals = true};
   ok = ok && blocks_run(threads, &blocks, error);
   free(offsets);
   for (size_t i = 0; ok && i < count; i++) {
@@ -156,10 +155,8 @@ static void measure_block(void *context, const block *part) {
   const void *array = gradient_of(self->plan, self->gradient, part->array);
   dtype type = self->gradient->type;
   if (!array) return;
-  unsigned mode = denormals_flush();
   self->squares[part->slot] =
       loops_current()->squares(element_at(array, type, part->start), type, NULL, part->count);
-  denormals_restore(mode);
 }
 
 static void want_gradient(void *context, const block *part) {
@@ -172,7 +169,8 @@ bool update_squared_norm(pool *threads, const update_plan *plan, const update_te
                          feed *parts, double *total, status *error) {
   norm self = {plan, gradient, parts, new_slots(plan)};
   size_t count = plan->tensors->count;
-  block_pass blocks = {plan->offsets, count, measure_block, want_gradient, &self, parts};
+  block_pass blocks = {
+      plan->offsets, count, measure_block, want_gradient, &self, parts, .flushes_denormals = true};
   bool ok = blocks_run(threads, &blocks, error);
   *total = 0;
   for (size_t i = 0; i < count; i++) *total += tensor_total(plan, self.squares, i);

@@ -60,6 +60,13 @@ const layout_tensor *layout_find(const layout *self, const char *name) {
   return position ? &self->tensors[json_integer_value(position)] : NULL;
 }
 
+const layout_tensor *layout_find_after(const layout *self, const layout_tensor *previous,
+                                       const char *name) {
+  size_t next = previous ? (size_t)(previous - self->tensors) + 1 : 0;
+  bool is_next = next < self->count && !strcmp(self->tensors[next].name, name);
+  return is_next ? &self->tensors[next] : layout_find(self, name);
+}
+
 void layout_clear(layout *self) {
   for (size_t i = 0; i < self->count; i++) free(self->tensors[i].name);
   free(self->tensors);

@@ -39,6 +39,10 @@ bool layout_add_shapes(layout *self, struct json_t *shapes, status *error);
 // NULL if there is none of that name.
 const layout_tensor *layout_find(const layout *self, const char *name);
 
+// The same, and quicker if it is the one after `previous`, or the first where that is NULL.
+const layout_tensor *layout_find_after(const layout *self, const layout_tensor *previous,
+                                       const char *name);
+
 void layout_clear(layout *self);
 
 // Accepts 1 to LAYOUT_MAX_NAME_BYTES bytes of UTF-8. `kind` ("tensor") is for the message.

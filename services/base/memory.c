@@ -35,10 +35,13 @@ char *memory_format(const char *format, ...) {
   return checked(length < 0 ? NULL : text);
 }
 
+void *memory_resize(void *items, size_t count, size_t size) {
+  return checked(reallocarray(items, MAXIMUM(count, 1), size));
+}
+
 // The capacity is at least the next power of two, so it need not be stored.
 void *memory_grow(void *items, size_t count, size_t size) {
-  if (count & (count - 1)) return items;
-  return checked(reallocarray(items, MAXIMUM(2 * count, 1), size));
+  return count & (count - 1) ? items : memory_resize(items, 2 * count, size);
 }
 
 FILE *memory_text_open(memory_text *self) {

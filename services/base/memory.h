@@ -24,6 +24,9 @@ void *memory_copy(const void *bytes, size_t size) __attribute__((returns_nonnull
 char *memory_string(const char *text) __attribute__((returns_nonnull));
 char *memory_format(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
 
+// Returns `items` with room for `count` elements, of which the new ones are not zeroed.
+void *memory_resize(void *items, size_t count, size_t size) __attribute__((returns_nonnull));
+
 // Returns `items`, which only this function has allocated, with room for count + 1 elements.
 void *memory_grow(void *items, size_t count, size_t size) __attribute__((returns_nonnull));
 

@@ -76,6 +76,17 @@ genrule(
     visibility = ["//visibility:public"],
 )
 
+# The Python process that loads it supplies the functions that it calls.
+cc_binary(
+    name = "libweighpoint_numpy.so",
+    srcs = [
+        "numpy_arrays.c",
+        "weighpoint.h",
+    ],
+    linkshared = True,
+    visibility = ["//visibility:public"],
+)
+
 # With these beside the library, its folder in Bazel's output tree serves as a PKG_CONFIG_PATH.
 genrule(
     name = "included_header",

@@ -131,27 +131,38 @@ void definition_release(definition *self) {
   free(self);
 }
 
+static void select_tensor(selection *self, const layout *all, size_t index) {
+  if (!self->run_count || self->runs[self->run_count - 1].end != index) {
+    memory_append(self->runs, self->run_count) = (tensor_run){index, index};
+  }
+  self->runs[self->run_count - 1].end++;
+  self->elements += all->tensors[index].elements;
+}
+
 bool definition_select(const definition *self, char *const *names, size_t count, selection *result,
                        status *error) {
   const layout *all = &self->tensors;
-  *result = (selection){.count = count ? count : all->count};
-  result->tensors = memory_new(const layout_tensor *, result->count);
-  result->is_whole = result->count == all->count;
+  if (count == 0) {
+    *result = (selection){.elements = all->elements, .is_whole = true};
+    if (all->count) memory_append(result->runs, result->run_count) = (tensor_run){0, all->count};
+    return true;
+  }
+  *result = (selection){0};
   bool *seen = memory_new(bool, all->count);
+  const layout_tensor *tensor = NULL;
   bool ok = true;
-  for (size_t i = 0; ok && i < result->count; i++) {
-    const layout_tensor *tensor = count ? layout_find(all, names[i]) : &all->tensors[i];
+  for (size_t i = 0; ok && i < count; i++) {
+    tensor = layout_find_after(all, tensor, names[i]);
     if (!tensor) {
       ok = status_fail(error, STATUS_INVALID, "there is no tensor '%s'", names[i]);
     } else if (seen[tensor - all->tensors]) {
       ok = status_fail(error, STATUS_INVALID, "tensor '%s' is named twice", tensor->name);
     } else {
       seen[tensor - all->tensors] = true;
-      result->tensors[i] = tensor;
-      result->elements += tensor->elements;
-      result->is_whole &= tensor == all->tensors + i;
+      select_tensor(result, all, (size_t)(tensor - all->tensors));
     }
   }
+  result->is_whole = count == all->count && result->run_count == 1;
   free(seen);
   return ok;
 }

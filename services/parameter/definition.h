@@ -28,15 +28,20 @@ static inline bool definition_is_durable(const definition *self) {
   return self->message->durability == PB_DURABILITY__DURABILITY_STEP;
 }
 
+// The tensors [first, end) of a definition.
+typedef struct tensor_run {
+  size_t first, end;
+} tensor_run;
+
 // Some of a definition's tensors, in an order that a request chose.
 typedef struct selection {
-  const layout_tensor **tensors;
-  size_t count;
+  tensor_run *runs;  // none is empty, and none continues the one before it
+  size_t run_count;
   int64_t elements;
   bool is_whole;  // all of them, in the definition's order
 } selection;
 
-// No names select all. Refuses an unknown or repeated name. The caller frees result->tensors.
+// No names select all. Refuses an unknown or repeated name. The caller frees result->runs.
 bool definition_select(const definition *self, char *const *names, size_t count, selection *result,
                        status *error);
 

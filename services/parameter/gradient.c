@@ -18,9 +18,11 @@ gradient *gradient_create(definition *shape, const selection *chosen, dtype type
                      type};
   for (size_t i = 0; i < shape->tensors.count; i++) self->offsets[i] = GRADIENT_ABSENT;
   int64_t next = 0;
-  for (size_t i = 0; i < chosen->count; i++) {
-    self->offsets[chosen->tensors[i] - shape->tensors.tensors] = next;
-    next += chosen->tensors[i]->elements;
+  for (const tensor_run *run = chosen->runs; run < chosen->runs + chosen->run_count; run++) {
+    for (size_t i = run->first; i < run->end; i++) {
+      self->offsets[i] = next;
+      next += shape->tensors.tensors[i].elements;
+    }
   }
   return self;
 }

@@ -16,7 +16,7 @@ typedef struct gradient {
   bool is_sum;       // fp32, with a place for every tensor
 } gradient;
 
-// The type and the tensors that a message names. The caller frees chosen->tensors.
+// The type and the tensors that a message names. The caller frees chosen->runs.
 bool gradient_select(const definition *shape, const PbGradient *description, dtype *type,
                      selection *chosen, status *error);
 

@@ -34,7 +34,7 @@ static gradient *read_gradient(const component *self, record_id id, const PbGrad
         paged_load(&self->shared->room, id, 0, (size_t)chosen.elements * dtype_size(type), error);
   }
   gradient *result = bytes ? gradient_create(shape, &chosen, type, bytes) : NULL;
-  free((void *)chosen.tensors);
+  free(chosen.runs);
   return result;
 }
 

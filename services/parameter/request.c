@@ -30,7 +30,7 @@ bool request_run(const handlers *context, rpc_call *call, const ProtobufCMessage
     traffic_count_bytes(TRAFFIC_SHARED_MEMORY, self.out.shared.iov_len, self.in.shared.iov_len);
   if (creates && self.target && !self.is_created) catalog_remove(self.components, self.target);
   gradient_destroy(self.gradient);
-  free((void *)self.reply_tensors.tensors);
+  free(self.reply_tensors.runs);
   definition_release(self.definition);
   transfer_close(&self.in);
   transfer_close(&self.out);
@@ -67,7 +67,7 @@ bool request_receive_gradient(request *self, const PbGradient *description, stat
       self->gradient->is_borrowed = self->in.region != NULL;
     }
   }
-  free((void *)chosen.tensors);
+  free(chosen.runs);
   return self->gradient != NULL;
 }
 
@@ -99,19 +99,18 @@ bool request_reply(const request *self, const void *message, const weights *sour
   if (source->stash && !logbook_write_stash(self->target, source->stash, error)) return false;
   const selection *chosen = &self->reply_tensors;
   size_t element_bytes = dtype_size(source->type);
-  struct iovec *pieces = memory_new(struct iovec, chosen->count);
-  size_t count = 0;
+  struct iovec *pieces = memory_new(struct iovec, chosen->run_count);
   paging pass = {0};
   const char *data = paging_read(&pass, source->content);
-  for (size_t i = 0; i < chosen->count; i++) {
-    const layout_tensor *tensor = chosen->tensors[i];
-    if (i == 0 || tensor != chosen->tensors[i - 1] + 1) {
-      pieces[count++].iov_base = (char *)data + (size_t)tensor->offset * element_bytes;
-    }
-    pieces[count - 1].iov_len += (size_t)tensor->elements * element_bytes;
+  for (size_t i = 0; i < chosen->run_count; i++) {
+    const layout_tensor *first = &self->definition->tensors.tensors[chosen->runs[i].first];
+    const layout_tensor *last = &self->definition->tensors.tensors[chosen->runs[i].end - 1];
+    pieces[i] =
+        (struct iovec){(char *)data + (size_t)first->offset * element_bytes,
+                       (size_t)(last->offset + last->elements - first->offset) * element_bytes};
   }
-  bool ok =
-      transfer_reply(&self->out, message, (rpc_data){pieces, count}, paging_feed(&pass), error);
+  bool ok = transfer_reply(&self->out, message, (rpc_data){pieces, chosen->run_count},
+                           paging_feed(&pass), error);
   free(pieces);
   return paging_end(&pass, ok, error);
 }

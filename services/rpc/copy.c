@@ -10,20 +10,23 @@
 enum { CACHE_LINE_BYTES = 64, CACHED_BYTES = 8 << 20, TASK_BYTES = 512 << 10 };
 enum { LEAST_STREAMED_BYTES = 2048 };  // less does not repay the fence
 
-void rpc_copy_part(void *target, const void *source, size_t size, size_t whole_size) {
-  char *to = target;
-  const char *from = source;
-  size_t head = whole_size > CACHED_BYTES && size >= LEAST_STREAMED_BYTES
-                    ? -(uintptr_t)to % CACHE_LINE_BYTES
-                    : size;
-  head = MINIMUM(head, size);
+static void copy_around_cache(char *to, const char *from, size_t size) {
+  size_t head = -(uintptr_t)to % CACHE_LINE_BYTES;
   size_t end = head + (size - head) / CACHE_LINE_BYTES * CACHE_LINE_BYTES;
   memcpy(to, from, head);
   for (size_t i = head; i < end; i += sizeof(__m128i)) {
     _mm_stream_si128((__m128i *)(to + i), _mm_loadu_si128((const __m128i *)(from + i)));
   }
   memcpy(to + end, from + end, size - end);
-  if (end > head) _mm_sfence();
+  _mm_sfence();
+}
+
+void rpc_copy_part(void *target, const void *source, size_t size, size_t whole_size) {
+  if (whole_size > CACHED_BYTES && size >= LEAST_STREAMED_BYTES) {
+    copy_around_cache(target, source, size);
+  } else {
+    memcpy(target, source, size);
+  }
 }
 
 // Where a task's share of the run begins.

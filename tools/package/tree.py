@@ -11,6 +11,7 @@ from .project import ROOT, Build, sources
 # loads beside any C++ library, serves the program too.
 BINARIES = {
     "lib/libweighpoint.so": "services/client/libweighpoint.so",
+    "lib/libweighpoint_numpy.so": "services/client/libweighpoint_numpy.so",
     "lib/libweighpoint_rank.so": "services/hosted/libweighpoint_rank.so",
     "bin/weighpoint": "services/cli/weighpoint",
 }

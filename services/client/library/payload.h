@@ -6,22 +6,15 @@
 #include "services/base/layout.h"
 #include "services/client/library/visit.h"
 
-typedef struct payload_part {
-  char *data;
-  dtype type;
-  int64_t elements;
-} payload_part;
-
 // Starts as {0}, and is cleared also after a failure.
 typedef struct payload {
-  payload_part *parts;  // tensors that lie end to end make one
-  size_t part_count;
+  struct iovec *parts;  // the caller's memory; tensors that lie end to end make one
+  uint8_t *part_types;  // each a dtype
+  size_t part_count, part_room;
   char **names;  // none stands for all
   size_t name_count;
   dtype type;
-  struct iovec *pieces;
-  size_t piece_count;
-  void *staging;  // where parts of another type are cast to or from
+  struct iovec staging;  // where parts of another type are cast to or from; or empty
 } payload;
 
 // Adds a tensor, and gives its shape.

@@ -81,7 +81,7 @@ static void wrong_data_is_named(void **state) {
       {{(wp_tensor[]){tensors[1], tensors[1]}, 2}, "'small' is named twice"},
       {{&(wp_tensor){"small", small, 7, 1, {SMALL}}, 1}, "'small': unknown dtype 7"},
       {{&(wp_tensor){"small", (char *)large + 1, WP_FP32, 1, {SMALL}}, 1}, "not aligned"},
-      {{&(wp_tensor){"small", small, WP_FP32, 1, {-1}}, 1}, "'small': shape [-1]"},
+      {{&(wp_tensor){"small", small, WP_FP32, 1, {-1}}, 1}, "'small' has shape [3], not [-1]"},
       {{&(wp_tensor){NULL, small, WP_FP32, 1, {SMALL}}, 1}, "no tensor ''"},
       {{.flat = large, .flat_bytes = sizeof large}, "80000 bytes, where the tensors hold 80012"},
       {{tensors, 2, large}, "either flat or named"},

@@ -260,13 +260,13 @@ class Model(ctypes.Structure):
     )
 
 
-def _load(name: str, package: str) -> ctypes.CDLL:
+def _load(name: str, package: str, kind: type[ctypes.CDLL] = ctypes.CDLL) -> ctypes.CDLL:
     """The library in this package, else in a checkout's build, else wherever the system has it."""
     places = [Path(__file__).with_name("lib") / name]
     if built := os.environ.get("WEIGHPOINT_BIN"):
         places.append(Path(built, package, name))
     try:
-        return ctypes.CDLL(str(next((path for path in places if path.exists()), name)))
+        return kind(str(next((path for path in places if path.exists()), name)))
     except OSError as error:
         raise ImportError(f"cannot load {name}; in a checkout, use ./run python: {error}") from None
 

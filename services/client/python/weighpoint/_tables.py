@@ -7,7 +7,7 @@ import ctypes
 from collections.abc import Sequence
 from itertools import chain
 from operator import attrgetter, methodcaller
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,13 +28,6 @@ TENSOR = np.dtype(
 MOMENT = np.dtype([("tensor", "P"), ("value", TENSOR)])
 COUNTERS = np.dtype(_c.Counters)
 
-_NO_BYTES: Any = ctypes.c_char * 0
-
-
-class _Columns(NamedTuple):
-    addresses: list[int]
-    dtype: int
-
 
 def _only(attribute: str, values: Sequence[Any]) -> Any:
     """The attribute, if all have the same."""
@@ -42,21 +35,16 @@ def _only(attribute: str, values: Sequence[Any]) -> Any:
     return found.pop() if len(found) == 1 else None
 
 
-def _locate_numpy(values: Sequence[Any]) -> _Columns | None:
-    if (dtype := BY_NUMPY_TYPE.get(_only("dtype", values))) is None:
+def _torch_dtype(values: Sequence[Any]) -> int | None:
+    """None unless all are PyTorch's, of one type, and can be read and written where they lie."""
+    if not hasattr(values[0], "data_ptr"):
         return None
-    try:
-        return _Columns(list(map(ctypes.addressof, map(_NO_BYTES.from_buffer, values))), dtype)
-    except TypeError:  # one is read-only, or has gaps
+    if not all(hasattr(kind, "data_ptr") for kind in set(map(type, values))):
         return None
-
-
-def _locate_torch(values: Sequence[Any]) -> _Columns | None:
-    dtype = BY_TORCH_TYPE.get(str(_only("dtype", values)))
     is_dense = str(_only("layout", values)) == "torch.strided" and _only("is_cpu", values)
-    if dtype is None or not is_dense or not all(map(methodcaller("is_contiguous"), values)):
+    if not is_dense or not all(map(methodcaller("is_contiguous"), values)):
         return None
-    return _Columns(list(map(methodcaller("data_ptr"), values)), dtype)
+    return BY_TORCH_TYPE.get(str(_only("dtype", values)))
 
 
 def write_texts(texts: Sequence[Any], alive: list[object]) -> Array | None:
@@ -71,23 +59,18 @@ def write_texts(texts: Sequence[Any], alive: list[object]) -> Array | None:
     return starts if len(ends) == len(texts) else None
 
 
-def write_tensors(names: Sequence[Any], values: Sequence[Any], alive: list[object]) -> Array | None:
-    """None unless all are of one kind and type, and can be read and written where they lie."""
-    kinds = set(map(type, values))
-    if kinds == {np.ndarray}:
-        found = _locate_numpy(values)
-    else:
-        found = _locate_torch(values) if all(hasattr(kind, "data_ptr") for kind in kinds) else None
-    if found is None or (texts := write_texts(names, alive)) is None:
+def write_torch(names: Sequence[Any], values: Sequence[Any], alive: list[object]) -> Array | None:
+    """None unless they are PyTorch's tensors, and all alike."""
+    if (dtype := _torch_dtype(values)) is None or (texts := write_texts(names, alive)) is None:
         return None
     shapes = list(map(attrgetter("shape"), values))
     rows = np.zeros(len(values), TENSOR)
-    rows["name"], rows["data"], rows["dtype"] = texts, found.addresses, found.dtype
+    rows["name"], rows["dtype"] = texts, dtype
+    rows["data"] = list(map(methodcaller("data_ptr"), values))
     rows["rank"] = list(map(len, shapes))
-    if rows["rank"].max() > _c.MAX_RANK or (rows["data"] % NUMPY_TYPES[found.dtype].itemsize).any():
+    if rows["rank"].max() > _c.MAX_RANK or (rows["data"] % NUMPY_TYPES[dtype].itemsize).any():
         return None
     rows["shape"][_axes(rows)] = list(chain.from_iterable(shapes))
-    alive.append(values)
     return rows
 
 

@@ -1,22 +1,23 @@
 """Tensors on their way to the library and back."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from . import _c, _tables
-from ._calls import Owned, array, choice, invoke, text
+from ._calls import Owned, choice, invoke, text
 from ._errors import Invalid
+from ._numpy import describe_arrays
 from ._tables import BY_NUMPY_TYPE, BY_TORCH_TYPE, NUMPY_TYPES
 from ._tables import Array as Array
 from ._tables import Shape as Shape
 
 Dtype = Literal["fp32", "bf16", "fp16"]
 
-_TABLE_TENSORS = 12  # fewer are quicker one by one
+_TABLE_TENSORS = 12  # fewer of PyTorch's are quicker one by one
 
 
 @dataclass(frozen=True)
@@ -92,14 +93,18 @@ def _to_tensor(name: str, value: Any, alive: list[object], writable: bool) -> _c
 
 
 def to_tensors(
-    names: Sequence[str], values: Sequence[Any], alive: list[object], writable: bool = False
+    names: list[str], values: list[Any], alive: list[object], writable: bool = False
 ) -> Any:
-    """An array of wp_tensor. Appends to `alive` what must outlive it."""
-    rows = _tables.write_tensors(names, values, alive) if len(names) >= _TABLE_TENSORS else None
-    if rows is not None:
+    """An array of wp_tensor, from two lists of one length. Appends to `alive` what it points to."""
+    alive += names, values
+    count = len(values)
+    if count >= _TABLE_TENSORS and (rows := _tables.write_torch(names, values, alive)) is not None:
         return _tables.as_list(rows, _c.Tensor)
-    pairs = zip(names, values, strict=True)
-    return array(_c.Tensor, [_to_tensor(name, value, alive, writable) for name, value in pairs])
+    listed, index = (_c.Tensor * count)(), 0
+    while (index := describe_arrays(names, values, index, writable, listed)) < count:
+        listed[index] = _to_tensor(names[index], values[index], alive, writable)
+        index += 1
+    return listed
 
 
 class _Memory:
@@ -244,7 +249,10 @@ def to_list(tensors: Mapping[str, Any], alive: list[object], writable: bool = Fa
         return tensors._list
     if not isinstance(tensors, Mapping):
         raise Invalid(f"tensors come in a mapping by name, not in a {type(tensors).__name__}")
-    return to_tensors(list(tensors), list(tensors.values()), alive, writable)
+    names, values = list(tensors), list(tensors.values())
+    if len(names) != len(values):
+        raise Invalid("the mapping of tensors changed while it was read")
+    return to_tensors(names, values, alive, writable)
 
 
 def to_data(
