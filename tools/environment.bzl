@@ -1,12 +1,13 @@
 """Exposes the libraries and tools of the conda-forge environment as @env."""
 
-# Target: (libraries to link, the packages that may depend on it).
+# Target: (libraries to link, the packages that may depend on it). One with none to link is loaded
+# at run time, by services/base/deferred.h.
 _LIBRARIES = {
     "cmocka": (["cmocka"], ["@//tests:__subpackages__"]),
     "grpc": (["grpc", "gpr"], ["@//services/rpc:__pkg__"]),
     "jansson": (["jansson"], ["//visibility:public"]),
-    "microhttpd": (["microhttpd"], ["@//services/monitor:__pkg__"]),
-    "onednn": (["dnnl"], ["@//kernels:__subpackages__"]),
+    "microhttpd": ([], ["@//services/monitor:__pkg__"]),
+    "onednn": ([], ["@//kernels/matrix:__pkg__"]),
     "openssl": (["crypto"], ["@//services/rpc:__pkg__", "@//services/worker/recovery:__pkg__"]),
     "protobuf_c": (["protobuf-c"], ["//visibility:public"]),
     "rocksdb": (["rocksdb"], ["@//storage:__pkg__", "@//tests/storage:__pkg__"]),

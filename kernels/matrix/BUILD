@@ -16,6 +16,7 @@ cc_library(
     deps = [
         ":headers",
         ":tiles",
+        "//services/base:deferred",
         "@env//:onednn",
     ],
 )

@@ -7,8 +7,48 @@
 #include <string.h>
 
 #include "kernels/matrix/scratch.h"
+#include "services/base/deferred.h"
+#include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/base/random.h"
+
+#define DNNL_FUNCTIONS(X)               \
+  X(engine_create)                      \
+  X(engine_destroy)                     \
+  X(get_effective_cpu_isa)              \
+  X(matmul_primitive_desc_create)       \
+  X(memory_create)                      \
+  X(memory_desc_create_with_strides)    \
+  X(memory_desc_destroy)                \
+  X(memory_desc_get_size)               \
+  X(memory_destroy)                     \
+  X(memory_set_data_handle)             \
+  X(post_ops_append_eltwise)            \
+  X(post_ops_append_sum)                \
+  X(post_ops_create)                    \
+  X(post_ops_destroy)                   \
+  X(primitive_attr_create)              \
+  X(primitive_attr_destroy)             \
+  X(primitive_attr_set_deterministic)   \
+  X(primitive_attr_set_post_ops)        \
+  X(primitive_attr_set_scratchpad_mode) \
+  X(primitive_create)                   \
+  X(primitive_desc_destroy)             \
+  X(primitive_desc_query_md)            \
+  X(primitive_destroy)                  \
+  X(primitive_execute)                  \
+  X(status2str)                         \
+  X(stream_create)                      \
+  X(stream_destroy)                     \
+  X(stream_wait)
+#define POINTER(name) __typeof__(dnnl_##name) *(name);
+#define ENTRY(name) {"dnnl_" #name, (void **)&dnnl.name},
+
+static struct {
+  DNNL_FUNCTIONS(POINTER)
+} dnnl;
+static const deferred_function functions[] = {DNNL_FUNCTIONS(ENTRY){NULL}};
+static deferred_library library = {"dnnl", DNNL_VERSION_MAJOR, functions};
 
 enum { LEFT, RIGHT, OUTPUT, BIAS, OPERANDS, SCRATCHPAD = OPERANDS, ARGUMENTS };
 
@@ -48,13 +88,19 @@ struct onednn {
 static bool check(dnnl_status_t result, status *error) {
   if (result == dnnl_success) return true;
   return status_fail(error, result == dnnl_out_of_memory ? STATUS_EXHAUSTED : STATUS_INTERNAL,
-                     "oneDNN failed: %s", dnnl_status2str(result));
+                     "oneDNN failed: %s", dnnl.status2str(result));
 }
 
 bool onednn_has_bf16(void) {
+  // To answer no would give other bits than this processor's.
+  status error;
+  if (!deferred_load(&library, &error)) {
+    log_at(LOG_ERROR, "%s", error.message);
+    abort();
+  }
   // Each value holds the bits of the instruction sets that it includes.
   unsigned wanted = dnnl_cpu_isa_avx512_core_bf16;
-  return ((unsigned)dnnl_get_effective_cpu_isa() & wanted) == wanted;
+  return ((unsigned)dnnl.get_effective_cpu_isa() & wanted) == wanted;
 }
 
 static struct operand describe_operand(matrix view, int64_t rows, int64_t columns) {
@@ -77,8 +123,8 @@ static signature describe(const product *work) {
 
 static void destroy_plan(plan *doomed) {
   if (!doomed) return;
-  for (int i = 0; i < ARGUMENTS; i++) dnnl_memory_destroy(doomed->memories[i]);
-  dnnl_primitive_destroy(doomed->primitive);
+  for (int i = 0; i < ARGUMENTS; i++) dnnl.memory_destroy(doomed->memories[i]);
+  dnnl.primitive_destroy(doomed->primitive);
   free(doomed);
 }
 
@@ -95,21 +141,21 @@ static bool set_attributes(dnnl_primitive_attr_t attributes, const signature *wa
   float scale = (float_bits){.bits = wanted->scale_bits}.value;
   dnnl_post_ops_t after = NULL;
   bool ok =
-      check(dnnl_post_ops_create(&after), error) &&
+      check(dnnl.post_ops_create(&after), error) &&
       (scale == 0 ||
-       check(dnnl_post_ops_append_eltwise(after, dnnl_eltwise_linear, scale, 0), error)) &&
+       check(dnnl.post_ops_append_eltwise(after, dnnl_eltwise_linear, scale, 0), error)) &&
       (!wanted->accumulates ||
-       check(dnnl_post_ops_append_sum(after, 1, 0, dnnl_data_type_undef), error)) &&
-      check(dnnl_primitive_attr_set_post_ops(attributes, after), error) &&
-      check(dnnl_primitive_attr_set_deterministic(attributes, 1), error) &&
-      check(dnnl_primitive_attr_set_scratchpad_mode(attributes, dnnl_scratchpad_mode_user), error);
-  dnnl_post_ops_destroy(after);
+       check(dnnl.post_ops_append_sum(after, 1, 0, dnnl_data_type_undef), error)) &&
+      check(dnnl.primitive_attr_set_post_ops(attributes, after), error) &&
+      check(dnnl.primitive_attr_set_deterministic(attributes, 1), error) &&
+      check(dnnl.primitive_attr_set_scratchpad_mode(attributes, dnnl_scratchpad_mode_user), error);
+  dnnl.post_ops_destroy(after);
   return ok;
 }
 
 static bool create_memory(const onednn *self, const_dnnl_memory_desc_t layout,
                           dnnl_memory_t *memory, status *error) {
-  return check(dnnl_memory_create(memory, layout, self->engine, DNNL_MEMORY_NONE), error);
+  return check(dnnl.memory_create(memory, layout, self->engine, DNNL_MEMORY_NONE), error);
 }
 
 static bool create_primitive(const onednn *self, plan *made, const dnnl_memory_desc_t *layouts,
@@ -117,20 +163,20 @@ static bool create_primitive(const onednn *self, plan *made, const dnnl_memory_d
   dnnl_primitive_attr_t attributes = NULL;
   dnnl_primitive_desc_t choice = NULL;
   bool ok =
-      check(dnnl_primitive_attr_create(&attributes), error) &&
+      check(dnnl.primitive_attr_create(&attributes), error) &&
       set_attributes(attributes, &made->signature, error) &&
-      check(dnnl_matmul_primitive_desc_create(&choice, self->engine, layouts[LEFT], layouts[RIGHT],
+      check(dnnl.matmul_primitive_desc_create(&choice, self->engine, layouts[LEFT], layouts[RIGHT],
                                               layouts[BIAS], layouts[OUTPUT], attributes),
             error) &&
-      check(dnnl_primitive_create(&made->primitive, choice), error);
+      check(dnnl.primitive_create(&made->primitive, choice), error);
   if (ok) {
     const_dnnl_memory_desc_t pad =
-        dnnl_primitive_desc_query_md(choice, dnnl_query_scratchpad_md, 0);
-    made->scratchpad_bytes = dnnl_memory_desc_get_size(pad);
+        dnnl.primitive_desc_query_md(choice, dnnl_query_scratchpad_md, 0);
+    made->scratchpad_bytes = dnnl.memory_desc_get_size(pad);
     ok = !made->scratchpad_bytes || create_memory(self, pad, &made->memories[SCRATCHPAD], error);
   }
-  dnnl_primitive_desc_destroy(choice);
-  dnnl_primitive_attr_destroy(attributes);
+  dnnl.primitive_desc_destroy(choice);
+  dnnl.primitive_attr_destroy(attributes);
   return ok;
 }
 
@@ -144,13 +190,13 @@ static plan *create_plan(const onednn *self, const signature *wanted, status *er
     if (operand->type == dnnl_data_type_undef) continue;
     dnnl_dims_t sizes = {operand->sizes[0], operand->sizes[1]};
     dnnl_dims_t strides = {operand->strides[0], operand->strides[1]};
-    ok = check(dnnl_memory_desc_create_with_strides(&layouts[i], 2, sizes,
+    ok = check(dnnl.memory_desc_create_with_strides(&layouts[i], 2, sizes,
                                                     (dnnl_data_type_t)operand->type, strides),
                error) &&
          create_memory(self, layouts[i], &made->memories[i], error);
   }
   ok = ok && create_primitive(self, made, layouts, error);
-  for (int i = 0; i < OPERANDS; i++) dnnl_memory_desc_destroy(layouts[i]);
+  for (int i = 0; i < OPERANDS; i++) dnnl.memory_desc_destroy(layouts[i]);
   if (ok) return made;
   destroy_plan(made);
   return NULL;
@@ -194,12 +240,12 @@ static bool execute(onednn *self, const product *work, status *error) {
   int count = 0;
   for (int i = 0; i < ARGUMENTS; i++) {
     if (!chosen->memories[i]) continue;
-    if (!check(dnnl_memory_set_data_handle(chosen->memories[i], arrays[i]), error)) return false;
+    if (!check(dnnl.memory_set_data_handle(chosen->memories[i], arrays[i]), error)) return false;
     arguments[count++] = (dnnl_exec_arg_t){roles[i], chosen->memories[i]};
   }
   start_from_addend(work);
-  return check(dnnl_primitive_execute(chosen->primitive, self->stream, count, arguments), error) &&
-         check(dnnl_stream_wait(self->stream), error);
+  return check(dnnl.primitive_execute(chosen->primitive, self->stream, count, arguments), error) &&
+         check(dnnl.stream_wait(self->stream), error);
 }
 
 bool onednn_multiply(onednn *self, const product *work, status *error) {
@@ -211,9 +257,10 @@ bool onednn_multiply(onednn *self, const product *work, status *error) {
 }
 
 onednn *onednn_create(status *error) {
+  if (!deferred_load(&library, error)) return NULL;
   onednn *self = memory_new(onednn, 1);
-  if (check(dnnl_engine_create(&self->engine, dnnl_cpu, 0), error) &&
-      check(dnnl_stream_create(&self->stream, self->engine, dnnl_stream_in_order), error)) {
+  if (check(dnnl.engine_create(&self->engine, dnnl_cpu, 0), error) &&
+      check(dnnl.stream_create(&self->stream, self->engine, dnnl_stream_in_order), error)) {
     return self;
   }
   onednn_destroy(self);
@@ -224,7 +271,7 @@ void onednn_destroy(onednn *self) {
   if (!self) return;
   forget_plans(self);
   buffer_release(self->scratchpad);
-  if (self->stream) dnnl_stream_destroy(self->stream);
-  if (self->engine) dnnl_engine_destroy(self->engine);
+  if (self->stream) dnnl.stream_destroy(self->stream);
+  if (self->engine) dnnl.engine_destroy(self->engine);
   free(self);
 }

@@ -54,3 +54,11 @@ cc_library(
     hdrs = ["safetensors.h"],
     deps = [":base"],
 )
+
+cc_library(
+    name = "deferred",
+    srcs = ["deferred.c"],
+    hdrs = ["deferred.h"],
+    linkopts = ["-ldl"],
+    deps = [":base"],
+)

@@ -41,10 +41,7 @@ genrule(
         ":liblinked.so",
         "//services/client:shared_library",
     ],
-    outs = [
-        "libweighpoint_rank.so",
-        "private/libweighpoint_no_dnnl.so",
-    ],
+    outs = ["libweighpoint_rank.so"],
     cmd = "$(location beside_torch) $(location :liblinked.so) $(RULEDIR)",
     tools = ["beside_torch"],
     visibility = ["//visibility:public"],

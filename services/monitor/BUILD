@@ -6,6 +6,7 @@ cc_library(
     visibility = ["//services/cli:__pkg__"],
     deps = [
         "//services/base",
+        "//services/base:deferred",
         "//services/rpc",
         "@env//:microhttpd",
     ],

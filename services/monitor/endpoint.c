@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "services/base/address.h"
+#include "services/base/deferred.h"
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/base/thread.h"
@@ -16,6 +17,22 @@
 
 enum { MAX_CONNECTIONS = 128, IDLE_SECONDS = 10 };
 
+#define HTTP_FUNCTIONS(X)                           \
+  X(add_response_header)                            \
+  X(create_response_from_buffer_with_free_callback) \
+  X(destroy_response)                               \
+  X(queue_response)                                 \
+  X(start_daemon)                                   \
+  X(stop_daemon)
+#define POINTER(name) __typeof__(MHD_##name) *(name);
+#define ENTRY(name) {"MHD_" #name, (void **)&http.name},
+
+static struct {
+  HTTP_FUNCTIONS(POINTER)
+} http;
+static const deferred_function http_functions[] = {HTTP_FUNCTIONS(ENTRY){NULL}};
+static deferred_library http_library = {"microhttpd", 12, http_functions};
+
 struct endpoint {
   struct MHD_Daemon *daemon;
 };
@@ -23,14 +40,14 @@ struct endpoint {
 // Takes over the text.
 static enum MHD_Result reply(struct MHD_Connection *connection, unsigned code, char *text) {
   struct MHD_Response *response =
-      MHD_create_response_from_buffer_with_free_callback(strlen(text), text, free);
+      http.create_response_from_buffer_with_free_callback(strlen(text), text, free);
   if (!response) abort();
-  MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
-                          "text/plain; version=0.0.4; charset=utf-8");
-  MHD_add_response_header(response, MHD_HTTP_HEADER_X_CONTENT_TYPE_OPTIONS, "nosniff");
-  MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
-  enum MHD_Result result = MHD_queue_response(connection, code, response);
-  MHD_destroy_response(response);
+  http.add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
+                           "text/plain; version=0.0.4; charset=utf-8");
+  http.add_response_header(response, MHD_HTTP_HEADER_X_CONTENT_TYPE_OPTIONS, "nosniff");
+  http.add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
+  enum MHD_Result result = http.queue_response(connection, code, response);
+  http.destroy_response(response);
   return result;
 }
 
@@ -70,7 +87,7 @@ static int listen_on(const char *address, int offset, status *error) {
 
 static struct MHD_Daemon *start_daemon(int listener) {
   sigset_t previous = thread_block_signals();
-  struct MHD_Daemon *daemon = MHD_start_daemon(
+  struct MHD_Daemon *daemon = http.start_daemon(
       MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, NULL,
       MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,
       MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
@@ -81,7 +98,7 @@ static struct MHD_Daemon *start_daemon(int listener) {
 bool endpoint_start(endpoint **self, const char *address, int offset, status *error) {
   *self = NULL;
   if (!address) return true;
-  int listener = listen_on(address, offset, error);
+  int listener = deferred_load(&http_library, error) ? listen_on(address, offset, error) : -1;
   if (listener < 0) return status_wrap(error, "--metrics");
   process_note_start();
   endpoint started = {start_daemon(listener)};
@@ -91,6 +108,6 @@ bool endpoint_start(endpoint **self, const char *address, int offset, status *er
 }
 
 void endpoint_stop(endpoint *self) {
-  if (self) MHD_stop_daemon(self->daemon);
+  if (self) http.stop_daemon(self->daemon);
   free(self);
 }

@@ -59,7 +59,8 @@ def install(folder, *words, **options):
 
 def assert_trains(program, folder):
     assert run(program, "--version") == f"weighpoint {VERSION}\n"
-    run(program, *TRAIN, cwd=folder)
+    # These need libraries that are loaded only at run time; Muon does where there is bf16.
+    run(program, *TRAIN, "optimizer.type=muon", "--metrics=127.0.0.1:0", cwd=folder)
     assert (folder / "runs/demo/model/model.safetensors").is_file()
 
 

@@ -15,6 +15,8 @@ PRIVATE = Path("lib/private")
 PREFIX = "libweighpoint_"
 # A process must have one of each, so these keep their names, and give way to any that it has.
 RUNTIMES = {"libstdc++.so.6", "libgcc_s.so.1", "libgomp.so.1"}
+# Loaded at run time, by services/base/deferred.h, so ldd does not list them.
+DEFERRED = ["libdnnl.so.3", "libmicrohttpd.so.12"]
 
 
 def private_name(name: str) -> str:
@@ -74,8 +76,10 @@ def bundle(build: Build, tree: Path, files: dict[Path, Path]) -> set[Path]:
     places = dict(files)
     names: dict[str, str] = {}
     origins: set[Path] = set()
-    for source in files.values():
-        for name, path in find_needs(build, source).items():
+    deferred = {name: (build.environment("c") / "lib" / name).resolve() for name in DEFERRED}
+    linked = (find_needs(build, source) for source in [*files.values(), *deferred.values()])
+    for needs in [*linked, deferred]:
+        for name, path in needs.items():
             names[name] = private_name(name)
             if not (tree / PRIVATE / names[name]).exists():
                 places.setdefault(PRIVATE / names[name], path)

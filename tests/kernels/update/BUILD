@@ -25,6 +25,7 @@ cc_library(
 cc_binary(
     name = "shared_harness",
     testonly = True,
+    linkopts = ["-Wl,--no-as-needed -lstdc++"],  # for oneDNN: see libraries.py
     linkshared = True,
     visibility = ["//tests/benchmarks:__pkg__"],
     deps = [":harness"],
