@@ -25,6 +25,9 @@ typedef struct safetensors {
 // Maps a file, or a folder's model.safetensors, or the shards that its index names, and checks
 // every size and offset. On failure there is nothing to close.
 bool safetensors_open(safetensors *self, const char *path, status *error);
+
+// The same for a file's bytes, which must outlive it.
+bool safetensors_parse(safetensors *self, buffer bytes, status *error);
 void safetensors_close(safetensors *self);
 
 // The elements of one of self->tensors, aligned to their type and valid until it is closed.
@@ -47,6 +50,8 @@ typedef struct safetensors_content {
   void *context;
   const dtype *types;          // NULL, or one for each tensor in place of `type`
   safetensors_stream *stream;  // if there is no `source`
+  // NULL, or for each tensor NULL or an entry to write as it is, without asking the source.
+  const safetensors_entry *const *copied;
 } safetensors_content;
 
 // Both refuse to replace weights, sync what they write, and leave no file behind on failure.

@@ -231,6 +231,13 @@ bool safetensors_open(safetensors *self, const char *path, status *error) {
   return false;
 }
 
+bool safetensors_parse(safetensors *self, buffer bytes, status *error) {
+  *self = (safetensors){0};
+  if (parse_file(self, &bytes, error)) return true;
+  safetensors_close(self);
+  return false;
+}
+
 void safetensors_close(safetensors *self) {
   for (size_t i = 0; i < self->buffer_count; i++) buffer_release(self->buffers[i]);
   free((void *)self->buffers);

@@ -20,7 +20,12 @@ static dtype type_of(const safetensors_content *content, size_t index) {
   return content->types ? content->types[index] : content->type;
 }
 
+static const safetensors_entry *copy_of(const safetensors_content *content, size_t index) {
+  return content->copied ? content->copied[index] : NULL;
+}
+
 static json_int_t bytes_of(const safetensors_content *content, size_t index) {
+  if (copy_of(content, index)) return (json_int_t)copy_of(content, index)->size;
   return content->tensors->tensors[index].elements *
          (json_int_t)dtype_size(type_of(content, index));
 }
@@ -31,8 +36,10 @@ static json_t *describe(const safetensors_content *content, size_t index, json_i
   for (int i = 0; i < tensor->shape.rank; i++) {
     json_array_append_new(shape, json_integer(tensor->shape.sizes[i]));
   }
-  return json_pack("{s:s, s:o, s:[II]}", "dtype", safetensors_types[type_of(content, index)].name,
-                   "shape", shape, "data_offsets", begin, begin + bytes_of(content, index));
+  const safetensors_entry *copy = copy_of(content, index);
+  const char *type = copy ? copy->type_name : safetensors_types[type_of(content, index)].name;
+  return json_pack("{s:s, s:o, s:[II]}", "dtype", type, "shape", shape, "data_offsets", begin,
+                   begin + bytes_of(content, index));
 }
 
 static bool write_header(int descriptor, const safetensors_content *content, const shard *file,
@@ -78,8 +85,10 @@ static bool write_tensors(int descriptor, const safetensors_content *content, co
                           status *error) {
   bool ok = true;
   for (size_t i = file->first, unstarted = 0; ok && i < file->end; i++) {
-    const void *values = NULL;
-    ok = content->source(content->context, &content->tensors->tensors[i], &values, error) &&
+    const safetensors_entry *copy = copy_of(content, i);
+    const void *values = copy ? copy->bytes : NULL;
+    ok = (copy ||
+          content->source(content->context, &content->tensors->tensors[i], &values, error)) &&
          write_behind(descriptor, values, (size_t)bytes_of(content, i), &unstarted, file->path,
                       error);
   }

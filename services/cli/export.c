@@ -7,44 +7,42 @@
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/cli/arguments.h"
-#include "services/cli/export_best.h"
 #include "services/cli/export_job.h"
 #include "services/cli/export_set.h"
 #include "services/cli/run_folder.h"
+#include "services/client/reading.h"
 
 #define USAGE "RUN|COMPONENT... OUT [OPTION ...]"
 #define FILE_SUFFIX ".safetensors"
 #define DEFAULT_SHARD_SIZE "5G"
 
 typedef struct export_settings {
-  const char *service, *shard_size, *base, *task;
-  bool merge, best;
-  int64_t step;  // or -1
+  const char *service, *shard_size;
   rpc_credential_files files;
   int type;  // a dtype, or -1
-
-  const char *out;
-  bool is_file;
-  size_t shard_bytes;
+  export_job_options job;
+  export_target target;
 } export_settings;
+
+#define SETTING(field) offsetof(export_settings, field)
 
 static const key export_options[] = {
     CONNECTION_OPTIONS(export_settings),
-    {"dtype", KEY_CHOICE, offsetof(export_settings, type),
+    {"dtype", KEY_CHOICE, SETTING(type),
      .choices = (const char *const[]){"fp32", "bf16", "fp16", NULL},
      .help = "The type of the tensors that are written. By default fp32, and a job's frozen "
              "tensors stay as they are."},
-    {"step", KEY_INTEGER, offsetof(export_settings, step), .range = "[0, inf)",
+    {"step", KEY_INTEGER, SETTING(job.step), .range = "[0, inf)",
      .help = "The step of one of the commits that a job keeps. By default the newest."},
-    {"best", KEY_FLAG, offsetof(export_settings, best),
+    {"best", KEY_FLAG, SETTING(job.best),
      .help = "The commit with the lowest val_loss, of a job with `keep_best`."},
-    {"task", KEY_TEXT, offsetof(export_settings, task),
+    {"task", KEY_TEXT, SETTING(job.task),
      .help = "Whose model is written, for a job with `tasks`."},
-    {"merge", KEY_FLAG, offsetof(export_settings, merge),
+    {"merge", KEY_FLAG, SETTING(job.merge),
      .help = "Adds a job's adapters to its model, and writes that whole."},
-    {"base", KEY_TEXT, offsetof(export_settings, base),
+    {"base", KEY_TEXT, SETTING(job.base),
      .help = "Where the model that a job started from is now. By default its model.path."},
-    {"max-shard-size", KEY_TEXT, offsetof(export_settings, shard_size),
+    {"max-shard-size", KEY_TEXT, SETTING(shard_size),
      .help = "A size such as 500M; by default " DEFAULT_SHARD_SIZE
              ". A folder's weights past it are cut into shards, between tensors."},
     {NULL},
@@ -55,24 +53,21 @@ static bool read_settings(const arguments *given, export_settings *self, status 
   if (given->word_count < 2 || !*given->words[given->word_count - 1]) {
     return status_fail(error, STATUS_INVALID, "usage: weighpoint export " USAGE);
   }
-  if (self->best && self->step >= 0) {
+  if (self->job.best && self->job.step >= 0) {
     return status_fail(error, STATUS_INVALID, "give --best or --step, not both");
   }
-  self->out = given->words[given->word_count - 1];
-  const char *suffix = strrchr(self->out, '.');
-  self->is_file = suffix && !strcmp(suffix, FILE_SUFFIX);
-  if (self->is_file && self->shard_size) {
+  const char *out = given->words[given->word_count - 1];
+  const char *suffix = strrchr(out, '.');
+  self->target = (export_target){.path = out,
+                                 .is_file = suffix && !strcmp(suffix, FILE_SUFFIX),
+                                 .type = self->type < 0 ? DTYPE_FP32 : (dtype)self->type,
+                                 .converts = self->type >= 0};
+  if (self->target.is_file && self->shard_size) {
     return status_fail(error, STATUS_INVALID, "--max-shard-size is for a folder, not for '%s'",
-                       self->out);
+                       out);
   }
   const char *size = self->shard_size ? self->shard_size : DEFAULT_SHARD_SIZE;
-  return arguments_read_size("--max-shard-size", size, &self->shard_bytes, error);
-}
-
-// A name stands for its component, or else for those under it.
-static bool add_named(export_set *set, const char *word, const char *group, status *error) {
-  return export_set_add(set, word, error) ||
-         (error->code == STATUS_NOT_FOUND && export_set_add_group(set, group, error));
+  return arguments_read_size("--max-shard-size", size, &self->target.shard_bytes, error);
 }
 
 // For free().
@@ -81,85 +76,70 @@ static char *without_slash(const char *word) {
   return memory_format("%.*s", (int)length - (length && word[length - 1] == '/'), word);
 }
 
-static bool write_weights(const export_settings *settings, export_set *set, status *error) {
-  safetensors_content content;
-  if (!export_set_content(set, &content, error)) return false;
-  return settings->is_file
-             ? safetensors_write_file(settings->out, &content, error)
-             : safetensors_write_folder(settings->out, &content, settings->shard_bytes, error);
+// A name stands for its component, or else for those under it.
+static bool add_named(export_set *set, const char *word, status *error) {
+  char *group = without_slash(word);
+  bool ok = export_set_add(set, word, error) ||
+            (error->code == STATUS_NOT_FOUND && export_set_add_group(set, group, error));
+  free(group);
+  return ok;
 }
 
-static dtype written_type(const export_settings *settings) {
-  return settings->type < 0 ? DTYPE_FP32 : (dtype)settings->type;
+// The first thing given that only a job can have, or NULL.
+static const char *find_job_option(const export_job_options *given,
+                                   const connection_list *sources) {
+  if (given->merge) return "--merge";
+  if (given->base) return "--base";
+  if (given->task) return "--task";
+  if (given->best) return "--best";
+  if (given->step >= 0) return "--step";
+  return sources->count > 1 ? "a list of services" : NULL;
 }
 
 static bool export_components(const export_settings *settings, const connection_list *sources,
                               char *const *names, size_t count, status *error) {
-  if (settings->merge || settings->base || settings->task || settings->best ||
-      settings->step >= 0 || sources->count > 1) {
-    return status_fail(
-        error, STATUS_INVALID,
-        "--merge and --base are for a job's model, as are --step, --best, --task and several "
-        "services, and '%s' is no job",
-        names[0]);
+  const char *misplaced = find_job_option(&settings->job, sources);
+  if (misplaced) {
+    return status_fail(error, STATUS_INVALID, "%s is for a job's model, and '%s' is no job",
+                       misplaced, names[0]);
   }
-  export_set set = {.source = sources->items, .type = written_type(settings)};
+  export_set set = {.source = sources->items, .type = settings->target.type};
   bool ok = true;
-  for (size_t i = 0; ok && i < count; i++) {
-    char *group = without_slash(names[i]);
-    ok = add_named(&set, names[i], group, error);
-    free(group);
-  }
-  ok = ok && write_weights(settings, &set, error);
+  for (size_t i = 0; ok && i < count; i++) ok = add_named(&set, names[i], error);
+  safetensors_content content;
+  ok = ok && export_set_content(&set, &content, error) &&
+       export_target_write(&settings->target, &content, error);
   if (ok) {
     log_line("wrote %" PRId64 " parameters of version %" PRIu64 " to '%s'", set.tensors.elements,
-             set.version, settings->out);
+             set.version, settings->target.path);
   }
   export_set_clear(&set);
   return ok;
 }
 
-static bool export_model(const export_settings *settings, const connection_list *sources,
-                         const reading_source *source, status *error) {
-  int64_t chosen = settings->step;
-  if (settings->best && !export_best_step(sources, source->job, &chosen, error)) return false;
-  uint64_t step = (uint64_t)chosen;
-  export_job_options options = {settings->out,
-                                settings->is_file,
-                                settings->base,
-                                settings->merge,
-                                .format = {.converts = settings->type >= 0,
-                                           .type = written_type(settings),
-                                           .shard_bytes = settings->shard_bytes},
-                                .task = settings->task,
-                                .step = chosen >= 0 ? &step : NULL};
-  return export_job_write(source, &options, error);
-}
-
 // A component of that very name comes before a job.
-static bool names_a_job(const connection *first, const char *word, reading_source source,
+static bool names_a_job(const connection_list *sources, const char *word, const char *name,
                         bool *is_job, status *error) {
   PbDescribeRequest request = PB_DESCRIBE_REQUEST__INIT;
   request.component = (char *)word;
   request.brief = true;
-  if (connection_ask(first, &request, NULL, error)) return true;
-  source.limits.timeout_seconds = CONNECTION_PATIENCE_SECONDS;
+  if (connection_ask(sources->items, &request, NULL, error)) return true;
+  reading_source source = {sources->clients, sources->count, name, {CONNECTION_PATIENCE_SECONDS}};
   return error->code == STATUS_NOT_FOUND &&
-         (!layout_check_name("job", source.job, error) || reading_exists(&source, is_job, error));
+         (!layout_check_name("job", name, error) || reading_exists(&source, is_job, error));
 }
 
 static bool export_names(const export_settings *settings, char *const *names, size_t count,
                          status *error) {
-  bool is_new = !files_exist(settings->out);
-  connection_list sources;
-  bool ok = connection_open_list(&sources, settings->service, &settings->files, error);
+  bool is_new = !files_exist(settings->target.path);
   char *name = without_slash(names[0]);
-  reading_source source = {sources.clients, sources.count, name};
+  connection_list sources;
   bool is_job = false;
-  ok = ok && (count > 1 || names_a_job(sources.items, names[0], source, &is_job, error)) &&
-       (is_job ? export_model(settings, &sources, &source, error)
-               : export_components(settings, &sources, names, count, error));
-  if (!ok && is_new) rmdir(settings->out);
+  bool ok = connection_open_list(&sources, settings->service, &settings->files, error) &&
+            (count > 1 || names_a_job(&sources, names[0], name, &is_job, error)) &&
+            (is_job ? export_job_write(&sources, name, &settings->job, &settings->target, error)
+                    : export_components(settings, &sources, names, count, error));
+  if (!ok && is_new) rmdir(settings->target.path);
   free(name);
   return connection_close_list(&sources, ok, error);
 }
@@ -176,7 +156,7 @@ static bool export_run(export_settings *settings, const char *folder, status *er
 }
 
 static outcome export(const arguments *given, status *error) {
-  export_settings settings;
+  export_settings settings = {0};
   if (!read_settings(given, &settings, error)) return OUTCOME_WRONG_USAGE;
   const char *first = given->words[0];
   size_t count = given->word_count - 1;
@@ -210,10 +190,11 @@ const command export_command = {
     .details =
         "Writes true weights to OUT, which is a file if it ends in " FILE_SUFFIX
         " and otherwise a folder. Nothing is overwritten. A run's folder or a job's name gives "
-        "the Hugging Face model of its newest complete commit, also while it trains; for a job on "
+        "the model of its newest complete commit, also while it trains: a native one in Hugging "
+        "Face's layout, and of a PyTorch task the tensors that training has changed. For a job on "
         "several services, give --service all of them, with commas. Any other name that is no "
-        "component's stands for all "
-        "under NAME/. Several components are merged, and must be at one version.",
+        "component's stands for all under NAME/. Several components are merged, and must be at "
+        "one version.",
     .options = export_options,
     .settings = (const key[]){{NULL}},
     .examples = examples,

@@ -1,137 +1,86 @@
 #include "services/cli/export_job.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "services/base/log.h"
-#include "services/base/memory.h"
+#include "services/cli/export_commits.h"
+#include "services/cli/export_native.h"
 #include "services/cli/export_task.h"
-#include "services/worker/job/job_model.h"
-#include "services/worker/job/job_sources.h"
-#include "services/worker/recovery/commits.h"
+#include "services/cli/export_torch.h"
+#include "services/worker/recovery/survey.h"
 
-typedef struct job_source {
-  reading commit;
-  model_partition partition;
-  size_t *parts;  // for a task: where each of its components is in the commit
-  // A tied task's first component has both ends of its model, but a part comes only once.
-  bool reads_first_twice;
-  buffer *first;
-  char *fetched;
-} job_source;
+// For a job that releases a commit between the hold on its weights and the look at its buffers.
+enum { MOST_TRIES = 100 };
 
-static bool has_tensors(const reading *commit, size_t index, const layout *wanted) {
-  layout found = {0};
-  bool same =
-      reading_add_tensors(commit, index, &found, &(status){0}) && found.count == wanted->count;
-  for (size_t i = 0; same && i < wanted->count; i++) {
-    same = !strcmp(found.tensors[i].name, wanted->tensors[i].name) &&
-           shape_equal(&found.tensors[i].shape, &wanted->tensors[i].shape);
-  }
-  layout_clear(&found);
-  return same;
+// A commit, with all that an export takes from it.
+typedef struct opened {
+  reading weights;
+  json_t *origin;
+  const json_t *identity;  // within it
+  bool is_torch;
+  state_list states;
+} opened;
+
+static void close_commit(opened *self) {
+  reading_close(&self->weights);
+  json_decref(self->origin);
+  state_list_clear(&self->states);
+  *self = (opened){0};
 }
 
-static bool check_tensors(const job_source *self, status *error) {
-  bool same = self->commit.count == self->partition.count;
-  for (size_t i = 0; same && i < self->partition.count; i++) {
-    same = has_tensors(&self->commit, i, &self->partition.components[i].tensors);
+static bool open_commit(opened *self, const connection_list *sources, const char *name,
+                        const uint64_t *step, status *error) {
+  reading_source source = {sources->clients, sources->count, name};
+  for (int tries = 1; reading_open(&self->weights, &source, step, DTYPE_FP32, error); tries++) {
+    self->origin = survey_parse_metadata(self->weights.parts[0].description->metadata);
+    self->identity = json_object_get(self->origin, "job");
+    const char *type = json_string_value(json_object_get(self->identity, "model.type"));
+    size_t stages = (size_t)json_integer_value(json_object_get(self->identity, "pipeline.stages"));
+    self->is_torch = type && !strcmp(type, "torch");
+    if (!self->is_torch ||
+        export_commits_states(sources, name, self->weights.step, stages, &self->states, error)) {
+      return true;
+    }
+    if (step || error->code != STATUS_NOT_FOUND || tries == MOST_TRIES) break;
+    close_commit(self);
   }
-  return same || status_fail(error, STATUS_CONFLICT,
-                             "the job's components have other tensors than its model");
+  return false;
 }
 
-static bool pull(void *context, size_t component, float *values, status *error) {
-  job_source *self = context;
-  size_t size = (size_t)self->partition.components[component].tensors.elements * sizeof(float);
-  size_t place = self->parts ? self->parts[component] : component;
-  if (!self->reads_first_twice || component > 0)
-    return reading_receive(&self->commit, place, (struct iovec){values, size}, error);
-  if (!self->first) {
-    self->first = buffer_create(size, error);
-    if (!self->first ||
-        !reading_receive(&self->commit, place, (struct iovec){self->first->data, size}, error))
-      return false;
+static bool write_torch(opened *commit, const export_job_options *options,
+                        const export_target *target, status *error) {
+  if (export_task_exists(commit->identity)) {
+    return status_fail(error, STATUS_UNSUPPORTED,
+                       "only their code can write PyTorch `tasks`: to get their models before the "
+                       "job's end, run it with `steps` set to the step that it has reached");
   }
-  memcpy(values, self->first->data, size);
+  if (options->merge || options->base || options->task) {
+    return status_fail(error, STATUS_INVALID, "--merge, --base and --task are for native models");
+  }
+  if (!export_torch_write(&commit->weights, &commit->states, target, error)) return false;
+  log_line("wrote the trained parameters and changed buffers of step %" PRIu64 " to '%s'",
+           commit->weights.step, target->path);
   return true;
 }
 
-// The folder that the job started from, or NULL if it had none. *fetched is for free().
-static bool find_base(const json_t *identity, const char **folder, char **fetched, status *error) {
-  const char *name = json_string_value(json_object_get(identity, "model.path"));
-  const char *commit = json_string_value(json_object_get(identity, "model.revision"));
-  if (*folder) return true;
-  *folder = name;
-  if (commit) *folder = *fetched = job_fetch_model(name, commit, error);
-  return !commit || *fetched;
-}
-
-static bool recall_model(job_source *self, const json_t *identity,
-                         const export_job_options *options, model_config *config, status *error) {
-  const char *type = json_string_value(json_object_get(identity, "model.type"));
-  if (type && !strcmp(type, "torch")) {
-    return status_fail(error, STATUS_UNSUPPORTED,
-                       "only its task can write a PyTorch model: to get it before the job's end, "
-                       "run the job with `steps` set to the step that it has reached");
-  }
-  const char *base = options->base;
-  if (base && !json_object_get(identity, "model.path")) {
-    return status_fail(error, STATUS_INVALID, "--base is for a job with a model.path");
-  }
-  if (!find_base(identity, &base, &self->fetched, error) ||
-      !job_recall_model(identity, base, config, error)) {
-    return status_wrap(error, "the job's model.path, or --base if it has moved");
-  }
-  config->lora.merge = options->merge;
-  return !options->merge || config->lora.rank ||
-         status_fail(error, STATUS_INVALID, "--merge is for a job with adapters");
-}
-
-static bool find_components(job_source *self, const json_t *identity, const char *task,
-                            model_config *config, status *error) {
-  if (task) {
-    self->parts = memory_new(size_t, MODULE_MAX_COMPONENTS);
-    export_task found = {&self->partition, self->parts};
-    return export_task_find(&self->commit, identity, task, config, &found, error);
-  }
-  int stages = (int)json_integer_value(json_object_get(identity, "pipeline.stages"));
-  model_partition_create(config, stages, &self->partition);
-  return check_tensors(self, error);
-}
-
-static bool write_model(job_source *self, const json_t *identity, const export_job_options *options,
-                        status *error) {
-  model_config config;
-  if (!recall_model(self, identity, options, &config, error) ||
-      !export_task_check(identity, options->task, error) ||
-      !find_components(self, identity, options->task, &config, error)) {
+static bool write_native(opened *commit, const export_job_options *options,
+                         const export_target *target, status *error) {
+  if (!export_native_write(&commit->weights, commit->identity, options, target, error))
     return false;
-  }
-  self->reads_first_twice = options->task && config.tied;
-  folder_content content = options->format;
-  content.config = &config;
-  content.partition = &self->partition;
-  content.source = pull;
-  content.context = self;
-  return (options->is_file ? folder_export_file : folder_export)(options->out, &content, error);
+  log_line("wrote the model of step %" PRIu64 " to '%s'", commit->weights.step, target->path);
+  return true;
 }
 
-bool export_job_write(const reading_source *source, const export_job_options *options,
+bool export_job_write(const connection_list *sources, const char *name,
+                      const export_job_options *options, const export_target *target,
                       status *error) {
-  job_source self = {0};
-  bool ok = reading_open(&self.commit, source, options->step, DTYPE_FP32, error);
-  json_t *origin = ok ? survey_parse_metadata(self.commit.parts[0].description->metadata) : NULL;
-  ok = ok && write_model(&self, json_object_get(origin, "job"), options, error);
-  if (ok) {
-    log_line("wrote the model of step %" PRIu64 " to '%s'", self.commit.step, options->out);
-  }
-  json_decref(origin);
-  buffer_release(self.first);
-  free(self.parts);
-  free(self.fetched);
-  model_partition_clear(&self.partition);
-  reading_close(&self.commit);
+  uint64_t step = (uint64_t)options->step;
+  if (options->best && !export_commits_best(sources, name, &step, error)) return false;
+  bool is_newest = !options->best && options->step < 0;
+  opened commit = {0};
+  bool ok = open_commit(&commit, sources, name, is_newest ? NULL : &step, error) &&
+            (commit.is_torch ? write_torch : write_native)(&commit, options, target, error);
+  close_commit(&commit);
   return ok;
 }

@@ -2,21 +2,19 @@
 #ifndef SERVICES_CLI_EXPORT_JOB_H
 #define SERVICES_CLI_EXPORT_JOB_H
 
-#include "services/client/reading.h"
-#include "services/worker/models/folder.h"
+#include "services/cli/connection.h"
+#include "services/cli/export_target.h"
 
 typedef struct export_job_options {
-  const char *out;
-  bool is_file;
   const char *base;  // in place of the job's model.path
-  bool merge;
-  folder_content format;  // its type and its shards
-  const char *task;       // or NULL
-  const uint64_t *step;   // NULL for the newest
+  const char *task;  // or NULL
+  bool merge, best;
+  int64_t step;  // or -1
 } export_job_options;
 
 // Logs what it wrote.
-bool export_job_write(const reading_source *source, const export_job_options *options,
+bool export_job_write(const connection_list *sources, const char *name,
+                      const export_job_options *options, const export_target *target,
                       status *error);
 
 #endif

@@ -5,41 +5,53 @@
 
 #include "services/base/memory.h"
 
+#define TASK_PREFIX "tasks."
+
 static const json_t *task_fact(const json_t *identity, const char *task, const char *name) {
-  char *dotted = memory_format("tasks.%s.%s", task, name);
+  char *dotted = memory_format(TASK_PREFIX "%s.%s", task, name);
   const json_t *value = json_object_get(identity, dotted);
   free(dotted);
   return value;
 }
 
-// ", NAME" for each task, for free().
-static char *list_tasks(const json_t *identity) {
-  static const char start[] = "tasks.";
-  char *list = memory_string("");
-  const char *name;
+// The length of NAME in a fact called tasks.NAME.components, of which each task has one; else 0.
+static int task_name_length(const char *fact) {
+  if (strncmp(fact, TASK_PREFIX, strlen(TASK_PREFIX)) != 0) return 0;
+  const char *task = fact + strlen(TASK_PREFIX);
+  size_t length = strcspn(task, ".");
+  return strcmp(task + length, ".components") ? 0 : (int)length;
+}
+
+bool export_task_exists(const json_t *identity) {
+  const char *fact;
   json_t *value;
-  json_object_foreach((json_t *)identity, name, value) {
-    if (strncmp(name, start, strlen(start)) != 0) continue;
-    const char *task = name + strlen(start);
-    int length = (int)strcspn(task, ".");
-    if (strcmp(task + length, ".components") != 0) continue;
-    char *longer = memory_format("%s, %.*s", list, length, task);
-    free(list);
-    list = longer;
+  json_object_foreach((json_t *)identity, fact, value) {
+    if (task_name_length(fact)) return true;
   }
-  return list;
+  return false;
+}
+
+static bool refuse_task(const json_t *identity, status *error) {
+  memory_text list;
+  FILE *stream = memory_text_open(&list);
+  const char *fact;
+  json_t *value;
+  json_object_foreach((json_t *)identity, fact, value) {
+    int length = task_name_length(fact);
+    if (length)
+      fprintf(stream, "%s%.*s", ftell(stream) ? ", " : "", length, fact + strlen(TASK_PREFIX));
+  }
+  char *names = memory_text_close(&list);
+  status_set(error, STATUS_INVALID, "--task must name one of the job's tasks: %s", names);
+  free(names);
+  return false;
 }
 
 bool export_task_check(const json_t *identity, const char *task, status *error) {
-  char *list = list_tasks(identity);
-  bool ok = task ? task_fact(identity, task, "components") != NULL : !*list;
-  if (!ok && *list) {
-    status_set(error, STATUS_INVALID, "--task must name one of the job's tasks: %s", list + 2);
-  } else if (!ok) {
-    status_set(error, STATUS_INVALID, "--task is for a job with `tasks`");
+  if (!export_task_exists(identity)) {
+    return !task || status_fail(error, STATUS_INVALID, "--task is for a job with `tasks`");
   }
-  free(list);
-  return ok;
+  return (task && task_fact(identity, task, "components")) || refuse_task(identity, error);
 }
 
 // Adds a part's tensors without the start of their names, if that is COMPONENT/.

@@ -5,6 +5,9 @@
 #include "services/client/reading.h"
 #include "services/worker/models/model.h"
 
+// Whether the job has `tasks`.
+bool export_task_exists(const json_t *identity);
+
 // Refuses a task that the job lacks, and NULL if the job has tasks.
 bool export_task_check(const json_t *identity, const char *task, status *error);
 

@@ -13,6 +13,7 @@
 #include "services/worker/recovery/commits.h"
 #include "services/worker/recovery/creation.h"
 #include "services/worker/recovery/recut.h"
+#include "services/worker/recovery/states.h"
 
 enum { NEW_RUN = -1 };
 
@@ -174,9 +175,7 @@ bool resume_read(team *self, resume_point *result, status *error) {
     if (i >= (size_t)self->job->stages) continue;
     json_decref(result->progress);
     result->progress = survey_parse_metadata(commit->metadata);
-    json_t *states = json_object_get(result->progress, "states");
-    json_array_append(result->states, states ? states : json_null());
-    json_array_extend(result->states, json_object_get(result->progress, "earlier_states"));
+    states_add_stage(result->states, result->progress);
   }
   survey_clear(&all);
   return ok;

@@ -71,6 +71,12 @@ bool states_average(const team *owner, module *target, int64_t step, status *err
   return ok;
 }
 
+void states_add_stage(json_t *by_stage, const json_t *progress) {
+  json_t *states = json_object_get(progress, "states");
+  json_array_append(by_stage, states ? states : json_null());
+  json_array_extend(by_stage, json_object_get(progress, "earlier_states"));
+}
+
 bool states_decode(const json_t *by_stage, int replica, state_list *result, status *error) {
   *result = state_list_create(json_array_size(by_stage));
   for (size_t i = 0; i < result->count; i++) {

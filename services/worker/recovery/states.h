@@ -21,6 +21,9 @@ typedef struct state_list {
 
 state_list state_list_create(size_t count);
 
+// Appends to a list by stage what the metadata of a stage's commit holds.
+void states_add_stage(json_t *by_stage, const json_t *progress);
+
 // One replica's state of each stage, from a list by stage of those lists or nulls. A replica that
 // the run did not have gets the first one's. The caller clears `result`, also on failure.
 bool states_decode(const json_t *by_stage, int replica, state_list *result, status *error);

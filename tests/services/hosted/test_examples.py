@@ -114,6 +114,9 @@ def test_distilgpt2(job, narrowed):
     line, _ = check_example(job, "causal_lm", model | {"length": 8})
     assert line["val_perplexity"] == pytest.approx(math.exp(line["val_loss"]), rel=1e-5)
     assert transformers.AutoTokenizer.from_pretrained("run/model")("The").input_ids == [464]
+    job.program.run("export", "run", "copy", "--service", job.address)
+    copy, own = map(transformers.AutoModelForCausalLM.from_pretrained, ("copy", "run/model"))
+    torch.testing.assert_close(copy.state_dict(), own.state_dict(), rtol=0, atol=0)
 
 
 def test_t5_with_adafactor(job, narrowed):

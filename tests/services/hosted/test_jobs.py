@@ -35,6 +35,18 @@ def check_equals_the_unsplit_model(folder, lines):
     torch.testing.assert_close(saved(folder), dict(task.model.state_dict()), rtol=1e-4, atol=1e-5)
 
 
+def check_exported(tensors, kind, weighpoint):
+    """Put into a new model, they give the run's own."""
+    model = Recipe(zoo.awkward).build().model
+    trained = {name for name, each in model.named_parameters() if each.requires_grad}
+    assert {tensors[name].dtype for name in trained} == {kind}
+    assert tensors["blocks.2.norm.num_batches_tracked"].dtype == torch.int64
+    assert not model.load_state_dict(tensors, strict=False).unexpected_keys
+    for name, wanted in saved(weighpoint.folder).items():
+        rounded = wanted.to(kind).float() if name in trained | {"head.weight"} else wanted
+        assert torch.equal(model.state_dict()[name], rounded), name
+
+
 def test_train_runs_a_task_and_shows_its_failure(weighpoint):
     words = [*SETTINGS, *AWKWARD, SGD, "epochs=2", "pipeline.schedule=sync"]
     weighpoint.run("train", *words, "pipeline.cuts=[blocks.1]")
@@ -46,7 +58,9 @@ def test_train_runs_a_task_and_shows_its_failure(weighpoint):
     spans = json.loads((weighpoint.folder / "trace.json").read_text())["traceEvents"]
     assert len({each["pid"] for each in spans if each["name"] == "backward"}) == 2
 
-    assert "only its task" in weighpoint.run("export", "run", "copy", status=1).stderr
+    for dtype, kind in ("fp32", torch.float32), ("bf16", torch.bfloat16):
+        weighpoint.run("export", "run", dtype, "--dtype", dtype)
+        check_exported(load_file(weighpoint.folder / dtype / "model.safetensors"), kind, weighpoint)
 
     failing = [f"model.task={zoo.__file__}:failing", "out=other", "pipeline.stages=1"]
     message = weighpoint.run("train", *failing, status=1).stderr
