@@ -26,13 +26,24 @@ class Augmented(Dataset):
         return 8
 
     def __getitem__(self, index):
-        own, seed = self.transforms[0].own, get_worker_info().seed
+        own, seed = self.transforms[0].own, getattr(get_worker_info(), "seed", 0)
         return index, seed, torch.rand(()).item(), np.random.rand(), random.random(), own.random()
+
+
+class Masking:
+    def __init__(self):
+        self.own = random.Random(0)
+
+    def __call__(self, example):
+        return example, self.own.random()
 
 
 def make_loader(dataset, workers=2):
     torch.manual_seed(0)
-    return DataLoader(dataset, None, True, num_workers=workers, persistent_workers=True)
+    np.random.seed(0)
+    random.seed(0)
+    loading = {"num_workers": workers, "persistent_workers": workers > 0}
+    return DataLoader(dataset, None, True, collate_fn=Masking(), **loading)
 
 
 def start(where, loader):
@@ -40,12 +51,13 @@ def start(where, loader):
     return optimizer, optimizer.track(loader=loader)
 
 
-def test_a_clean_close_within_or_between_passes_that_end_early(where):
-    loader = make_loader(Augmented())
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_clean_close_within_or_between_passes_that_end_early(where, workers):
+    loader = make_loader(Augmented(), workers)
     expected = [each for _ in range(PASSES) for each in itertools.islice(loader, CAP)]
     seen = []
     for last_step in (2 * CAP, 2 * CAP + 1, PASSES * CAP):
-        optimizer, loop = start(where, loader := make_loader(Augmented()))
+        optimizer, loop = start(where, loader := make_loader(Augmented(), workers))
         with optimizer:
             while loop.step < last_step:
                 for batch in itertools.islice(loader, min(CAP - loop.batch, last_step - loop.step)):

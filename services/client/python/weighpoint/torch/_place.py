@@ -17,12 +17,10 @@ from ._workers import Workers
 _END = object()
 
 
-def _generators_of(loader: object) -> list[torch.Generator]:
-    """Those that a DataLoader and its samplers draw from."""
-    batches = getattr(loader, "batch_sampler", None)
-    holders = loader, getattr(loader, "sampler", None), batches, getattr(batches, "sampler", None)
-    found = [getattr(holder, "generator", None) for holder in holders]
-    return list(dict.fromkeys(each for each in found if isinstance(each, torch.Generator)))
+def _generators_of(loader: object) -> list[Any]:
+    """Those that a DataLoader and its parts draw from."""
+    parts = "generator", "sampler", "batch_sampler", "dataset", "collate_fn"
+    return _random.generators_in([getattr(loader, part, None) for part in parts])
 
 
 def _skip(loader: object, batches: Iterator[Any], count: int) -> None:

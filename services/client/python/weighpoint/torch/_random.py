@@ -1,7 +1,8 @@
 """The state of the process's random generators."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,31 @@ import torch
 
 from ._records import Record, map_leaves
 
+_DEPTH, _WIDTH = 12, 256  # of a search; a longer container holds examples
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
 
 def is_generator(value: object) -> bool:
     """Whether it is one that has a state."""
     return isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom)
+
+
+def _search(holder: Any, seen: set[int], depth: int) -> Iterator[Any]:
+    if id(holder) in seen or not depth or isinstance(holder, type | ModuleType | FunctionType):
+        return
+    seen.add(id(holder))
+    if is_generator(holder):
+        yield holder
+        return
+    parts = holder if isinstance(holder, dict | list | tuple) else getattr(holder, "__dict__", ())
+    if len(parts) <= _WIDTH:
+        for part in parts.values() if isinstance(parts, dict) else parts:
+            yield from _search(part, seen, depth - 1)
+
+
+def generators_in(holders: list[Any]) -> list[Any]:
+    """Those among them, or in their attributes."""
+    return list(_search(holders, set(), _DEPTH))
 
 
 def _from_numpy(leaf: Any) -> Any:

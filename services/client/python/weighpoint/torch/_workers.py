@@ -1,41 +1,34 @@
 """The random state inside a DataLoader's persistent workers, which goes on from pass to pass."""
 
 import queue
+import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
-from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
-from torch.utils.data import DataLoader, get_worker_info
+from torch.utils.data import DataLoader
 
 from . import _random
 from ._records import Record, decode, encode
 
 _DRAIN_SECONDS = 0.2
-_DEPTH, _WIDTH = 12, 256  # of the search in a dataset; a longer container holds examples
 
 
-def _generators_in(holder: Any, seen: set[int], depth: int = _DEPTH) -> Iterator[Any]:
-    if id(holder) in seen or not depth or isinstance(holder, type | ModuleType | FunctionType):
-        return
-    seen.add(id(holder))
-    if _random.is_generator(holder):
-        yield holder
-        return
-    parts = holder if isinstance(holder, dict | list | tuple) else getattr(holder, "__dict__", ())
-    if len(parts) <= _WIDTH:
-        for part in parts.values() if isinstance(parts, dict) else parts:
-            yield from _generators_in(part, seen, depth - 1)
+def _worker_s_copies() -> list[Any]:
+    """Of the dataset and of collate_fn, which only the worker's loop refers to."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    loop = next(frame for frame in frames if frame.f_code.co_name == "_worker_loop")
+    return [loop.f_locals["dataset"], loop.f_locals["collate_fn"]]
 
 
 def _exchange_state(reply: Connection, wanted: bytes | None) -> NoReturn:
     """In a worker, whose loop takes the exception for a wait in vain. A failure has no state."""
     state = b""
     with suppress(Exception):
-        own = list(_generators_in(getattr(get_worker_info(), "dataset", None), set()))
+        own = _random.generators_in(_worker_s_copies())
         if wanted:
             _random.restore(decode(wanted), own)
         state = encode(_random.capture(own))
