@@ -16,14 +16,21 @@ typedef struct slab_memory {
 _Static_assert(SLAB_ROWS <= SLAB_COLUMNS, "`whole` holds either operand");
 
 // A paired slab's depth is a multiple of PAIRED_DEPTH_UNIT. Its operands are packed in pieces of at
-// most PAIRED_PIECE rows or columns.
-enum { PAIRED_DEPTH = 384, PAIRED_PIECE = 192, PAIRED_CACHED_FLOATS = 96 << 10 };
+// most PAIRED_HEIGHT rows or PAIRED_WIDTH columns.
+enum {
+  PAIRED_DEPTH = 384,
+  PAIRED_HEIGHT = 192,
+  PAIRED_WIDTH = 128,
+  PAIRED_CACHED_FLOATS = 96 << 10
+};
+_Static_assert(PAIRED_HEIGHT % SQUARE_ROWS == 0 && PAIRED_WIDTH % SQUARE_COLUMNS == 0,
+               "whole squares");
 
 typedef struct paired_memory {
-  floats products[PAIRED_PIECE / SQUARE_ROWS][PRODUCTS][PAIRED_ROWS][TILE_VECTORS];
-  float row_scales[PAIRED_PIECE + 16], column_scales[SLAB_COLUMNS + 16];
+  floats products[PAIRED_HEIGHT / SQUARE_ROWS][PRODUCTS][PAIRED_ROWS][TILE_VECTORS];
+  float row_scales[PAIRED_HEIGHT + 16], column_scales[SLAB_COLUMNS + 16];
   float left[PAIRED_CACHED_FLOATS];  // a piece's factors
-  float spare[PAIRED_PIECE * PAIRED_DEPTH];
+  float spare[MAXIMUM(PAIRED_HEIGHT, PAIRED_WIDTH) * PAIRED_DEPTH];
   float right[SLAB_COLUMNS / SQUARE_COLUMNS * PRODUCTS * FACTOR_SIZE(TILE_COLUMNS, PAIRED_DEPTH)];
 } paired_memory;
 

@@ -155,15 +155,15 @@ static void multiply_piece(const product *work, paired_memory *memory) {
 }
 
 void slab_paired(const product *slab, paired_memory *memory) {
-  for (int64_t column = 0; column < slab->columns; column += PAIRED_PIECE) {
+  for (int64_t column = 0; column < slab->columns; column += PAIRED_WIDTH) {
     product part =
-        product_block(slab, 0, slab->rows, column, MINIMUM(PAIRED_PIECE, slab->columns - column));
+        product_block(slab, 0, slab->rows, column, MINIMUM(PAIRED_WIDTH, slab->columns - column));
     factor_places right = right_places(memory, slab->depth, column);
     paired_pack_right(&part, memory->spare, &right);
   }
   int64_t squares = PAIRED_CACHED_FLOATS / PRODUCTS / FACTOR_SIZE(PAIRED_ROWS, slab->depth);
   int64_t height =
-      even_piece(slab->rows, MINIMUM(PAIRED_PIECE, squares * SQUARE_ROWS), SQUARE_ROWS);
+      even_piece(slab->rows, MINIMUM(PAIRED_HEIGHT, squares * SQUARE_ROWS), SQUARE_ROWS);
   for (int64_t row = 0; row < slab->rows; row += height) {
     product part = product_block(slab, row, MINIMUM(height, slab->rows - row), 0, slab->columns);
     multiply_piece(&part, memory);
