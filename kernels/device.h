@@ -202,7 +202,7 @@ typedef struct device_table {
 
   // These may be NULL. `repeat` does the work, at less cost to the host if it has come before with
   // equal arguments. `rehearse` touches no array, and only sets aside the device's own memory that
-  // the work needs, as do its operations on fewer tokens.
+  // the work needs, as do its operations on fewer tokens. It may choose kernels for its shapes.
   void (*repeat)(device *self, device_work *work, const void *context);
   void (*rehearse)(device *self, device_work *work, const void *context);
 

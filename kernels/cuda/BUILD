@@ -11,11 +11,18 @@ OPERATIONS = glob(
 cc_library(
     name = "cuda",
     srcs = [
+        "attention_check.c",
+        "attention_check.h",
+        "attention_choice.c",
+        "attention_choice.h",
         "blas.c",
         "blas.h",
         "conduits.c",
         "conduits.h",
         "cuda.c",
+        "cudnn_attention.c",
+        "cudnn_graph.c",
+        "cudnn_library.c",
         "gpu.c",
         "gpu.h",
         "graphs.c",
@@ -33,6 +40,9 @@ cc_library(
     ] if CUDA_FOUND else ["absent.c"],
     hdrs = [
         "cuda.h",
+        "cudnn_attention.h",
+        "cudnn_graph.h",
+        "cudnn_library.h",
         "nccl_library.h",
     ],
     visibility = [
@@ -112,4 +122,14 @@ filegroup(
         "*.h",
     ]),
     visibility = ["//tests:__subpackages__"],
+)
+
+cc_library(
+    name = "cudnn_declarations",
+    textual_hdrs = [
+        "cudnn_graph.h",
+        "cudnn_library.h",
+    ],
+    visibility = ["//tests:__subpackages__"],
+    deps = ["//services/base"],
 )

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/cuda/attention_choice.h"
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/conduits.h"
 #include "kernels/cuda/gpu.h"
@@ -94,6 +95,7 @@ static void destroy(device *base) {
   streams_close(self);
   matmul_destroy(self->matmul);
   graphs_drop(self);
+  attention_choice_destroy(self->attention);
   for (int slot = 0; slot < SCRATCH_SLOTS; slot++) cudaFree(self->scratch[slot].array);
   cudaFreeHost(self->bad_token);
   if (self->stream) cudaStreamDestroy(self->stream);
@@ -127,8 +129,8 @@ static const device_table TABLE = {
     .swiglu_backward = cuda_swiglu_backward,
     .rotary_forward = cuda_rotary_forward,
     .rotary_backward = cuda_rotary_backward,
-    .attention_forward = cuda_attention_forward,
-    .attention_backward = cuda_attention_backward,
+    .attention_forward = attention_choice_forward,
+    .attention_backward = attention_choice_backward,
     .cross_entropy = cuda_cross_entropy,
     .conduits = &CUDA_CONDUITS,
 };
@@ -208,6 +210,11 @@ static bool start(gpu *self) {
   return self->matmul != NULL;
 }
 
+static bool is_left_on(const char *variable) {
+  const char *value = getenv(variable);
+  return !value || strcmp(value, "0") != 0;
+}
+
 device *cuda_open(dtype precision, int index, status *error) {
   if (precision != DTYPE_FP32 && precision != DTYPE_BF16) {
     status_set(error, STATUS_UNSUPPORTED, "the GPU computes in fp32 or bf16, not in %s",
@@ -225,8 +232,8 @@ device *cuda_open(dtype precision, int index, status *error) {
   gpu *self = memory_new(gpu, 1);
   self->base = (device){.table = &TABLE, .precision = precision};
   self->ordinal = ordinals[index];
-  const char *graphs = getenv("WEIGHPOINT_CUDA_GRAPHS");
-  self->uses_graphs = !graphs || strcmp(graphs, "0") != 0;
+  self->uses_graphs = is_left_on("WEIGHPOINT_CUDA_GRAPHS");
+  self->uses_cudnn = is_left_on("WEIGHPOINT_CUDNN");
   if (start(self)) return &self->base;
   *error = self->failure;
   destroy(&self->base);

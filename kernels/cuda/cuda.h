@@ -16,6 +16,20 @@ device *cuda_open(dtype precision, int index, status *error);
 // An allowance for what CUDA itself takes of a GPU for each process: its context, code and graphs.
 #define CUDA_PROCESS_BYTES 600e6
 
+// The most scratch memory that attention takes for cuDNN, in bf16.
+enum { CUDA_ATTENTION_BYTES = 256 << 20 };
+
+// How much of that to expect. cuDNN's deterministic backward keeps the scores' gradients in bf16,
+// and a few numbers for each query; sequences that do not fit go to the own kernel.
+static inline size_t cuda_attention_bytes(const attention_args *shape) {
+  enum { TILE = 128, SPARE_BYTES = 4096 };
+  int64_t length = (shape->length + TILE - 1) / TILE * TILE;
+  int64_t queries = shape->heads * length, statistics = queries * (int64_t)sizeof(float);
+  int64_t each = queries * 2 * (length + 2 * shape->head_width) + statistics;
+  int64_t all = shape->sequences * (each > CUDA_ATTENTION_BYTES ? statistics : each) + SPARE_BYTES;
+  return all < CUDA_ATTENTION_BYTES ? (size_t)all : CUDA_ATTENTION_BYTES;
+}
+
 // Allocations fail once they and that allowance would come to more than `bytes`. 0 for no limit.
 void cuda_limit_memory(device *opened, size_t bytes);
 

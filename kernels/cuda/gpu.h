@@ -41,6 +41,8 @@ typedef struct gpu {
   bool rehearsing;  // operations take their scratch memory, and do nothing else
   bool uses_graphs;
   struct graphs *graphs;
+  bool uses_cudnn;
+  struct attention_choices *attention;
   size_t memory_limit;  // of the process on this GPU, or 0
 } gpu;
 

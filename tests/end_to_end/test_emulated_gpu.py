@@ -16,6 +16,7 @@ tuning = test_fine_tuning.tuning
 
 SHORT = ("pipeline.stages=1", "steps=2", "eval_batches=1")
 REPEATS = ("model.layers=1", "micro_batch=1", "step_every=6")
+CHECKING_RUNS = 6  # of cuDNN, before the first pass
 ODD_LLAMA = ("model.type=llama", "model.width=20", "model.key_heads=1")
 
 
@@ -70,6 +71,22 @@ def test_graphs_spare_launches_and_change_no_bit_even_if_they_fail(weighpoint, e
     assert usual["launch"] < 0.75 * plain["launch"]
     for function in "cudaStreamBeginCapture", "cudaStreamEndCapture", "cudaGraphInstantiate":
         assert train(function, WEIGHPOINT_EMULATOR_FAIL=function)["graph_launch"] == 0
+
+
+def test_bf16_attention_is_cudnns_unless_that_is_unfit_or_off(weighpoint, emulator):
+    def train(out, **env):
+        keys = "precision=bf16", "model.context=64", "model.width=16", "model.heads=2"
+        job = "job.yaml", *SHORT, *keys, "model.layers=1", "micro_batch=1", "step_every=1"
+        log = weighpoint.run("train", *job, f"out={out}", env=env).stderr
+        return log, emulator.take_counts()["cudnn_run"]
+
+    log, runs = train("usual")
+    assert log.count("unpacked tokens with cuDNN") == 2 and runs > CHECKING_RUNS
+    log, runs = train("off", WEIGHPOINT_CUDNN="0")
+    assert "cuDNN" not in log and runs == 0
+    log, runs = train("old", WEIGHPOINT_EMULATOR_CUDNN="old")
+    assert log.count("its own kernel: cuDNN is older than 9.19") == 1 and runs == 0
+    test_models.assert_same_files(weighpoint.folder / "off/model", weighpoint.folder / "old/model")
 
 
 def test_a_job_stays_within_its_share_of_a_gpu(weighpoint, emulator):

@@ -1,4 +1,5 @@
-// Prints the milliseconds of attention's forward and backward in bf16, as a JSON list.
+// Prints the milliseconds of attention's forward and backward in bf16, as a JSON list. Standard
+// error says which kernels did them.
 // Usage: attention_time SEQUENCES LENGTH HEADS KEY_HEADS HEAD_WIDTH REPEATS
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,6 +39,7 @@ int main(int count, char **words) {
       trial_attention(&arrays, (attention_args){given[SEQUENCES], given[LENGTH], given[HEADS],
                                                 given[HEAD_WIDTH], given[KEY_HEADS]});
   const device_table *table = arrays.device->table;
+  table->rehearse(arrays.device, trial_attend, &args);
   double forward = mean_ms(&arrays, table->attention_forward, &args, given[REPEATS]);
   double backward = mean_ms(&arrays, table->attention_backward, &args, given[REPEATS]);
   printf("[%g, %g]\n", forward, backward);

@@ -12,8 +12,8 @@ from . import libraries
 from .project import NAME, PROJECT, ROOT, VERSION, Build, files_under
 
 INFO = f"{NAME}.dist-info"
-# From weighpoint/bin to where NVIDIA's wheels put cuBLASLt and NCCL.
-NVIDIA = "$ORIGIN/../../nvidia/cu13/lib:$ORIGIN/../../nvidia/nccl/lib"
+# From weighpoint/bin to where NVIDIA's wheels put cuBLASLt, cuDNN and NCCL.
+NVIDIA = ":".join(f"$ORIGIN/../../nvidia/{name}/lib" for name in ("cu13", "cudnn", "nccl"))
 
 
 def _requirements() -> Iterator[str]:

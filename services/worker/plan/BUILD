@@ -7,6 +7,7 @@ cc_library(
         "//tests:__subpackages__",
     ],
     deps = [
+        "//kernels/cuda",
         "//kernels/update",
         "//services/base",
         "//services/worker:device_choice",

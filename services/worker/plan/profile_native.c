@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "kernels/cuda/cuda.h"
 #include "services/base/clock.h"
 #include "services/base/memory.h"
 #include "services/worker/devices.h"
@@ -45,6 +46,11 @@ static module_size size_module(const profile *self, const placement *chosen, int
   module_size size = {model_stage_bytes(&config, &shape, &bytes, &error) ? (double)bytes
                                                                          : INFINITY};
   json_decref(config.cuts);
+  if (!kind.uses_host_memory && kind.precision == DTYPE_BF16) {
+    attention_args mixing = {shape.sequences, shape.length, config.heads,
+                             model_head_width(&config)};
+    size.device_bytes += (double)cuda_attention_bytes(&mixing);
+  }
   if (!shape.streams || kind.uses_host_memory) return size;
   for (size_t i = chosen->first_layers[stage]; i < chosen->first_layers[stage + 1]; i++)
     size.host_bytes += self->layers[i].frozen_bytes;

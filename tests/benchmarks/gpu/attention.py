@@ -1,4 +1,4 @@
-"""Causal attention in bf16, forward and backward, beside PyTorch's on cuDNN."""
+"""Causal attention in bf16, forward and backward, beside PyTorch's on cuDNN and the own kernel."""
 
 import json
 import subprocess
@@ -22,12 +22,15 @@ SHAPES = [
 REPEATS = 500  # long enough for an idle GPU's clock to rise
 
 
-def time_product(rig: Rig, shape: tuple[int, ...], repeats: int) -> list[float]:
+def time_product(rig: Rig, shape: tuple[int, ...], repeats: int, cudnn: bool) -> list[float]:
     program = built(f"tests/gpu/{'emulated_' if rig.rehearses else ''}attention_time")
     command = [str(program), *map(str, shape), str(repeats)]
-    result = subprocess.run(command, env=rig.environment, capture_output=True, text=True)
+    variables = {**rig.environment, "WEIGHPOINT_CUDNN": str(int(cudnn))}
+    result = subprocess.run(command, env=variables, capture_output=True, text=True)
     if result.returncode:
         raise Failure(result.stderr)
+    for line in result.stderr.splitlines():
+        report.note(line)
     times: list[float] = json.loads(result.stdout)
     return times
 
@@ -74,12 +77,14 @@ def time_peer(rig: Rig, shape: tuple[int, ...], repeats: int) -> list[float]:
 
 def compare(rig: Rig) -> None:
     repeats = 1 if rig.rehearses else REPEATS
-    for shape in [(1, 16, 2, 1, 8)] if rig.rehearses else SHAPES:
+    for shape in [(1, 64, 2, 1, 8)] if rig.rehearses else SHAPES:
         case = "attention, {} sequences of {}, {} heads and {} key heads of {}".format(*shape)
         theirs = time_peer(rig, shape, repeats)
         if not rig.has_cuda:
             report.note("Weighpoint's side needs a GPU or the emulator")
             continue
-        ours = time_product(rig, shape, repeats)
-        for name, own, other in zip(("forward", "backward"), ours, theirs, strict=True):
-            report.compare(f"{case}, {name}", Figure("Weighpoint", own), Figure("cuDNN", other), 1)
+        usual, own = (time_product(rig, shape, repeats, cudnn) for cudnn in (True, False))
+        for index, name in enumerate(("forward", "backward")):
+            product = Figure("Weighpoint", usual[index])
+            report.compare(f"{case}, {name}", product, Figure("PyTorch", theirs[index]), 1)
+            report.compare(f"{case}, {name}", product, Figure("WEIGHPOINT_CUDNN=0", own[index]), 1)

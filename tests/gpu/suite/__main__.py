@@ -48,11 +48,11 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def find_variables() -> dict[str, str]:
-    """Workers get this Python, and the loader looks where its wheels have cuBLASLt and NCCL."""
+    """Workers get this Python, and the loader looks where its wheels have NVIDIA's libraries."""
     files = (
         path
         for folder in sys.path
-        for name in ("cublasLt", "nccl")
+        for name in ("cublasLt", "cudnn_graph", "nccl")
         for path in Path(folder).glob(f"nvidia/*/lib/lib{name}.so.*")
     )
     libraries = [os.environ.get("LD_LIBRARY_PATH"), *sorted({str(path.parent) for path in files})]

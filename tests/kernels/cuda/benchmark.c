@@ -61,6 +61,7 @@ static void time_linear(trial *arrays, const char *name, int64_t inputs, int64_t
 static void time_attention(trial *arrays, const char *name, int64_t head_width) {
   attention_args args = trial_attention(
       arrays, (attention_args){SEQUENCES, MODEL.context, MODEL.width / head_width, head_width});
+  arrays->device->table->rehearse(arrays->device, trial_attend, &args);
   double flop = 2.0 * (double)(SEQUENCES * MODEL.context * MODEL.context * MODEL.width);
   MEASURE(arrays, name, "forward", attention_forward, &args, .flop = flop);
   MEASURE(arrays, name, "backward", attention_backward, &args, .flop = 2.5 * flop);

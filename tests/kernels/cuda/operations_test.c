@@ -40,8 +40,16 @@ static void gelu(trial *arrays, const sizes size) {
 static void attention(trial *arrays, const sizes size) {
   attention_args args =
       trial_attention(arrays, (attention_args){size[0], size[1], size[2], size[3]});
-  arrays->device->table->attention_forward(arrays->device, &args);
-  arrays->device->table->attention_backward(arrays->device, &args);
+  trial_attend(arrays->device, &args);
+}
+
+// The last size is the key heads. After a rehearsal it is cuDNN's, where that works.
+static void rehearsed_attention(trial *arrays, const sizes size) {
+  device *on = arrays->device;
+  attention_args args =
+      trial_attention(arrays, (attention_args){size[0], size[1], size[2], size[3], size[4]});
+  if (on->table->rehearse) on->table->rehearse(on, trial_attend, &args);
+  trial_attend(on, &args);
 }
 
 // rows, inputs, vocabulary, stride, options. The rest of each row must stay as it was.
@@ -115,6 +123,7 @@ static void test_attention(void **state) {
   CHECK(attention, {1, 1, 1, 1}, {2, 5, 3, 7}, {1, 17, 2, 8}, {2, 33, 1, 20}, {1, 63, 2, 32},
         {1, 64, 1, 64}, {2, 65, 2, 64}, {1, 129, 1, 65}, {1, 127, 2, 80}, {1, 260, 1, 64},
         {1, 140, 1, 128}, {1, 70, 1, 190}, {1, 150, 2, 256});
+  CHECK(rehearsed_attention, {2, 64, 2, 16, 2}, {1, 70, 4, 8, 2});
 }
 
 static void test_cross_entropy(void **state) {
@@ -132,6 +141,7 @@ static void test_large_gpt2_shapes(void **state) {
   CHECK(output_layer, {128, 768, 50257, 50304});
   CHECK(gelu, {3 << 20});
   CHECK(attention, {2, 1024, 12, 64}, {1, 2000, 2, 128});
+  CHECK(rehearsed_attention, {2, 1024, 12, 64, 12}, {1, 2000, 6, 128, 2});
   CHECK(cross_entropy, {64, 50257, IN_PLACE}, {64, 50257, IN_PLACE, 50304});
 }
 

@@ -226,6 +226,11 @@ attention_args trial_attention(trial *self, attention_args shape) {
   return shape;
 }
 
+void trial_attend(device *on, const void *args) {
+  on->table->attention_forward(on, args);
+  on->table->attention_backward(on, args);
+}
+
 cross_entropy_args trial_cross_entropy(trial *self, int64_t rows, int64_t vocabulary) {
   cross_entropy_args args = {rows, vocabulary, .scale = 0.3F};
   args.logits = trial_random(self, "logits", rows * vocabulary, 8);

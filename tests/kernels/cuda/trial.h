@@ -54,4 +54,7 @@ rotary_args trial_rotary(trial *self, rotary_args shape);
 attention_args trial_attention(trial *self, attention_args shape);
 cross_entropy_args trial_cross_entropy(trial *self, int64_t rows, int64_t vocabulary);
 
+// Forward and backward, as a device_work on attention_args.
+void trial_attend(device *on, const void *args);
+
 #endif

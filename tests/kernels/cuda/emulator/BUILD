@@ -50,11 +50,21 @@ WITH_TOOLKIT = [True] if CUDA_FOUND else []
             linkshared = True,
             deps = [":interface"],
         ),
+        cc_binary(
+            name = "libcudnn_graph.so.9",
+            srcs = ["cudnn.c"],
+            linkshared = True,
+            deps = [
+                ":interface",
+                "//kernels/cuda:cudnn_declarations",
+            ],
+        ),
         # What WEIGHPOINT_CUDA_LIBRARIES finds in this folder.
         filegroup(
             name = "libraries",
             srcs = [
                 "libcublasLt.so." + CUDA_MAJOR,
+                "libcudnn_graph.so.9",
                 "libnccl.so.2",
             ],
         ),
