@@ -1,5 +1,6 @@
 // Servers that stop while connections are being made, which gRPC 1.78 does not survive.
 #include <arpa/inet.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "services/base/address.h"
@@ -14,6 +15,7 @@ static const char greeting[] = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0
 
 static int visit(int port) {
   int visitor = socket(AF_INET, SOCK_STREAM, 0);
+  if (visitor < 0) abort();
   struct sockaddr_in to = {AF_INET, htons((uint16_t)port), {htonl(INADDR_LOOPBACK)}};
   assert_int_equal(connect(visitor, (struct sockaddr *)&to, sizeof to), 0);
   return visitor;
