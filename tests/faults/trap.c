@@ -20,9 +20,13 @@ static bool take_trap(const char *name, const char *ending, bool stays) {
          (stays ? access(path, F_OK) : unlink(path)) == 0;
 }
 
+static _Noreturn void hang(void) {
+  for (;;) pause();
+}
+
 void weighpoint_fault(const char *name) {
   if (take_trap(name, "", false) || take_trap(name, ".always", true)) raise(SIGKILL);
   if (take_trap(name, ".stall", false)) raise(SIGSTOP);
-  for (bool hangs = take_trap(name, ".hang", false); hangs;) pause();
+  if (take_trap(name, ".hang", false)) hang();
   if (take_trap(name, ".slow", true)) usleep(DELAY_MICROSECONDS);
 }
