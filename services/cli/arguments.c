@@ -10,15 +10,15 @@
 #include "services/base/memory.h"
 
 static const key *find_option(const key *table, const char *name, size_t length) {
-  for (const key *entry = table; entry->name; entry++) {
+  for (const key *entry = table; entry && entry->name; entry++) {
     if (strlen(entry->name) == length && !strncmp(entry->name, name, length)) return entry;
   }
   return NULL;
 }
 
-static bool has_key_or_section(const key *table, const char *name, size_t length) {
+static bool has_section(const key *table, const char *name, size_t length) {
   for (const key *entry = table; entry && entry->name; entry++) {
-    if (!strncmp(entry->name, name, length) && strchr(".", entry->name[length])) return true;
+    if (!strncmp(entry->name, name, length) && entry->name[length] == '.') return true;
   }
   return false;
 }
@@ -36,8 +36,12 @@ static bool parse_option(const command *chosen, char ***cursor, json_t *options,
   const char *name = word + 1 + is_long;
   size_t length = strcspn(name, "=");
   const key *entry = find_option(chosen->options, name, length);
+  if (is_long && !entry && find_option(chosen->settings, name, length)) {
+    return status_fail(error, STATUS_INVALID, "unknown option '%s'; a key is written as %.*s=VALUE",
+                       word, (int)length, name);
+  }
   // The usage shows how a key is written.
-  if (!is_long || (!entry && has_key_or_section(chosen->settings, name, length))) {
+  if (!is_long || (!entry && has_section(chosen->settings, name, length))) {
     return status_fail(error, STATUS_INVALID, "unknown option '%s'; usage: weighpoint %s %s", word,
                        chosen->name, chosen->usage);
   }

@@ -7,6 +7,7 @@
 #include "services/base/files.h"
 #include "services/base/log.h"
 #include "services/base/memory.h"
+#include "services/base/safetensors.h"
 #include "services/cli/command.h"
 #include "services/cli/printer.h"
 #include "services/cli/run_folder.h"
@@ -113,6 +114,8 @@ static char *find_result(const char *word, status *error) {
   char *folder = memory_format("%s/" JOB_MODEL_FOLDER, word);
   json_t *identity = run_folder_read_identity(word, &(status){0});
   bool has_tasks = json_object_get(identity, "tasks");
+  const char *type = json_string_value(json_object_get(identity, "model.type"));
+  bool is_torch = type && !strcmp(type, "torch");
   json_decref(identity);
   if (!files_exist(folder)) {
     status_set(error, STATUS_NOT_FOUND,
@@ -120,6 +123,9 @@ static char *find_result(const char *word, status *error) {
                word);
   } else if (has_tasks) {
     status_set(error, STATUS_INVALID, "the run has a model for each task: name %s/TASK", folder);
+  } else if (is_torch && !safetensors_folder_has(folder, "config.json")) {
+    status_set(error, STATUS_UNSUPPORTED,
+               "the run in '%s' trained a model.task, whose model only its own code can run", word);
   } else {
     return folder;
   }
@@ -133,7 +139,9 @@ static bool converse(generation *self, const char *prompt, status *error) {
   }
   self->generator = generator_open(&self->options, error);
   if (!self->generator) return false;
-  if (!self->chat && tokenizer_has_template(generator_tokenizer(self->generator))) {
+  const tokenizer *words = generator_tokenizer(self->generator);
+  if (self->chat && !tokenizer_check_chat(words, error)) return false;
+  if (!self->chat && tokenizer_has_template(words)) {
     log_line("this model has a chat template, which --chat applies");
   }
   return prompt ? answer(self, prompt, strlen(prompt), error) : answer_input(self, error);

@@ -61,11 +61,14 @@ bool tokenizer_encode(tokenizer *self, const char *text, token_list *prompt, sta
   return true;
 }
 
+bool tokenizer_check_chat(const tokenizer *self, status *error) {
+  return self->python ||
+         status_fail(error, STATUS_UNSUPPORTED, "a model whose tokens are bytes cannot chat");
+}
+
 bool tokenizer_encode_chat(tokenizer *self, const json_t *messages, token_list *prompt,
                            status *error) {
-  if (!self->python) {
-    return status_fail(error, STATUS_UNSUPPORTED, "a model whose tokens are bytes cannot chat");
-  }
+  if (!tokenizer_check_chat(self, error)) return false;
   json_t *request = json_pack("{sssO}", "call", "encode_chat", "messages", messages);
   return ask_for_tokens(self, request, prompt, error);
 }

@@ -25,6 +25,9 @@ bool tokenizer_has_template(const tokenizer *self);
 // A text to be continued, after the tokens that the model's texts begin with.
 bool tokenizer_encode(tokenizer *self, const char *text, token_list *prompt, status *error);
 
+// Refuses a model that cannot take messages.
+bool tokenizer_check_chat(const tokenizer *self, status *error);
+
 // [{"role": "user", "content": "..."}, ...], up to where the answer begins, as in training data.
 bool tokenizer_encode_chat(tokenizer *self, const json_t *messages, token_list *prompt,
                            status *error);

@@ -163,8 +163,8 @@ bool job_check_identity(const json_t *identity, const json_t *earlier, const cha
   }
   if (!strcmp(name, total_steps)) {
     status_set(error, STATUS_CONFLICT,
-               "%s. A schedule keeps its length: pin %s=%s to stop within it, or go on from a "
-               "finished model in another run, with model.path",
+               "%s. A schedule keeps its length: pin %s=%s to stop within it. To go past its end, "
+               "start a run with another `out` and model.path=OUT/model",
                error->message, name, before);
   }
   free(now);

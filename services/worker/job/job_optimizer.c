@@ -32,7 +32,9 @@ static bool check_schedule_length(const job *self, status *error) {
     return true;
   return status_fail(error, STATUS_INVALID,
                      "steps is %" PRId64
-                     ", but the rate is 0 after lr_schedule.total_steps, which is %.0f",
+                     ", but the rate is 0 after lr_schedule.total_steps, which is %.0f. Make "
+                     "that longer; or, if the run has begun, start one with another `out` and "
+                     "model.path=OUT/model",
                      self->steps, total);
 }
 

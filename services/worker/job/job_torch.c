@@ -51,6 +51,12 @@ static bool settle_cuts(job *self, status *error) {
 }
 
 bool job_torch_settle(job *self, status *error) {
+  const char *colon = strrchr(self->torch.task, ':');
+  if (!colon || colon == self->torch.task || !colon[1]) {
+    return status_fail(error, STATUS_INVALID,
+                       "model.task must be FILE.py:FUNCTION or MODULE:FUNCTION, not '%s'",
+                       self->torch.task);
+  }
   if (self->torch.args && !json_is_object(self->torch.args)) {
     return status_fail(error, STATUS_INVALID, "model.args must be a mapping of keys");
   }

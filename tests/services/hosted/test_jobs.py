@@ -62,6 +62,8 @@ def test_train_runs_a_task_and_shows_its_failure(weighpoint):
         weighpoint.run("export", "run", dtype, "--dtype", dtype)
         check_exported(load_file(weighpoint.folder / dtype / "model.safetensors"), kind, weighpoint)
 
+    assert "only its own code" in weighpoint.run("generate", "run", "a", status=1).stderr
+
     failing = [f"model.task={zoo.__file__}:failing", "out=other", "pipeline.stages=1"]
     message = weighpoint.run("train", *failing, status=1).stderr
     assert 'raise KeyError("no such thing")' in message

@@ -59,7 +59,7 @@ def train(task: TaskFunction | None = None, *words: str) -> None:
     `task` is called with the job's `model.args`; by default it is the job's `model.task`. `words`
     are those of `weighpoint worker`, by default the script's own arguments.
     """
-    named = ["model.task=given by the script"] if task else []
+    named = ["model.task=__main__:task"] if task else []
     with opened([*(words or sys.argv[1:]), *named]) as (rank, job):
         if hasattr(job, "serves"):
             serve(rank, job, task or find_function(job.task))

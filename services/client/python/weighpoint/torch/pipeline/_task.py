@@ -63,8 +63,6 @@ TaskFunction = Callable[..., Task]
 def find_function(name: str) -> TaskFunction:
     """`name` is FILE.py:FUNCTION or MODULE:FUNCTION."""
     place, _, attribute = name.rpartition(":")
-    if not place or not attribute:
-        raise Invalid(f"model.task must be FILE.py:FUNCTION or MODULE:FUNCTION, not '{name}'")
     module = _run_file(Path(place)) if place.endswith(".py") else importlib.import_module(place)
     function: TaskFunction | None = getattr(module, attribute, None)
     if not callable(function):
