@@ -26,7 +26,7 @@ typedef struct safetensors {
 // every size and offset. On failure there is nothing to close.
 bool safetensors_open(safetensors *self, const char *path, status *error);
 
-// The same for a file's bytes, which must outlive it.
+// The same for the file with which `bytes` begin. They must outlive it.
 bool safetensors_parse(safetensors *self, buffer bytes, status *error);
 void safetensors_close(safetensors *self);
 

@@ -101,7 +101,8 @@ static bool add_tensor(safetensors *self, const description *next, const buffer 
   return true;
 }
 
-static bool add_tensors(safetensors *self, json_t *header, const buffer *data, status *error) {
+static bool add_tensors(safetensors *self, json_t *header, const buffer *data, size_t *used,
+                        status *error) {
   json_object_del(header, SAFETENSORS_METADATA);
   description *all = memory_new(description, json_object_size(header));
   size_t count = 0;
@@ -114,11 +115,9 @@ static bool add_tensors(safetensors *self, json_t *header, const buffer *data, s
     if (!ok) break;
   }
   qsort(all, count, sizeof *all, compare_places);
-  size_t used = 0;
-  for (size_t i = 0; ok && i < count; i++) ok = add_tensor(self, &all[i], data, &used, error);
+  for (size_t i = 0; ok && i < count; i++) ok = add_tensor(self, &all[i], data, used, error);
   free(all);
-  if (!ok || used == data->size) return ok;
-  return status_fail(error, STATUS_INVALID, "%zu bytes follow its last tensor", data->size - used);
+  return ok;
 }
 
 static json_t *parse_object(const char *text, size_t size, size_t flags, status *error) {
@@ -134,7 +133,7 @@ static json_t *parse_object(const char *text, size_t size, size_t flags, status 
   return NULL;
 }
 
-static bool parse_file(safetensors *self, const buffer *file, status *error) {
+static bool parse_file(safetensors *self, const buffer *file, bool may_go_on, status *error) {
   static const char pointer_start[] = "version https://git-lfs";
   char *bytes = file->data;
   if (file->size >= sizeof pointer_start && !memcmp(bytes, pointer_start, strlen(pointer_start))) {
@@ -148,16 +147,18 @@ static bool parse_file(safetensors *self, const buffer *file, status *error) {
   json_t *header = parse_object(bytes + sizeof length, length, JSON_REJECT_DUPLICATES, error);
   if (!header) return status_wrap(error, "its header");
   buffer data = {bytes + sizeof length + length, file->size - sizeof length - length};
-  bool ok = add_tensors(self, header, &data, error);
+  size_t used = 0;
+  bool ok = add_tensors(self, header, &data, &used, error);
   json_decref(header);
-  return ok;
+  if (!ok || may_go_on || used == data.size) return ok;
+  return status_fail(error, STATUS_INVALID, "%zu bytes follow its last tensor", data.size - used);
 }
 
 static bool add_file(safetensors *self, const char *path, status *error) {
   buffer *file = files_map(path, error);
   if (!file) return false;
   memory_append(self->buffers, self->buffer_count) = file;
-  return parse_file(self, file, error) || status_wrap(error, "cannot read '%s'", path);
+  return parse_file(self, file, false, error) || status_wrap(error, "cannot read '%s'", path);
 }
 
 static bool add_file_in(safetensors *self, const char *folder, const char *name, status *error) {
@@ -233,7 +234,7 @@ bool safetensors_open(safetensors *self, const char *path, status *error) {
 
 bool safetensors_parse(safetensors *self, buffer bytes, status *error) {
   *self = (safetensors){0};
-  if (parse_file(self, &bytes, error)) return true;
+  if (parse_file(self, &bytes, true, error)) return true;
   safetensors_close(self);
   return false;
 }

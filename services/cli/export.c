@@ -7,6 +7,7 @@
 #include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/cli/arguments.h"
+#include "services/cli/export_buffers.h"
 #include "services/cli/export_job.h"
 #include "services/cli/export_set.h"
 #include "services/cli/run_folder.h"
@@ -15,6 +16,9 @@
 #define USAGE "RUN|COMPONENT... OUT [OPTION ...]"
 #define FILE_SUFFIX ".safetensors"
 #define DEFAULT_SHARD_SIZE "5G"
+
+// For a component that makes a new commit between the look at its newest and the hold on it.
+enum { MOST_TRIES = 20 };
 
 typedef struct export_settings {
   const char *service, *shard_size;
@@ -96,6 +100,15 @@ static const char *find_job_option(const export_job_options *given,
   return sources->count > 1 ? "a list of services" : NULL;
 }
 
+static bool write_present(export_set *set, const export_target *target, status *error) {
+  safetensors_content content;
+  if (!export_set_content(set, &content, error) || !export_target_write(target, &content, error))
+    return false;
+  log_line("wrote %" PRId64 " parameters of version %" PRIu64 " to '%s'", set->tensors.elements,
+           set->version, target->path);
+  return true;
+}
+
 static bool export_components(const export_settings *settings, const connection_list *sources,
                               char *const *names, size_t count, status *error) {
   const char *misplaced = find_job_option(&settings->job, sources);
@@ -104,17 +117,15 @@ static bool export_components(const export_settings *settings, const connection_
                        misplaced, names[0]);
   }
   export_set set = {.source = sources->items, .type = settings->target.type};
-  bool ok = true;
-  for (size_t i = 0; ok && i < count; i++) ok = add_named(&set, names[i], error);
-  safetensors_content content;
-  ok = ok && export_set_content(&set, &content, error) &&
-       export_target_write(&settings->target, &content, error);
-  if (ok) {
-    log_line("wrote %" PRId64 " parameters of version %" PRIu64 " to '%s'", set.tensors.elements,
-             set.version, settings->target.path);
+  for (int tries = 1;; tries++) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) ok = add_named(&set, names[i], error);
+    bool has_buffers = ok && export_buffers_exist(&set);
+    ok = ok && (has_buffers ? export_buffers_write(&set, &settings->target, error)
+                            : write_present(&set, &settings->target, error));
+    export_set_clear(&set);
+    if (ok || !has_buffers || error->code != STATUS_NOT_FOUND || tries == MOST_TRIES) return ok;
   }
-  export_set_clear(&set);
-  return ok;
 }
 
 // A component of that very name comes before a job.
@@ -194,7 +205,7 @@ const command export_command = {
         "Face's layout, and of a PyTorch task the tensors that training has changed. For a job on "
         "several services, give --service all of them, with commas. Any other name that is no "
         "component's stands for all under NAME/. Several components are merged, and must be at "
-        "one version.",
+        "one version. Those of a PyTorch model with buffers give their newest commit, with them.",
     .options = export_options,
     .settings = (const key[]){{NULL}},
     .examples = examples,

@@ -10,6 +10,7 @@
 bool export_set_add(export_set *self, const char *name, status *error) {
   PbDescribeRequest request = PB_DESCRIBE_REQUEST__INIT;
   request.component = (char *)name;
+  request.commit_metadata = true;
   PbComponent *found;
   if (!connection_ask(self->source, &request, (void *)&found, error)) return false;
   memory_append(self->components, self->count) = found;

@@ -171,6 +171,19 @@ bool reading_open(reading *self, const reading_source *source, const uint64_t *s
   }
 }
 
+bool reading_add_component(reading *self, client *service, const char *name, uint64_t tag,
+                           status *error) {
+  PbPullModelRequest message = PB_PULL_MODEL_REQUEST__INIT;
+  message.component = (char *)name;
+  message.commit_case = PB_PULL_MODEL_REQUEST__COMMIT_STEP;
+  message.step = tag;
+  rpc_call *call = client_start(service, &(client_request){&message});
+  memory_append(self->parts, self->count) = (reading_part){.call = call};
+  return rpc_send(call, &message.base, (rpc_data){0}, true, error) &&
+         rpc_receive(call, &pb_pull_model_response__descriptor,
+                     (void *)&self->parts[self->count - 1].description, error);
+}
+
 bool reading_add_tensors(const reading *self, size_t part, layout *tensors, status *error) {
   const PbPullModelResponse *given = self->parts[part].description;
   PbDefinition listed = {.n_tensors = given->n_tensors, .tensors = given->tensors};

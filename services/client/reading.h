@@ -35,6 +35,10 @@ typedef struct reading {
 bool reading_open(reading *self, const reading_source *source, const uint64_t *step, dtype type,
                   status *error);
 
+// For a reading that starts as {0}: holds a commit of any component as its next part, in fp32.
+bool reading_add_component(reading *self, client *service, const char *name, uint64_t tag,
+                           status *error);
+
 // Adds a part's tensors to a layout.
 bool reading_add_tensors(const reading *self, size_t part, layout *tensors, status *error);
 

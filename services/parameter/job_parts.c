@@ -118,6 +118,17 @@ static bool choose_step(const survey *found, const PbPullModelRequest *request, 
 }
 
 // Sets *is_stale if the commit was there a moment ago.
+static bool hold_record(store *disk, record_id id, held_parts *result, bool *is_stale,
+                        status *error) {
+  store_hold *hold = store_hold_take(disk, id, error);
+  *is_stale = !hold && error->code == STATUS_NOT_FOUND;
+  if (!hold) return false;
+  store_bytes manifest = store_hold_manifest(hold);
+  PbRecord *record = pb_record__unpack(NULL, manifest.size, manifest.data);
+  memory_append(result->parts, result->count) = (held_part){hold, record};
+  return record || status_fail(error, STATUS_DAMAGED, "record %" PRIu64 " cannot be read", id);
+}
+
 static bool hold_part(store *disk, const survey *found, uint32_t index, held_parts *result,
                       bool *is_stale, status *error) {
   const seen_part *part = find_part(found, index);
@@ -130,16 +141,29 @@ static bool hold_part(store *disk, const survey *found, uint32_t index, held_par
   if (!id)
     return status_fail(error, STATUS_NOT_FOUND, "it keeps no commit of step %" PRIu64,
                        result->step);
-  store_hold *hold = store_hold_take(disk, id, error);
-  *is_stale = !hold && error->code == STATUS_NOT_FOUND;
-  if (!hold) return false;
-  store_bytes manifest = store_hold_manifest(hold);
-  PbRecord *record = pb_record__unpack(NULL, manifest.size, manifest.data);
-  memory_append(result->parts, result->count) = (held_part){hold, record};
-  return record || status_fail(error, STATUS_DAMAGED, "record %" PRIu64 " cannot be read", id);
+  return hold_record(disk, id, result, is_stale, error);
 }
 
-static bool hold_all(catalog *components, const PbPullModelRequest *request, held_parts *result,
+static bool hold_component(catalog *components, const PbPullModelRequest *request,
+                           held_parts *result, bool *is_stale, status *error) {
+  *is_stale = false;
+  if (*request->job || request->n_parts) {
+    return status_fail(error, STATUS_INVALID, "a request for a component has no job and no parts");
+  }
+  component *found = catalog_find(components, request->component, error);
+  if (!found) return false;
+  pthread_mutex_lock(&found->lock);
+  const uint64_t *tag = request->commit_case ? &request->step : NULL;
+  const history_commit *commit = found->is_arriving ? NULL : history_find_tag(&found->history, tag);
+  record_id id = commit ? commit->id : 0;
+  if (commit) result->step = history_info(commit)->tag;
+  pthread_mutex_unlock(&found->lock);
+  component_release(found);
+  return id ? hold_record(components->shared.disk, id, result, is_stale, error)
+            : status_fail(error, STATUS_NOT_FOUND, "it has no such commit");
+}
+
+static bool hold_job(catalog *components, const PbPullModelRequest *request, held_parts *result,
                      bool *is_stale, status *error) {
   survey found = take_survey(components, request->job);
   bool ok = choose_step(&found, request, &result->step, error);
@@ -163,7 +187,10 @@ bool job_parts_hold(catalog *components, const PbPullModelRequest *request, cons
   }
   for (int tries = 1;; tries++) {
     bool is_stale;
-    if (hold_all(components, request, result, &is_stale, error)) return true;
+    if ((*request->component ? hold_component : hold_job)(components, request, result, &is_stale,
+                                                          error)) {
+      return true;
+    }
     if (!is_stale || tries == MOST_TRIES || caller->has_left(caller->context)) return false;
     job_parts_clear(result);
     usleep(PAUSE_MICROSECONDS);

@@ -20,6 +20,7 @@ typedef struct held_parts {
   size_t count;
 } held_parts;
 
+// A request for a component holds it as the only part.
 bool job_parts_hold(catalog *components, const PbPullModelRequest *request, const waiter *caller,
                     held_parts *result, status *error);
 void job_parts_clear(held_parts *self);

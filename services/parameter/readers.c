@@ -29,13 +29,15 @@ static bool serve_watch(void *context, rpc_call *call, const void *message, stat
   return ok;
 }
 
-static bool send_description(rpc_call *call, const held_parts *held, PbDtype type, status *error) {
+static bool send_description(rpc_call *call, const PbPullModelRequest *asked,
+                             const held_parts *held, status *error) {
   const PbDefinition *first = held->parts[0].record->commit->definition;
   PbPullModelResponse response = PB_PULL_MODEL_RESPONSE__INIT;
   response.step = held->step;
-  response.dtype = type;
+  response.dtype = asked->dtype;
   response.model = first->job_part ? first->job_part->model : NULL;
   response.metadata = first->metadata;
+  if (*asked->component) response.commit_metadata = held->parts[0].record->commit->info->metadata;
   for (size_t i = 0; i < held->count; i++) {
     const PbDefinition *each = held->parts[i].record->commit->definition;
     for (size_t j = 0; j < each->n_tensors; j++) {
@@ -81,11 +83,12 @@ static bool serve_pull_model(void *context, rpc_call *call, const void *message,
   held_parts held = {0};
   bool ok = dtype_from_message(asked->dtype, &type, error) &&
             job_parts_hold(context, asked, &caller, &held, error) &&
-            send_description(call, &held, asked->dtype, error);
+            send_description(call, asked, &held, error);
   for (size_t i = 0; ok && i < held.count; i++) {
     ok = send_weights(call, held.parts[i].hold, type, error);
   }
   job_parts_clear(&held);
+  if (*asked->component) return ok || status_wrap(error, "component '%.200s'", asked->component);
   return ok || status_wrap(error, "job '%.200s'", asked->job);
 }
 

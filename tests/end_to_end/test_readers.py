@@ -80,6 +80,32 @@ def test_a_slow_reader_outlives_its_commit(weighpoint, pb):  # noqa: F811
         assert b"".join(each.data for each in answers) == 2 * large["w"].tobytes()
 
 
+def test_any_components_commit_can_be_read(weighpoint, pb):  # noqa: F811
+    address = weighpoint.serve()[1]
+    with wp.connect(address) as service, grpc.insecure_channel(address) as channel:
+        part = service.create("one", {"w": np.zeros(2)}, {"type": "sgd", "lr": 1})
+        for tag in 7, 9:
+            part.step({"w": np.ones(2)})
+            part.commit(tag, metadata=b"at %d" % tag, keep=True)
+        part.step({"w": np.ones(2)})
+        stub = importlib.import_module("parameters_pb2_grpc").ParametersStub(channel)
+
+        def read(**wanted):
+            first, *rest = stub.PullModel(pb.PullModelRequest(**wanted))
+            values = np.frombuffer(b"".join(each.data for each in rest), "<f4")
+            return first.step, first.commit_metadata, values.tolist()
+
+        assert read(component="one") == (9, b"at 9", [-2, -2])
+        assert read(component="one", step=7) == (7, b"at 7", [-1, -1])
+        for wanted, cause in [
+            ({"component": "one", "step": 8}, "component 'one': it has no such commit"),
+            ({"component": "other"}, "no such component"),
+            ({"component": "one", "job": "one"}, "has no job"),
+        ]:
+            with pytest.raises(grpc.RpcError, match=cause):
+                read(**wanted)
+
+
 def test_a_job_on_two_services_is_pulled_and_exported(weighpoint):
     first, second = (weighpoint.serve(data=name)[1] for name in ("one", "two"))
     job = [*JOB, f"services=[{first}, {second}]", "keep_last=1000"]

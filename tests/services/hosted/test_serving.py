@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import nn
 from torch.testing import assert_close
 
@@ -326,6 +327,13 @@ def test_a_restart_resumes_weights_moments_and_buffers(servers, ending):
         assert_close(*outputs)
         assert_close(*(torch.autograd.grad(each.sum(), inputs) for each in outputs))
     assert (frozen.info().version, frozen.info().step_every) == (4, 0)
+    if ending == "kill":
+        servers.program.run(
+            "export", "run/served0", "out.safetensors", "--service", servers.service
+        )
+        assert_close(
+            load_file(servers.program.folder / "out.safetensors"), dict(local.state_dict())
+        )
 
 
 def test_bf16_stays_close(servers):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .._errors import Invalid
-from ._discovery import all_modules, name_modules
+from ._discovery import all_modules, name_modules, state_dict_paths
 from ._parameters import Named, checksum
 from ._records import Record
 
@@ -54,12 +54,13 @@ class Buffers:
         self._changing: set[Slot] = set()  # of the large ones
         self._resumed: Record | None = None  # until the first step
         self._has_stepped = False
+        self._paths: dict[nn.Module, str] | None = None
         self.find(parameters, all_modules(parameters))
 
     def find(self, parameters: Named, modules: list[nn.Module]) -> None:
         """Again, for a model that has been wrapped or has gained parameters."""
         self.modules = name_modules(modules, parameters)
-        self._found_for = list(map(id, parameters.values()))
+        self._parameters, self._paths = parameters, None
         for _, slot, tensor in self._present():
             is_new = slot not in self._constant and slot not in self._changing
             if is_new and tensor.numel() > _LARGEST_SMALL:
@@ -67,7 +68,7 @@ class Buffers:
         self._restore(only_missing=True)
 
     def follow(self, parameters: Named) -> None:
-        if self._found_for != list(map(id, parameters.values())):
+        if list(map(id, self._parameters.values())) != list(map(id, parameters.values())):
             self.find(parameters, all_modules(parameters))
 
     def _present(self) -> Iterator[tuple[str, Slot, Tensor]]:
@@ -127,6 +128,17 @@ class Buffers:
                     (noted or {}).get(slot, tensor).detach().to("cpu", copy=True)
                 )
         return record
+
+    def as_in_state_dict(self, record: Record) -> Named:
+        """The values that a record holds."""
+        named = {}
+        for key, (module, name), _ in self._present():
+            self._paths = self._paths or state_dict_paths(
+                [*self.modules.values()], self._parameters
+            )
+            if key in record["values"] and module in self._paths:
+                named[f"{self._paths[module]}.{name}".lstrip(".")] = record["values"][key]
+        return named
 
     def resume(self, record: Record | None) -> None:
         self._resumed = record

@@ -49,26 +49,47 @@ def _holders(modules: list[nn.Module], parameters: Iterable[int]) -> list[nn.Mod
     return list(found.values())
 
 
+def _anchors(modules: list[nn.Module], parameters: Named) -> list[tuple[int, str, nn.Module]]:
+    """Each holder, after the place and the path of its first parameter; the smaller ones first."""
+    places = {id(each): place for place, each in enumerate(parameters.values())}
+    found = []
+    for holder in _holders(modules, places):
+        listed = nn.Module.named_parameters(holder)
+        own = sorted((places[id(each)], path) for path, each in listed if id(each) in places)
+        if own:
+            place, path = own[0]
+            found.append(((place, path.count("."), path, own), holder))
+    found.sort(key=lambda anchor: anchor[0])
+    return [(place, path, holder) for (place, _, path, _), holder in found]
+
+
 def name_modules(modules: list[nn.Module], parameters: Named) -> dict[str, nn.Module]:
     """All that share a model with the parameters, under names that hold from run to run.
 
     A name is a path from the smallest module that also has the first parameter, after the place
     and the path of that. So wrappers such as DDP's and torch.compile's change none.
     """
-    places = {id(each): place for place, each in enumerate(parameters.values())}
-    anchors = []
-    for holder in _holders(modules, places):
-        listed = nn.Module.named_parameters(holder)
-        own = sorted((places[id(each)], path) for path, each in listed if id(each) in places)
-        if own:
-            place, path = own[0]
-            anchors.append(((place, path.count("."), path, own), holder))
     named: dict[str, nn.Module] = {}
     seen: set[nn.Module] = set()
-    for (place, _, start, _), holder in sorted(anchors, key=lambda anchor: anchor[0]):
+    for place, start, holder in _anchors(modules, parameters):
         for path, module in nn.Module.named_modules(holder, seen):
             name = f"{place}/{start}/{path}"
             while name in named:  # two models of one form that share their first layer
                 name = f"'{name}"
             named[name] = module
     return named
+
+
+def state_dict_paths(modules: list[nn.Module], parameters: Named) -> dict[nn.Module, str]:
+    """Within the model from which the parameters have their names, or else the outermost."""
+    names = list(parameters)
+    outermost, named = {}, {}
+    for place, start, holder in _anchors(modules, parameters):
+        outermost[place] = holder, str(place or "")  # which keeps several models apart
+        if f".{names[place]}".endswith(f".{start}"):
+            named[place] = holder, names[place].removesuffix(start).removesuffix(".")
+    paths: dict[nn.Module, str] = {}
+    for holder, prefix in (outermost | named).values():
+        for path, module in nn.Module.named_modules(holder, prefix=prefix):
+            paths.setdefault(module, path)
+    return paths

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from .._errors import Conflict, Invalid
 from ._buffers import Noted
-from ._records import decode
+from ._metadata import record_of
 
 if TYPE_CHECKING:
     from ._optimizer import Optimizer
@@ -71,7 +71,7 @@ class Followers:
         if not self._named:
             return
         commits = self._leader.component.describe().commits
-        used = [decode(commit.metadata).get("followers", {}) for commit in commits]
+        used = [record_of(commit.metadata).get("followers", {}) for commit in commits]
         for name, each in self._named.items():
             held = {commit.tag for commit in each.component.describe().commits if commit.keep}
             each.component.release(commits=held - {tags.get(name) for tags in used})

@@ -14,14 +14,15 @@ from .._records import CommitInfo, Description
 from .._service import Service
 from ._buffers import Buffers, Noted
 from ._connection import Location, reach
+from ._metadata import ELSEWHERE, record_of, to_safetensors
 from ._packing import join, split
 from ._parameters import all_parameters
 from ._ranks import Ranks
-from ._records import Record, decode, encode, tensor_bytes
+from ._records import Record, encode, tensor_bytes
 from ._sides import BUFFERS, PREDICTED, TRACKED, Side, requested_commits
 
 _NEVER = 1e9  # seconds
-_RECORDED_BUFFER_BYTES = 4 << 20  # of all ranks
+_BUFFER_BYTES = 4 << 20  # in a commit's metadata
 
 
 class Stored(torch.optim.Optimizer):
@@ -64,6 +65,7 @@ class Stored(torch.optim.Optimizer):
         shapes = [(key, each.shape) for key, each in parameters.items()]
         if any(others != shapes for others in self._ranks.gather(shapes)):
             raise Invalid("the ranks have different parameters; without DDP, say distributed=False")
+        self._buffers = Buffers(parameters)
         reached = reach(service, self._ranks)
         is_new, commit = self._ranks.lead(lambda: self._claim(reached, resume))
         self._component = reached.open(
@@ -71,9 +73,8 @@ class Stored(torch.optim.Optimizer):
         )
         self.steps = self._committed_step = self._component.version
         tag = commit.tag if commit and commit.version == self.steps else None
-        record = decode(commit.metadata if commit else b"")
+        record = record_of(commit.metadata if commit else b"")
         self._resumed = None if is_new else {} if tag is None else record
-        self._buffers = Buffers(parameters)
         self._resume_buffers(record, is_past=tag is None)
         self._load(tag)
 
@@ -83,14 +84,17 @@ class Stored(torch.optim.Optimizer):
             described = service.describe(self.name)
         except NotFound:
             # The service's commit at its exit lets a loop run on. A resume takes a requested one.
-            first = Commit(tag=0)
+            exported = self._exported(self._buffers.record({}))
+            first = Commit(
+                tag=0, metadata=exported if len(exported) <= _BUFFER_BYTES else ELSEWHERE
+            )
             self._create(service, durability=self._durability, commit_seconds=_NEVER, commit=first)
             return True, None
         if not resume:
             raise AlreadyExists(f"component {self.name!r} exists; say resume=True to go on with it")
         self._check_stored(described)
         commit = next(reversed(requested_commits(described)), None)
-        has_loop = commit is not None and "loops" in decode(commit.metadata)
+        has_loop = commit is not None and "loops" in record_of(commit.metadata)
         if described.settings.durability == "step" and not has_loop:
             return False, commit
         service.open(self.name).rewind(commit.tag if commit else None)
@@ -129,10 +133,8 @@ class Stored(torch.optim.Optimizer):
         def write() -> CommitInfo:
             if parameters:
                 record["parameters"] = self._put_aside(TRACKED, tag, parameters, list(parameters))
-            record["buffers"] = {"ranks": buffers}
-            if tensor_bytes(buffers) > _RECORDED_BUFFER_BYTES:
-                record["buffers"] = self._put_aside(BUFFERS, tag, record["buffers"], [])
-            info = self.component.commit(tag, metadata=encode(record), keep=keep)
+            exported, record["buffers"] = self._place_buffers(tag, buffers)
+            info = self.component.commit(tag, metadata=exported + encode(record), keep=keep)
             self._tidy()
             return info
 
@@ -145,6 +147,19 @@ class Stored(torch.optim.Optimizer):
         self._committed_step = info.version
         return info
 
+    def _exported(self, buffers: Record) -> bytes:
+        named = self._buffers.as_in_state_dict(buffers)
+        return to_safetensors(named) if named else b""
+
+    def _place_buffers(self, tag: int, ranks: list[Record]) -> tuple[bytes, Record]:
+        """On the leader: what begins the commit's metadata, and what its record holds of them."""
+        exported = self._exported(ranks[0])
+        if len(exported) + tensor_bytes(ranks) <= _BUFFER_BYTES:
+            return exported, {"ranks": ranks}
+        file = torch.frombuffer(bytearray(exported or ELSEWHERE), dtype=torch.uint8)
+        aside = self._put_aside(BUFFERS, tag, {"exported": file, "ranks": ranks}, ["exported"])
+        return ELSEWHERE, aside
+
     def _tidy(self) -> None:
         """On the leader: drops what went with commits that are gone."""
         for side in (PREDICTED, TRACKED, BUFFERS):
@@ -154,7 +169,7 @@ class Stored(torch.optim.Optimizer):
         commits = self._ranks.lead(lambda: self.component.rewind(tag).commits)
         self.component.refresh()
         self.steps, self._resumed = self.component.version, None
-        self._resume_buffers(decode(next(each.metadata for each in commits if each.tag == tag)))
+        self._resume_buffers(record_of(next(each.metadata for each in commits if each.tag == tag)))
         self._load(tag)
 
     def _put_aside(self, side: Side, tag: int, tree: Record, names: list[str]) -> Record:

@@ -10,9 +10,9 @@ import transformers
 from transformers import TrainerControl, TrainerState, TrainingArguments
 
 from .._errors import Conflict, Invalid
+from ._metadata import record_of
 from ._optimizer import Optimizer
 from ._parameters import refuse_wrapper
-from ._records import decode
 from ._sides import requested_commits
 
 
@@ -41,7 +41,7 @@ def _checkpoint_commits(optimizer: Optimizer, args: TrainingArguments) -> dict[i
     """The folder of each commit that was kept for a checkpoint of this run, oldest first."""
     found = {}
     for commit in requested_commits(optimizer.component.describe()):
-        folder = decode(commit.metadata).get("checkpoint") if commit.keep else None
+        folder = record_of(commit.metadata).get("checkpoint") if commit.keep else None
         if folder and Path(folder).parent == _folder(args, 0).parent:
             found[commit.tag] = Path(folder)
     return found

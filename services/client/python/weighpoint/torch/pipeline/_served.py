@@ -24,7 +24,7 @@ from ._task import Modes
 from ._weights import Weights
 
 _HEADER_BYTES = 64  # of a bundle
-_COUNTS = struct.Struct("<QQ")  # begin a state: its joint passes, and its plain values' bytes
+_COUNTS = struct.Struct("<QQ")  # end a state: its joint passes, and its plain values' bytes
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size
 
 
@@ -127,15 +127,16 @@ class ServedStage:
         self._last: _Graph | None = None  # spares the next pass a forward, if it is the backward
 
     def save(self) -> bytes:
+        """The buffers come first, where `weighpoint export` looks for them."""
         plain = self._plain.save()
-        return _COUNTS.pack(self._joint_passes, len(plain)) + plain + self._buffers.save()
+        return self._buffers.save() + plain + _COUNTS.pack(self._joint_passes, len(plain))
 
     def restore(self, saved: bytes) -> None:
-        self._joint_passes, plain_bytes = _COUNTS.unpack_from(saved)
-        end = _COUNTS.size + plain_bytes
-        if self._plain.restore(saved[_COUNTS.size : end]):
+        self._joint_passes, plain_bytes = _COUNTS.unpack(saved[-_COUNTS.size :])
+        start = len(saved) - _COUNTS.size - plain_bytes
+        if self._plain.restore(saved[start : -_COUNTS.size]):
             self._last = None
-        self._buffers.restore([saved[end:]])
+        self._buffers.restore([saved[:start]])
 
     def forward(self, step: Any, claim: Claim) -> None:
         self._last = None
