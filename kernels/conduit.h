@@ -17,7 +17,7 @@ typedef enum conduit_kind {
 typedef struct conduit_options {
   conduit_kind kind;
   bool is_sender;
-  size_t capacity;  // the most bytes in a move
+  size_t capacity;  // the most bytes in a move on one GPU
   // A call that waits for the other end gives up after so long, or when it is interrupted.
   double limit_seconds;
   bool (*interrupted)(void *context);

@@ -34,8 +34,11 @@ cc_library(
         "matmul.h",
         "nccl.c",
         "nccl_library.c",
+        "port.c",
         "streams.c",
         "streams.h",
+        "transfer.c",
+        "transfer.h",
         ":operations",
     ] if CUDA_FOUND else ["absent.c"],
     hdrs = [
@@ -46,6 +49,7 @@ cc_library(
         "nccl_library.h",
     ],
     visibility = [
+        "//services/hosted:__pkg__",
         "//services/worker:__subpackages__",
         "//tests:__subpackages__",
     ],

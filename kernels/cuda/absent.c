@@ -19,6 +19,8 @@ device *cuda_open(dtype precision, int index, status *error) {
   return NULL;
 }
 
+device *cuda_open_port(int ordinal, status *error) { return cuda_open(DTYPE_FP32, ordinal, error); }
+
 void cuda_limit_memory(device *opened, size_t bytes) {
   (void)opened;
   (void)bytes;

@@ -1,7 +1,6 @@
 // Finds and opens GPUs, and moves memory.
 #include "kernels/cuda/cuda.h"
 
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,15 +12,10 @@
 #include "kernels/cuda/graphs.h"
 #include "kernels/cuda/matmul.h"
 #include "kernels/cuda/streams.h"
-#include "services/base/log.h"
+#include "kernels/cuda/transfer.h"
 #include "services/base/memory.h"
-#include "services/base/units.h"
 
 enum { MINIMUM_COMPUTE_CAPABILITY = 8, MAX_GPUS = 64 };
-
-// A copy keeps its engine to the end. Compute would wait for a micro-batch's tokens behind all of a
-// model's weights, if they crossed in one piece.
-enum { TRANSFER_PIECE_BYTES = 16 << 20 };
 
 static void *allocate(device *base, size_t size, status *error) {
   return gpu_allocate(gpu_enter(base), size, error);
@@ -51,34 +45,6 @@ static void zero(device *base, void *array, size_t size) {
 static bool finish(device *base, status *error) {
   streams_wait(gpu_enter(base));
   return gpu_streams.check(base, error);
-}
-
-static bool transfer(device *base, void *to, const void *from, size_t size, status *error) {
-  cudaError_t result = cudaSetDevice(((gpu *)base)->ordinal);
-  for (size_t done = 0; !result && done < size; done += TRANSFER_PIECE_BYTES) {
-    result = cudaMemcpyAsync((char *)to + done, (const char *)from + done,
-                             MINIMUM(size - done, (size_t)TRANSFER_PIECE_BYTES), cudaMemcpyDefault,
-                             cudaStreamPerThread);
-    if (!result) result = cudaStreamSynchronize(cudaStreamPerThread);
-  }
-  return gpu_check_beside((gpu *)base, result, "copy memory", error);
-}
-
-// Fetching the last error clears it, so that the next launch is not blamed.
-static void pin(device *base, void *host, size_t size) {
-  static atomic_flag has_told = ATOMIC_FLAG_INIT;
-  gpu_enter(base);
-  cudaError_t result = cudaHostRegister(host, size, cudaHostRegisterDefault);
-  if (!result) return;
-  cudaGetLastError();
-  if (atomic_flag_test_and_set(&has_told)) return;
-  log_line("CUDA did not pin %s of RAM, so the GPU will wait for transfers: %s",
-           units_bytes((double)size).text, cudaGetErrorString(result));
-}
-
-static void unpin(device *base, void *host) {
-  gpu_enter(base);
-  if (cudaHostUnregister(host)) cudaGetLastError();
 }
 
 static void rehearse(device *base, device_work *work, const void *context) {
@@ -111,9 +77,9 @@ static const device_table TABLE = {
     .zero = zero,
     .finish = finish,
     .destroy = destroy,
-    .transfer = transfer,
-    .pin = pin,
-    .unpin = unpin,
+    .transfer = transfer_copy,
+    .pin = transfer_pin,
+    .unpin = transfer_unpin,
     .streams = &gpu_streams,
     .repeat = graphs_repeat,
     .rehearse = rehearse,
@@ -135,32 +101,12 @@ static const device_table TABLE = {
     .conduits = &CUDA_CONDUITS,
 };
 
-static void explain_no_gpu(cudaError_t result, status *why) {
-  int driver = 0;
-  cudaDriverGetVersion(&driver);
-  if (driver == 0) {
-    status_set(why, STATUS_UNSUPPORTED,
-               "no NVIDIA driver was found (libcuda.so.1): install one, or start the container "
-               "with access to the GPUs");
-  } else if (result == cudaErrorInsufficientDriver) {
-    status_set(why, STATUS_UNSUPPORTED,
-               "the NVIDIA driver supports CUDA %d.%d and this build needs %d: update the driver, "
-               "or build with an older toolkit",
-               driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
-  } else if (result == cudaErrorNoDevice) {
-    status_set(why, STATUS_UNSUPPORTED,
-               "the NVIDIA driver sees no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES");
-  } else {
-    status_set(why, STATUS_UNSUPPORTED, "CUDA did not start: %s", cudaGetErrorString(result));
-  }
-}
-
 // Returns how many GPUs can be used, and CUDA's numbers for them.
 static int list_gpus(int ordinals[MAX_GPUS], status *why) {
   int present = 0, usable = 0;
   cudaError_t result = cudaGetDeviceCount(&present);
   if (result != cudaSuccess) {
-    explain_no_gpu(result, why);
+    gpu_explain_absence(result, why);
     return 0;
   }
   for (int ordinal = 0; ordinal < present && usable < MAX_GPUS; ordinal++) {

@@ -13,6 +13,11 @@ size_t cuda_least_memory(void);
 
 device *cuda_open(dtype precision, int index, status *error);
 
+// A GPU on which another framework computes, by CUDA's number for it. Its table has only
+// `allocate`, `release`, `transfer`, `pin` and `unpin`, which any thread may call, `conduits` and
+// `destroy`.
+device *cuda_open_port(int ordinal, status *error);
+
 // An allowance for what CUDA itself takes of a GPU for each process: its context, code and graphs.
 #define CUDA_PROCESS_BYTES 600e6
 

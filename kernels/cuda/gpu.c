@@ -34,6 +34,26 @@ bool gpu_check(gpu *self, cudaError_t result, const char *action) {
   return false;
 }
 
+void gpu_explain_absence(cudaError_t result, status *why) {
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  if (driver == 0) {
+    status_set(why, STATUS_UNSUPPORTED,
+               "no NVIDIA driver was found (libcuda.so.1): install one, or start the container "
+               "with access to the GPUs");
+  } else if (result == cudaErrorInsufficientDriver) {
+    status_set(why, STATUS_UNSUPPORTED,
+               "the NVIDIA driver supports CUDA %d.%d and this build needs %d: update the driver, "
+               "or build with an older toolkit",
+               driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+  } else if (result == cudaErrorNoDevice) {
+    status_set(why, STATUS_UNSUPPORTED,
+               "the NVIDIA driver sees no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES");
+  } else {
+    status_set(why, STATUS_UNSUPPORTED, "CUDA did not start: %s", cudaGetErrorString(result));
+  }
+}
+
 struct holding {
   void *array;
   size_t size;

@@ -57,6 +57,9 @@ bool gpu_check(gpu *self, cudaError_t result, const char *action);
 // Like gpu_check, for work beside the queue: the queue's failure is left alone.
 bool gpu_check_beside(const gpu *self, cudaError_t result, const char *action, status *error);
 
+// Names what is missing, given CUDA's failure to start.
+void gpu_explain_absence(cudaError_t result, status *why);
+
 void *gpu_allocate(gpu *self, size_t size, status *error);
 void gpu_free(gpu *self, void *array);
 

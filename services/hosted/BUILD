@@ -1,3 +1,5 @@
+exports_files(["beside_torch"])
+
 cc_library(
     name = "hosted",
     srcs = glob(
@@ -10,12 +12,14 @@ cc_library(
     hdrs = ["weighpoint_rank.h"],
     visibility = ["//tests:__subpackages__"],
     deps = [
+        "//kernels/cuda",
         "//services/base",
         "//services/cli:rank",
         "//services/client:header",
         "//services/worker:module",
         "//services/worker/data",
         "//services/worker/job",
+        "//services/worker/links",
         "//services/worker/serving",
     ],
     alwayslink = True,

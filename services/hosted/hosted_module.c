@@ -3,6 +3,8 @@
 #include <malloc.h>
 #include <stdlib.h>
 
+#include "kernels/cuda/cuda.h"
+#include "services/base/log.h"
 #include "services/base/memory.h"
 #include "services/hosted/calls.h"
 
@@ -19,7 +21,7 @@ typedef struct hosted_pass {
 
 static const wp_workload *host_of(module *self) { return ((hosted_module *)self)->host; }
 
-static hosted_pass translate(const module_pass *pass) {
+static hosted_pass translate(const module *self, const module_pass *pass) {
   return (hosted_pass){.public = {.evaluates = pass->mode == MODULE_EVALUATE,
                                   .will_repeat = pass->will_repeat,
                                   .is_repeat = pass->is_repeat,
@@ -36,6 +38,7 @@ static hosted_pass translate(const module_pass *pass) {
                                   .weight_sets = pass->weight_sets,
                                   .input = {pass->input, pass->input_size},
                                   .d_output = {pass->d_output, pass->d_output_size},
+                                  .on_gpu = self->ends_gpu != NULL,
                                   .loss_scale = pass->loss_scale},
                        .outlet = pass->outlet};
 }
@@ -51,7 +54,7 @@ void *wp_pass_claim(wp_pass *pass, size_t size, wp_call *call) {
 
 static bool forward(module *self, module_pass *pass, status *error) {
   const wp_workload *host = host_of(self);
-  hosted_pass given = translate(pass);
+  hosted_pass given = translate(self, pass);
   wp_call call = {0};
   bool ok = host->forward(host->context, &given.public, &call);
   pass->loss = given.public.loss;
@@ -62,7 +65,7 @@ static bool forward(module *self, module_pass *pass, status *error) {
 
 static bool backward(module *self, const module_pass *pass, status *error) {
   const wp_workload *host = host_of(self);
-  hosted_pass given = translate(pass);
+  hosted_pass given = translate(self, pass);
   wp_call call = {0};
   bool ok = host->backward(host->context, &given.public, &call);
   ((hosted_module *)self)->gpu.peak_bytes = given.public.gpu_bytes;
@@ -127,7 +130,20 @@ static void pin(device *gpu, void *memory, size_t size) {
 
 static void unpin(device *gpu, void *memory) { pin(gpu, memory, 0); }
 
-static void destroy(module *self) { free(self); }
+static void destroy(module *self) {
+  if (self->ends_gpu) self->ends_gpu->table->destroy(self->ends_gpu);
+  free(self);
+}
+
+// The host's framework may work with a driver that is too old for this build.
+static device *open_port(const wp_workload *host, const workload_stage *stage) {
+  if (stage->gpu < 0 || !stage->may_have_routes || !host->takes_gpu_memory) return NULL;
+  status why;
+  device *port = cuda_open_port(stage->gpu, &why);
+  if (!port)
+    log_line("stage %d sends its tensors through RAM, because %s", stage->stage, why.message);
+  return port;
+}
 
 module *hosted_module_open(const wp_workload *host, const workload_stage *stage, status *error) {
   static const module_table table = {.forward = forward,
@@ -150,5 +166,6 @@ module *hosted_module_open(const wp_workload *host, const workload_stage *stage,
   static const device_table pinning = {.pin = pin, .unpin = unpin};
   self->gpu.table = &pinning;
   if (stage->gpu >= 0) self->public.gpu = &self->gpu;
+  self->public.ends_gpu = open_port(host, stage);
   return &self->public;
 }

@@ -10,6 +10,7 @@
 #include "services/hosted/hosted_workload.h"
 #include "services/worker/balance.h"
 #include "services/worker/job/job_keys.h"
+#include "services/worker/links/routes.h"
 
 struct wp_rank {
   arguments given;
@@ -115,6 +116,9 @@ bool wp_rank_run(wp_rank *self, const wp_workload *host, wp_call *call) {
   if (!rank_check_services(&self->rank, &error)) return call_tell(false, &error, call);
   workload *work = hosted_workload_open(host, &self->rank.plan, &error);
   if (!work) return call_tell(false, &error, call);
+  const job *plan = &self->rank.plan;
+  if (host->gpus && plan->stages > 1 && plan->transport != JOB_TRANSPORT_GRPC)
+    routes_prepare_process(self->rank.options.host);
   outcome result = rank_run(&self->rank, work, &error);
   work->table->destroy(work);
   rank_release_signals();

@@ -3,7 +3,8 @@
 // weighpoint.torch.pipeline is the binding for PyTorch, and weighpoint.h has the conventions.
 //
 // A process has one rank at a time. Callbacks come on the thread that calls wp_rank_run; one that
-// fails returns false with a code and a message in its wp_call. All arrays are in host memory.
+// fails returns false with a code and a message in its wp_call. Arrays are in host memory
+// unless they are marked.
 #ifndef WEIGHPOINT_RANK_H
 #define WEIGHPOINT_RANK_H
 
@@ -47,6 +48,9 @@ typedef struct wp_pass {
 
   wp_bytes input;     // what the stage before this one sent in its forward
   wp_bytes d_output;  // backward: what the stage after it sent in its backward
+  // Those two and what is claimed are in the GPU's memory. The pass's work on them must be complete
+  // when it returns.
+  bool on_gpu;
 
   float loss_scale;  // the gradients are to be those of loss_scale * loss
   // The last stage's forward sets the loss, summed over tokens or examples, and their number.
@@ -89,6 +93,7 @@ typedef struct wp_workload {
   const char *description;
   int gpus;  // that this process can use
   bool cpu_has_bf16;
+  bool takes_gpu_memory;  // passes may be `on_gpu`, for NCCL; GPUs then have CUDA's numbers
   void *context;
 
   bool (*initialize)(void *context, size_t component, float *values, wp_call *call);

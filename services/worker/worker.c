@@ -99,12 +99,14 @@ static int count_threads(const worker *self) {
 static bool open_module(worker *self, status *error) {
   const job *settings = self->job;
   workload *work = self->team.work;
-  workload_stage shape = {.stage = self->team.stage,
-                          .replica = self->team.replica,
-                          .slots = job_module_slots(settings, self->team.stage),
-                          .precision = self->team.precision,
-                          .gpu = self->gpu,
-                          .threads = count_threads(self)};
+  workload_stage shape = {
+      .stage = self->team.stage,
+      .replica = self->team.replica,
+      .slots = job_module_slots(settings, self->team.stage),
+      .precision = self->team.precision,
+      .gpu = self->gpu,
+      .threads = count_threads(self),
+      .may_have_routes = settings->stages > 1 && settings->transport != JOB_TRANSPORT_GRPC};
   self->module = work->table->open_module(work, &shape, &self->device, error);
   return self->module && states_restore(&self->team, self->module, self->start.states, error);
 }
@@ -115,8 +117,8 @@ static bool open_routes(worker *self, status *error) {
   route_loads loads = {computer->input_bytes, computer->output_bytes,
                        chain_piece_bytes(&self->team, computer),
                        .has_host_gradients = !self->device};
-  device *gpu = computer->ends_on_gpu ? computer->gpu : NULL;
-  if (!routes_set_up(ways, gpu, loads, self->shuns_nccl, error)) return false;
+  if (computer->sizes_vary) loads.input = loads.output = ROUTES_PIECE_BYTES;
+  if (!routes_set_up(ways, computer->ends_gpu, loads, self->shuns_nccl, error)) return false;
   links_take_routes(self->links, LINK_PREVIOUS, routes_find(ways, ROUTE_FROM_PREVIOUS),
                     routes_find(ways, ROUTE_TO_PREVIOUS));
   links_take_routes(self->links, LINK_NEXT, routes_find(ways, ROUTE_FROM_NEXT),

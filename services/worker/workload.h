@@ -18,6 +18,7 @@ typedef struct workload_stage {
   dtype precision;  // of the weights that passes get
   int gpu;          // -1 for the CPU
   int threads;
+  bool may_have_routes;  // so what crosses its cuts had better stay on its GPU
 } workload_stage;
 
 // A trained model, as the services hold it.

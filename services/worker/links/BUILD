@@ -4,6 +4,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//services/cli:__pkg__",
+        "//services/hosted:__pkg__",
         "//services/worker:__subpackages__",
         "//tests:__subpackages__",
     ],

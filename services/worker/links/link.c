@@ -52,11 +52,12 @@ static void clear_parcel(parcel *self) {
 
 bool parcel_resize(parcel *self, size_t size, status *error) {
   if (!self->memory || size > self->memory->size) {
-    if (self->tensor.device || size > LAYOUT_MAX_ELEMENTS)
+    if (!self->grows || size > LAYOUT_MAX_ELEMENTS)
       return status_fail(error, STATUS_CONFLICT, "a stage's result of %zu bytes is too large",
                          size);
+    device *owner = self->tensor.device;
     clear_parcel(self);
-    if (!allocate_parcel(self, NULL, size + size / 4, error)) return false;
+    if (!allocate_parcel(self, owner, size + size / 4, error)) return false;
   }
   self->tensor.size = size;
   return true;
@@ -218,6 +219,7 @@ static bool fill_lane(lane *self, size_t count, device *owner, size_t tensor_byt
   self->parcels = memory_new(parcel, count);
   self->count = count;
   for (parcel *each = self->parcels; each < self->parcels + count; each++) {
+    each->grows = !owner || !tensor_bytes;
     if (!allocate_parcel(each, owner, tensor_bytes, error)) return false;
     queue_put(&self->empty, each);
   }

@@ -26,9 +26,10 @@ typedef struct parcel {
   parcel_label label;
   mirror tensor;  // the stage uses the device's side
   buffer *memory;
+  bool grows;
 } parcel;
 
-// Sets the tensor's size. A parcel in the host's memory grows as needed, and loses its content.
+// Sets the tensor's size. A parcel that grows for it loses its content.
 bool parcel_resize(parcel *self, size_t size, status *error);
 
 // Starts listening, on a free port of `host`, where it serves the guests too. They and the
@@ -45,7 +46,8 @@ bool links_connect(links *self, uint64_t generation, char *const *addresses, sta
 void links_take_routes(links *self, link_side side, route *in, route *out);
 
 // Allocates for tensors of up to this size, of which the stage may hold `held` that it has
-// received. The device must outlive the links, and is NULL for the host.
+// received. The device must outlive the links, and is NULL for the host. With a size of 0, parcels
+// grow as needed, and any thread may allocate on the device.
 bool links_provide(links *self, link_side side, device *owner, size_t tensor_bytes, int held,
                    status *error);
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "services/base/fault.h"
+#include "services/base/memory.h"
 #include "services/rpc/message.h"
 
 // Whatever breaks between two ranks, going back to a commit may cure it.
@@ -112,16 +113,24 @@ static bool receive_by_nccl(route *self, void *array, size_t size, status *error
          move_in_turn(self, array, size, error) && hear_size(self, size, error);
 }
 
-bool route_carry(route *self, void *array, size_t size, status *error) {
-  if (!size) return true;
-  if (self->conduit->options.kind == CONDUIT_NCCL)
-    return (self->is_sender ? send_by_nccl : receive_by_nccl)(self, array, size, error);
+static bool copy_piece(route *self, void *array, size_t size, status *error) {
   if (self->is_sender) {
     return hear_size(self, size, error) && move(self, array, size, error) &&
            tell_size(self, size, error);
   }
   return tell_size(self, size, error) && hear_size(self, size, error) &&
          move(self, array, size, error);
+}
+
+bool route_carry(route *self, void *array, size_t size, status *error) {
+  if (!size) return true;
+  if (self->conduit->options.kind == CONDUIT_NCCL)
+    return (self->is_sender ? send_by_nccl : receive_by_nccl)(self, array, size, error);
+  size_t most = self->conduit->options.capacity;
+  for (size_t done = 0; done < size; done += most) {
+    if (!copy_piece(self, (char *)array + done, MINIMUM(most, size - done), error)) return false;
+  }
+  return true;
 }
 
 void route_close_conduit(route *self) {

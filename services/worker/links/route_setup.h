@@ -6,7 +6,7 @@
 
 typedef struct route_terms {
   device *device;                      // NULL, or one with conduits
-  size_t capacity;                     // the most bytes in a tensor
+  size_t capacity;                     // the most bytes that go at once on a shared GPU
   const rpc_credentials *credentials;  // the links'; may be NULL
   bool shuns_nccl;                     // it has failed too often, on any rank
 } route_terms;

@@ -27,7 +27,11 @@ rpc_service routes_service(routes *self);
 // Once the team has its generation. `addresses` are by rank.
 void routes_meet(routes *self, char *const *addresses);
 
-// The most bytes in a tensor. Routes among replicas are set up only if they have any to carry.
+// The load to state for tensors whose sizes vary.
+enum { ROUTES_PIECE_BYTES = 16 << 20 };
+
+// The most bytes that go at once on a shared GPU. Routes among replicas are set up only if they
+// have any to carry.
 typedef struct route_loads {
   size_t input, output, replicas;
   bool has_host_gradients;  // so it has no routes to replicas

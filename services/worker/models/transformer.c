@@ -167,7 +167,7 @@ transformer *transformer_create(const model_config *config, const model_stage *o
   transformer *self = transformer_plan(config, options, error);
   if (!self) return NULL;
   if (!options->device->uses_host_memory) self->public.gpu = options->device;
-  self->public.ends_on_gpu = self->public.gpu && !self->copies_ends;
+  if (!self->copies_ends) self->public.ends_gpu = self->public.gpu;
   visit_events(self, create_event);
   if (allocate_arrays(self, error) && load_frozen(self, error)) return self;
   transformer_destroy(self);

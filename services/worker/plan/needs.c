@@ -18,7 +18,7 @@ static const double GPU_PROCESS_BYTES = 700e6;    // a context, and the librarie
 // NCCL gives a pair of GPUs up to 32 channels, each with 10 MiB at one end and 2 MiB at the other.
 // A rank that both sends and receives has both.
 static const double NCCL_PARTNER_BYTES = 32 * (10 + 2) << 20;
-static const double CHAIN_PIECE_BYTES = 16 << 20;  // as links/chain.c has it
+static const double PIECE_BYTES = 16 << 20;  // as links/ has it
 
 typedef struct stash_use {
   size_t alive;  // at once, at most
@@ -74,12 +74,13 @@ static double output_bytes(const profile *model, const placement *chosen, int st
 static double route_bytes(const profile *model, const placement *chosen, int stage,
                           double gradient) {
   const job *settings = model->job;
-  if (settings->torch.task || settings->transport == JOB_TRANSPORT_GRPC) return 0;
-  bool sums = settings->replicas > 1 && !settings->streams;
-  double sum = sums ? NCCL_PARTNER_BYTES + fmin(gradient, CHAIN_PIECE_BYTES) : 0;
+  if (settings->transport == JOB_TRANSPORT_GRPC) return 0;
+  bool sums = settings->replicas > 1 && !settings->streams && !settings->torch.task;
+  double sum = sums ? NCCL_PARTNER_BYTES + fmin(gradient, PIECE_BYTES) : 0;
   for (int link = MAXIMUM(stage - 1, 0); link <= stage && link + 1 < chosen->stages; link++) {
     bool is_shared = chosen->device_of[link] == chosen->device_of[link + 1];
-    sum += is_shared ? output_bytes(model, chosen, link) : NCCL_PARTNER_BYTES;
+    double room = settings->torch.task ? PIECE_BYTES : output_bytes(model, chosen, link);
+    sum += is_shared ? room : NCCL_PARTNER_BYTES;
   }
   return sum;
 }

@@ -318,7 +318,7 @@ static bool open_stage(stage *self, status *error) {
   self->way.watchdog = watchdog_start(self->job->hang_seconds, error);
   if (!self->way.watchdog || !open_site(self, error)) return false;
   size_t sizes[LINK_SIDES] = {with->module->input_bytes, with->module->output_bytes};
-  device *ends = with->module->ends_on_gpu ? with->module->gpu : with->device;
+  device *ends = with->module->ends_gpu ? with->module->ends_gpu : with->device;
   for (link_side side = 0; side < LINK_SIDES; side++) {
     if (!links_provide(with->links, side, ends, sizes[side], self->slots, error)) return false;
   }

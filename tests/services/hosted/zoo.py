@@ -120,6 +120,19 @@ def chain(layers=4, width=WIDTH):
     return regression(nn.Sequential(*(Dense(width) for _ in range(layers))), width)
 
 
+class Spread(nn.Module):
+    """Repeats its input 2.2 million times with other factors, or adds such copies up."""
+
+    def forward(self, values):
+        factors = torch.linspace(0, 2, 2_200_000).view(-1, 1, 1)
+        return values * factors if values.dim() == 2 else (values * factors).mean(0)
+
+
+def widening():
+    """More than 16 MiB lie between its layers 1 and 2."""
+    return regression(nn.Sequential(nn.Linear(2, 2), Spread(), Spread(), nn.Linear(2, 2)), 2)
+
+
 class Dense(nn.Linear):
     def __init__(self, width):
         super().__init__(width, width)

@@ -85,6 +85,24 @@ WITH_TOOLKIT = [True] if CUDA_FOUND else []
                 "//services/cli:program",
             ],
         ),
+        cc_binary(
+            name = "liblinked.so",
+            features = ["-legacy_whole_archive"],
+            linkopts = ["-Wl,--version-script=$(location exports.lds)"],
+            linkshared = True,
+            deps = [
+                "exports.lds",
+                ":emulator",
+                "//services/hosted",
+            ],
+        ),
+        genrule(
+            name = "rank",
+            srcs = [":liblinked.so"],
+            outs = ["libweighpoint_rank.so"],
+            cmd = "$(location //services/hosted:beside_torch) $< $(RULEDIR)",
+            tools = ["//services/hosted:beside_torch"],
+        ),
     )
     for _ in WITH_TOOLKIT
 ]

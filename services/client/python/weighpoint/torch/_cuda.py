@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Protocol
 
 import torch
@@ -66,6 +67,13 @@ def fence(device: torch.device) -> Fence:
     """After all that the current stream has."""
     event: Fence = torch.cuda.current_stream(device).record_event()
     return event
+
+
+def tensor_at(address: int, count: int, dtype: torch.dtype) -> torch.Tensor:
+    """Memory of the current GPU that something else owns."""
+    form = {"shape": (count * dtype.itemsize,), "typestr": "|u1", "data": (address, False)}
+    memory = SimpleNamespace(__cuda_array_interface__={**form, "version": 2})
+    return torch.as_tensor(memory, device="cuda").view(dtype)
 
 
 def pin(address: int, size: int) -> None:

@@ -41,6 +41,7 @@ class Pass(ctypes.Structure):
         weight_sets=c_int,
         input=Bytes,
         d_output=Bytes,
+        on_gpu=c_bool,
         loss_scale=c_float,
         loss=c_double,
         count=c_double,
@@ -77,7 +78,12 @@ CALLBACKS = {
 
 class Workload(ctypes.Structure):
     _fields_ = _fields(
-        description=c_char_p, gpus=c_int, cpu_has_bf16=c_bool, context=c_void_p, **CALLBACKS
+        description=c_char_p,
+        gpus=c_int,
+        cpu_has_bf16=c_bool,
+        takes_gpu_memory=c_bool,
+        context=c_void_p,
+        **CALLBACKS,
     )
 
 

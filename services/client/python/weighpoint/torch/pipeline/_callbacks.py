@@ -65,6 +65,7 @@ class CallbackTable:
             description=json.dumps(description).encode(),
             gpus=torch.cuda.device_count() if torch.cuda.is_available() else 0,
             cpu_has_bf16=torch.cpu._is_avx512_bf16_supported(),
+            takes_gpu_memory=True,
             **{name: kind(self._guard(getattr(self, name))) for name, kind in _c.CALLBACKS.items()},
         )
 

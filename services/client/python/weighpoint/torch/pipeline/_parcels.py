@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._c import Bytes
+from .. import _cuda
 from ._trees import constant
 
 _LENGTH_BYTES = 8
@@ -34,9 +35,24 @@ def align(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
-def _place(address: int, dtype: str, shape: list[int], strides: list[int]) -> Tensor:
+def _place(address: int, on_gpu: bool, dtype: str, shape: list[int], strides: list[int]) -> Tensor:
     count = torch.Size(shape).numel()
-    return tensor_at(address, count, constant(dtype)).as_strided(shape, strides)
+    at = _cuda.tensor_at if on_gpu and count else tensor_at
+    return at(address, count, constant(dtype)).as_strided(shape, strides)
+
+
+def _put_bytes(address: int, on_gpu: bool, content: bytes) -> None:
+    if on_gpu:
+        given = torch.frombuffer(bytearray(content), dtype=torch.uint8)
+        _cuda.tensor_at(address, len(content), torch.uint8).copy_(given)
+    else:
+        ctypes.memmove(address, content, len(content))
+
+
+def _get_bytes(address: int, on_gpu: bool, size: int) -> bytes:
+    if on_gpu:
+        return _cuda.tensor_at(address, size, torch.uint8).cpu().numpy().tobytes()
+    return ctypes.string_at(address, size)
 
 
 def _dense_strides(tensor: Tensor) -> tuple[int, ...]:
@@ -44,7 +60,7 @@ def _dense_strides(tensor: Tensor) -> tuple[int, ...]:
     return (tensor if tensor.is_contiguous() else torch.empty_like(tensor, device="meta")).stride()
 
 
-def write(parcel: Parcel, claim: Claim) -> None:
+def write(parcel: Parcel, claim: Claim, on_gpu: bool) -> None:
     tensors = [tensor.detach().to_dense() for tensor in parcel.tensors]
     places: list[Any] = []
     size = 0
@@ -55,20 +71,20 @@ def write(parcel: Parcel, claim: Claim) -> None:
     header = len(text).to_bytes(_LENGTH_BYTES, "little") + text
     start = align(len(header))
     address = claim(start + size)
-    ctypes.memmove(address, header, len(header))
+    _put_bytes(address, on_gpu, header)
     for tensor, (offset, *form) in zip(tensors, places, strict=True):
-        _place(address + start + offset, *form).copy_(tensor)
+        _place(address + start + offset, on_gpu, *form).copy_(tensor)
 
 
-def read(content: Bytes) -> Parcel:
+def read(content: Bytes, on_gpu: bool) -> Parcel:
     """Its tensors lie in the given memory."""
     address, size = ctypes.addressof(content.data.contents), content.size
-    length = int.from_bytes(ctypes.string_at(address, min(size, _LENGTH_BYTES)), "little")
+    length = int.from_bytes(_get_bytes(address, on_gpu, min(size, _LENGTH_BYTES)), "little")
     start = align(_LENGTH_BYTES + length)
     if start > size:
         raise ValueError("another stage sent a parcel that is cut short")
-    notes, places = json.loads(ctypes.string_at(address + _LENGTH_BYTES, length))
-    tensors = [_place(address + start + offset, *form) for offset, *form in places]
+    notes, places = json.loads(_get_bytes(address + _LENGTH_BYTES, on_gpu, length))
+    tensors = [_place(address + start + offset, on_gpu, *form) for offset, *form in places]
     for tensor, (offset, *_) in zip(tensors, places, strict=True):
         if not 0 <= offset <= size - start - tensor.nbytes:
             raise ValueError("another stage sent a parcel that is cut short")

@@ -70,7 +70,8 @@ class Handover:
     def unpack(parcel: Parcel) -> "Handover":
         numbers = parcel.notes["tensors"]
         tensors = dict(zip(numbers, parcel.tensors, strict=False))
-        rest = {"tensors": tensors, "generators": parcel.tensors[len(numbers) :]}
+        generators = [each.cpu() for each in parcel.tensors[len(numbers) :]]
+        rest = {"tensors": tensors, "generators": generators}
         return Handover(**parcel.notes | rest)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 
 from ..._errors import Invalid
+from .. import _cuda
 from . import _parcels
 from ._buffers import Buffers, BufferState
 from ._data import Batches
@@ -76,11 +77,13 @@ class Stage:
                     number: handed.tensors[number] for number in handed.needs_gradient
                 }
                 if not step.is_repeat:
-                    _parcels.write(handed.pack(), claim)
+                    _parcels.write(handed.pack(), claim, step.on_gpu)
         if step.will_repeat and not step.is_repeat:
             flight = _Flight(batch=given if self._is_first else None, buffers=buffers)
         if not step.evaluates:
             self._flights[step.epoch, step.index] = flight
+        if step.on_gpu and self._device.type == "cuda":
+            _cuda.fence(self._device).synchronize()
 
     def backward(self, step: Any, claim: Claim) -> None:
         self._modes.set(training=True)  # a checkpointed layer runs again
@@ -89,7 +92,7 @@ class Stage:
         self._weights.prefetch(step)
         flight = self._flights.pop((step.epoch, step.index))
         if not self._is_last:
-            numbers, gradients = _parcels.read(step.d_output)
+            numbers, gradients = _parcels.read(step.d_output, step.on_gpu)
             roots = [flight.outputs[number] for number in numbers]
             moved = [each.to(root.device) for each, root in zip(gradients, roots, strict=True)]
             torch.autograd.backward(roots, moved)
@@ -97,7 +100,7 @@ class Stage:
             torch.autograd.backward(flight.loss * step.loss_scale)
         if not self._is_first:
             found = {n: leaf.grad for n, leaf in flight.leaves.items() if leaf.grad is not None}
-            _parcels.write(Parcel(list(found), list(found.values())), claim)
+            _parcels.write(Parcel(list(found), list(found.values())), claim, step.on_gpu)
         self._weights.end_backward()
         if self._device.type == "cuda":
             torch.cuda.synchronize(self._device)  # so that the runtime's times are the GPU's
@@ -110,7 +113,7 @@ class Stage:
 
     def _input(self, step: Any) -> Handover:
         if not self._is_first:
-            return Handover.unpack(_parcels.read(step.input))
+            return Handover.unpack(_parcels.read(step.input, step.on_gpu))
         if step.is_repeat and (kept := self._flights[step.epoch, step.index].batch):
             return kept
         if step.evaluates:

@@ -1,0 +1,4 @@
+{
+  global: wp_*; emulator_*;
+  local: *;
+};
