@@ -35,7 +35,7 @@ static const key export_options[] = {
     {"dtype", KEY_CHOICE, SETTING(type),
      .choices = (const char *const[]){"fp32", "bf16", "fp16", NULL},
      .help = "The type of the tensors that are written. By default fp32, and a job's frozen "
-             "tensors stay as they are."},
+             "tensors stay as they are. Buffers always do."},
     {"step", KEY_INTEGER, SETTING(job.step), .range = "[0, inf)",
      .help = "The step of one of the commits that a job keeps. By default the newest."},
     {"best", KEY_FLAG, SETTING(job.best),

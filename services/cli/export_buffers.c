@@ -7,12 +7,15 @@
 #include "services/base/memory.h"
 #include "services/cli/export_torch.h"
 
-// The one that a resume would take, or NULL. Only a requested commit has metadata.
-static const PbCommitInfo *newest_commit(const PbComponent *component) {
-  for (size_t i = component->n_commits; i-- > 0;) {
-    if (!component->commits[i]->automatic) return component->commits[i];
+// The newest of this version, or of any if it is NULL; a requested one before an automatic one.
+static const PbCommitInfo *find_commit(const PbComponent *component, const uint64_t *version) {
+  const PbCommitInfo *found = NULL;
+  for (size_t i = 0; i < component->n_commits; i++) {
+    const PbCommitInfo *each = component->commits[i];
+    if (version && each->version != *version) continue;
+    if (!found || found->automatic || !each->automatic) found = each;
   }
-  return component->n_commits ? component->commits[component->n_commits - 1] : NULL;
+  return found;
 }
 
 // -1 if the metadata does not begin with a safetensors file.
@@ -26,7 +29,7 @@ static int64_t count_buffers(ProtobufCBinaryData metadata) {
 
 bool export_buffers_exist(const export_set *set) {
   for (size_t i = 0; i < set->count; i++) {
-    const PbCommitInfo *commit = newest_commit(set->components[i]);
+    const PbCommitInfo *commit = find_commit(set->components[i], NULL);
     if (commit && count_buffers(commit->metadata) >= 0) return true;
   }
   return false;
@@ -50,11 +53,12 @@ static bool fetch_aside(client *keeper, const char *name, uint64_t tag, module_b
   return ok;
 }
 
-static bool add_commit(const export_set *set, reading *commits, state_list *states, status *error) {
+static bool add_commit(const export_set *set, uint64_t version, reading *commits,
+                       state_list *states, status *error) {
   size_t index = commits->count;
   const char *name = set->components[index]->name;
   client *keeper = set->source->client;
-  uint64_t tag = newest_commit(set->components[index])->tag;
+  uint64_t tag = find_commit(set->components[index], &version)->tag;
   if (!reading_add_component(commits, keeper, name, tag, error)) return false;
   ProtobufCBinaryData metadata = commits->parts[index].description->commit_metadata;
   int64_t count = count_buffers(metadata);
@@ -64,22 +68,25 @@ static bool add_commit(const export_set *set, reading *commits, state_list *stat
   return count || fetch_aside(keeper, name, tag, &states->items[index], error);
 }
 
-static bool check_versions(const export_set *set, status *error) {
-  const PbCommitInfo *first = newest_commit(set->components[0]);
+// Optimizers that commit as one do so in turn, and each keeps its commit before until all are done.
+static bool choose_version(const export_set *set, uint64_t *version, status *error) {
+  *version = UINT64_MAX;
   for (size_t i = 0; i < set->count; i++) {
-    const PbCommitInfo *other = newest_commit(set->components[i]);
-    if (other && other->version == first->version) continue;
-    return status_fail(error, STATUS_CONFLICT,
-                       "buffers go with the weights of their commit, and the newest commits of "
-                       "'%s' and '%s' are not of one version",
-                       set->components[0]->name, set->components[i]->name);
+    const PbCommitInfo *newest = find_commit(set->components[i], NULL);
+    if (newest) *version = MINIMUM(*version, newest->version);
+  }
+  for (size_t i = 0; i < set->count; i++) {
+    if (find_commit(set->components[i], version)) continue;
+    return status_fail(error, STATUS_NOT_FOUND,
+                       "buffers go with the weights of their commit, and '%s' has none of version "
+                       "%" PRIu64 " like the others: export it by itself",
+                       set->components[i]->name, *version);
   }
   return true;
 }
 
-static void report(const PbComponent *component, const char *path) {
-  uint64_t version = newest_commit(component)->version;
-  log_line("wrote the parameters and buffers of version %" PRIu64 " to '%s'", version, path);
+static void report(const PbComponent *component, uint64_t version, const char *path) {
+  log_line("wrote the stored tensors and buffers of version %" PRIu64 " to '%s'", version, path);
   if (version == component->version) return;
   log_line("that is the newest commit of '%s', which has since stepped to version %" PRIu64,
            component->name, component->version);
@@ -88,10 +95,11 @@ static void report(const PbComponent *component, const char *path) {
 bool export_buffers_write(const export_set *set, const export_target *target, status *error) {
   reading commits = {0};
   state_list states = state_list_create(set->count);
-  bool ok = check_versions(set, error);
-  while (ok && commits.count < set->count) ok = add_commit(set, &commits, &states, error);
+  uint64_t version;
+  bool ok = choose_version(set, &version, error);
+  while (ok && commits.count < set->count) ok = add_commit(set, version, &commits, &states, error);
   ok = ok && export_torch_write(&commits, &states, target, error);
-  if (ok) report(set->components[0], target->path);
+  if (ok) report(set->components[0], version, target->path);
   state_list_clear(&states);
   reading_close(&commits);
   return ok;

@@ -12,8 +12,8 @@
 // Whether the newest commit of any of them does.
 bool export_buffers_exist(const export_set *set);
 
-// Writes the weights and the buffers of the newest commits, since buffers fit no other weights.
-// STATUS_NOT_FOUND if one of those has been replaced since the set was made.
+// Writes the weights and the buffers of their newest commits of one version, since buffers fit no
+// other weights. STATUS_NOT_FOUND if there are none, maybe only as they have just been replaced.
 bool export_buffers_write(const export_set *set, const export_target *target, status *error);
 
 #endif

@@ -100,7 +100,18 @@ def test_two_optimizers_of_one_model_are_merged(where, export):
         for start, name in enumerate(names)
     )
     train(model, one, 1, after=other.step)
-    one.close()
-    assert "not of one version" in export(*names)[1]
-    other.close()
-    assert_same(export(*names)[0], weights(model))
+    one.commit(keep=True)
+    assert "export it by itself" in export(*names)[1]
+    other.commit()
+    both = weights(model)
+    train(model, one, 1, after=other.step)
+    one.commit()
+    assert_same(export(*names)[0], both)
+
+
+def test_a_tracked_average_has_its_own(where, export):
+    model, average = normalized(), normalized()
+    with weighpoint.torch.SGD(model.named_parameters(), **where) as optimizer:
+        optimizer.track(ema=average)
+        train(model, optimizer, 2, after=lambda: average(torch.randn(3, 6)))
+    assert_same(export(where["name"] + ".tracked")[0], dict(average.state_dict(prefix="ema.")))

@@ -28,8 +28,8 @@ class Side:
         except NotFound:
             return None
 
-    def store(self, main: Component, tag: int, tensors: Named) -> None:
-        commit = Commit(tag=tag, keep=True)
+    def store(self, main: Component, tag: int, tensors: Named, metadata: bytes = b"") -> None:
+        commit = Commit(tag=tag, keep=True, metadata=metadata)
         if side := self._find(main):
             side.store(tensors, commit=commit)
             return

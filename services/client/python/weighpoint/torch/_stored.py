@@ -25,6 +25,23 @@ _NEVER = 1e9  # seconds
 _BUFFER_BYTES = 4 << 20  # in a commit's metadata
 
 
+def _if_small(exported: bytes) -> bytes:
+    """A larger one has no place, so that an export fails and does not leave it out."""
+    return exported if len(exported) <= _BUFFER_BYTES else ELSEWHERE
+
+
+def _export_tracked(record: Record) -> bytes:
+    """The buffers of a loop's tracked modules, named as their parameters are."""
+    loop = record["loops"][0]
+    named = {
+        f"{name}.{key}": each.cpu()
+        for name, buffers in (loop["buffers"] | loop["copies"]).items()
+        for key, each in buffers.items()
+        if isinstance(each, torch.Tensor) and each.layout is torch.strided
+    }
+    return _if_small(to_safetensors(named)) if named else b""
+
+
 class Stored(torch.optim.Optimizer):
     """It knows nothing of the loop, but that a commit's record may hold one."""
 
@@ -84,10 +101,7 @@ class Stored(torch.optim.Optimizer):
             described = service.describe(self.name)
         except NotFound:
             # The service's commit at its exit lets a loop run on. A resume takes a requested one.
-            exported = self._exported(self._buffers.record({}))
-            first = Commit(
-                tag=0, metadata=exported if len(exported) <= _BUFFER_BYTES else ELSEWHERE
-            )
+            first = Commit(tag=0, metadata=_if_small(self._exported(self._buffers.record({}))))
             self._create(service, durability=self._durability, commit_seconds=_NEVER, commit=first)
             return True, None
         if not resume:
@@ -132,7 +146,8 @@ class Stored(torch.optim.Optimizer):
 
         def write() -> CommitInfo:
             if parameters:
-                record["parameters"] = self._put_aside(TRACKED, tag, parameters, list(parameters))
+                names, tracked = list(parameters), _export_tracked(record)
+                record["parameters"] = self._put_aside(TRACKED, tag, parameters, names, tracked)
             exported, record["buffers"] = self._place_buffers(tag, buffers)
             info = self.component.commit(tag, metadata=exported + encode(record), keep=keep)
             self._tidy()
@@ -172,10 +187,12 @@ class Stored(torch.optim.Optimizer):
         self._resume_buffers(record_of(next(each.metadata for each in commits if each.tag == tag)))
         self._load(tag)
 
-    def _put_aside(self, side: Side, tag: int, tree: Record, names: list[str]) -> Record:
+    def _put_aside(
+        self, side: Side, tag: int, tree: Record, names: list[str], metadata: bytes = b""
+    ) -> Record:
         """On the leader. Gives what the commit's record needs for _fetch()."""
         tensors, rest = split(tree, names)
-        side.store(self.component, tag, tensors)
+        side.store(self.component, tag, tensors, metadata)
         return {"tag": tag, "rest": rest}
 
     def _fetch(self, side: Side, aside: Record) -> Record:
