@@ -143,6 +143,21 @@ static char *show(const json_t *value) {
   return value ? json_dumps(value, JSON_ENCODE_ANY) : memory_string("not set");
 }
 
+// Past its end a schedule with no floor has no rate, so pinning its length would be refused.
+static void advise_on_length(const json_t *identity, const json_t *earlier, const char *length,
+                             status *error) {
+  bool is_longer = json_number_value(json_object_get(identity, total_steps)) >
+                   json_number_value(json_object_get(earlier, total_steps));
+  bool has_floor = json_number_value(json_object_get(earlier, "lr_schedule.floor")) > 0;
+  char *pin = is_longer && !has_floor ? memory_string("")
+                                      : memory_format("pin %s=%s, or ", total_steps, length);
+  status_set(error, STATUS_CONFLICT,
+             "%s. A schedule keeps its length: %sgo on from the finished model in a new run, with "
+             "another `out` and model.path=OUT/model",
+             error->message, pin);
+  free(pin);
+}
+
 bool job_check_identity(const json_t *identity, const json_t *earlier, const char *whose,
                         status *error) {
   const char *name = find_difference(identity, earlier);
@@ -161,12 +176,7 @@ bool job_check_identity(const json_t *identity, const json_t *earlier, const cha
   } else {
     status_set(error, STATUS_CONFLICT, "the job contradicts %s: %s has other content", whose, name);
   }
-  if (!strcmp(name, total_steps)) {
-    status_set(error, STATUS_CONFLICT,
-               "%s. A schedule keeps its length: pin %s=%s to stop within it. To go past its end, "
-               "start a run with another `out` and model.path=OUT/model",
-               error->message, name, before);
-  }
+  if (!strcmp(name, total_steps)) advise_on_length(identity, earlier, before, error);
   free(now);
   free(before);
   return false;

@@ -226,6 +226,8 @@ static void only_what_decides_the_result_must_stay(void **state) {
       {"pipeline.lag=1", "pipeline.lag=step", "pipeline.lag is step, but was 1"},
       {"optimizer.lr=0.1", "", "optimizer.lr is not set, but was 0.1"},
       {"lr_schedule.type=cosine", "lr_schedule.type=cosine;steps=2000",
+       "keeps its length: go on from the finished model"},
+      {"lr_schedule.type=cosine", "lr_schedule.type=cosine;steps=500",
        "pin lr_schedule.total_steps=1000"},
   };
   for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
