@@ -59,7 +59,6 @@ static grpc_arg settings[] = {
     SETTING(GRPC_ARG_ENABLE_HTTP_PROXY, 0),
     SETTING(GRPC_ARG_ENABLE_CHANNELZ, 0),
     SETTING(GRPC_ARG_MINIMAL_STACK, 1),
-    SETTING(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1),
     SETTING(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 20000),
     SETTING(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100),
     SETTING(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000),
@@ -95,11 +94,9 @@ static void start_without_signals(void) {
   thread_restore_signals(&previous);
 }
 
-const grpc_channel_args *core_start(void) {
+void core_start(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  static const grpc_channel_args arguments = {ARRAY_LENGTH(settings), settings};
   pthread_once(&once, start_without_signals);
-  return &arguments;
 }
 
 grpc_channel_args core_settings_with(grpc_arg more) {

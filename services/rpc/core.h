@@ -34,10 +34,10 @@ struct rpc_call {
   grpc_metadata_array metadata;
 };
 
-// Starts gRPC, once, and returns the settings that channels and servers share.
-const grpc_channel_args *core_start(void);
+// Starts gRPC, once.
+void core_start(void);
 
-// Those settings and one more. The caller frees `args`.
+// The settings that channels and servers share, and one more. The caller frees `args`.
 grpc_channel_args core_settings_with(grpc_arg more);
 
 // Runs a batch to its end, and returns whether it succeeded.

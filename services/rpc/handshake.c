@@ -1,17 +1,26 @@
 #include "services/rpc/handshake.h"
 
 #include <grpc/credentials.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "services/base/memory.h"
+
 enum { PROBE_MS = 2000 };
 
+// Channels with equal settings would share a connection, and its wait after a failure, so each gets
+// a number. GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL has that effect too, but its table has no lock, and
+// crashes when a connection ends on one thread as the next is made on another.
 // A certificate is checked against the channel's authority, which without a `name` is the host.
 static grpc_channel *open_with(const char *address, char *name,
                                grpc_channel_credentials *transport) {
+  static atomic_int opened;
   grpc_channel_args all = core_settings_with(
-      (grpc_arg){GRPC_ARG_STRING, GRPC_ARG_DEFAULT_AUTHORITY, .value.string = name});
-  grpc_channel *core = grpc_channel_create(address, transport, name ? &all : core_start());
+      (grpc_arg){GRPC_ARG_INTEGER, "weighpoint.channel", .value.integer = opened++});
+  grpc_arg authority = {GRPC_ARG_STRING, GRPC_ARG_DEFAULT_AUTHORITY, .value.string = name};
+  if (name) memory_append(all.args, all.num_args) = authority;
+  grpc_channel *core = grpc_channel_create(address, transport, &all);
   free(all.args);
   grpc_channel_credentials_release(transport);
   return core;

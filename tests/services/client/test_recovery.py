@@ -35,6 +35,12 @@ def warm_counter(service, **options):
     return part
 
 
+def test_connections_share_no_socket(relay):
+    """Or a new one would wait out the pause that gRPC makes after another's failure."""
+    with weighpoint.connect(relay.address), weighpoint.connect(relay.address):
+        assert len(relay.links) == 4  # each has one to either side
+
+
 @pytest.mark.parametrize("independent", [False, True])
 def test_a_repeat_after_a_lost_answer_counts_once(relay, relayed, independent):
     part = warm_counter(relayed, independent=independent, max_staleness=9)
