@@ -70,9 +70,9 @@ class Weighpoint:
     def _move(self, text):
         return re.sub(r'(device"?[:=] ?"?)cpu', rf"\1{self.device}", text)
 
-    def finish(self, process, status=0):
+    def finish(self, process, status=0, seconds=TIMEOUT_SECONDS):
         """Waits for a started process, which must end with this exit status."""
-        stdout, stderr = process.communicate(timeout=TIMEOUT_SECONDS)
+        stdout, stderr = process.communicate(timeout=seconds)
         assert process.returncode == status, stderr
         return subprocess.CompletedProcess(process.args, status, stdout, stderr)
 

@@ -15,7 +15,9 @@ def outcome(weighpoint, out="run"):
 
 
 def assert_as_if_undisturbed(weighpoint, *job):
-    weighpoint.train(*job, f"steps={last_step(weighpoint)}", "out=undisturbed")
+    steps = last_step(weighpoint)  # many thousands, after a long run of faults
+    plain = weighpoint.start("train", "job.yaml", *job, f"steps={steps}", "out=undisturbed")
+    weighpoint.finish(plain, seconds=TIMEOUT_SECONDS + steps / 20)
     assert outcome(weighpoint) == outcome(weighpoint, "undisturbed")
 
 
