@@ -49,9 +49,12 @@ def test_tensors_of_varying_sizes_go_by_nccl_and_on_a_shared_gpu(job, emulator):
     job.program.wait_until(lambda: len(job.metrics()) > reached)
     job.stop()
     events = [event for trace in emulator.take_traces() for event in trace]
-    steps = f"steps={len(job.metrics()) + 1}"
+    steps = f"steps={len(job.metrics()) + 5}"  # lines that await an evaluation are in the commit
     job.train(*JOB, GPU, steps, "pipeline.recompute=true", stages=3)
     told = assert_as_on_the_cpu(job, *JOB, steps, stages=3)
+    assert [line["loss"] for line in job.metrics()] == [
+        line["loss"] for line in job.metrics("plain")
+    ]
     assert "activations go to stage 1 by NCCL" in told
     assert len({size for name, size in events if name == "nccl_send"}) > 3
     assert not any(name == "pinned_copy" for name, _ in events)

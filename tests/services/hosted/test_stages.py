@@ -43,7 +43,7 @@ class Pipeline:
     def call(self, stage, method, index, **fields):
         used = [i for i, each in enumerate(self.components) if stage in each.users]
         step = SimpleNamespace(
-            **dict(evaluates=False, will_repeat=False, is_repeat=False) | fields,
+            **dict(evaluates=False, will_repeat=False, is_repeat=False, on_gpu=False) | fields,
             epoch=0, index=index, loss_scale=1.0, loss=None, summing=SUM_NOW,
             weights=[self.weights[i].data_ptr() for i in used], weights_id=[0] * len(used),
             gradients=[self.gradients[i].data_ptr() for i in used],
