@@ -1,7 +1,6 @@
 #include "services/cli/export_job.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "services/base/log.h"
 #include "services/cli/export_commits.h"
@@ -35,9 +34,8 @@ static bool open_commit(opened *self, const connection_list *sources, const char
   for (int tries = 1; reading_open(&self->weights, &source, step, DTYPE_FP32, error); tries++) {
     self->origin = survey_parse_metadata(self->weights.parts[0].description->metadata);
     self->identity = json_object_get(self->origin, "job");
-    const char *type = json_string_value(json_object_get(self->identity, "model.type"));
     size_t stages = (size_t)json_integer_value(json_object_get(self->identity, "pipeline.stages"));
-    self->is_torch = type && !strcmp(type, "torch");
+    self->is_torch = job_identity_is_torch(self->identity);
     if (!self->is_torch ||
         export_commits_states(sources, name, self->weights.step, stages, &self->states, error)) {
       return true;

@@ -114,8 +114,7 @@ static char *find_result(const char *word, status *error) {
   char *folder = memory_format("%s/" JOB_MODEL_FOLDER, word);
   json_t *identity = run_folder_read_identity(word, &(status){0});
   bool has_tasks = json_object_get(identity, "tasks");
-  const char *type = json_string_value(json_object_get(identity, "model.type"));
-  bool is_torch = type && !strcmp(type, "torch");
+  bool is_torch = job_identity_is_torch(identity);
   json_decref(identity);
   if (!files_exist(folder)) {
     status_set(error, STATUS_NOT_FOUND,

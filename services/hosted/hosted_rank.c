@@ -116,8 +116,7 @@ bool wp_rank_run(wp_rank *self, const wp_workload *host, wp_call *call) {
   if (!rank_check_services(&self->rank, &error)) return call_tell(false, &error, call);
   workload *work = hosted_workload_open(host, &self->rank.plan, &error);
   if (!work) return call_tell(false, &error, call);
-  const job *plan = &self->rank.plan;
-  if (host->gpus && plan->stages > 1 && plan->transport != JOB_TRANSPORT_GRPC)
+  if (host->gpus && job_may_have_routes(&self->rank.plan))
     routes_prepare_process(self->rank.options.host);
   outcome result = rank_run(&self->rank, work, &error);
   work->table->destroy(work);

@@ -137,8 +137,8 @@ struct module {
   const module_table *table;
   size_t input_bytes, output_bytes;  // 0 at the pipeline's ends, and if sizes vary
   struct device *gpu;                // or NULL; unless it has streams, it only pins and has a peak
-  struct device
-      *ends_gpu;  // or NULL; holds input, output and their gradients, wherever weights are
+  // Or NULL. It holds input, output and their gradients, wherever the weights are.
+  struct device *ends_gpu;
   bool sizes_vary;
   bool keeps_d_input;      // no earlier stage has anything to train, so d_input is not sent
   bool reports_gradients;  // otherwise every tensor gets one

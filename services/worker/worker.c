@@ -99,14 +99,13 @@ static int count_threads(const worker *self) {
 static bool open_module(worker *self, status *error) {
   const job *settings = self->job;
   workload *work = self->team.work;
-  workload_stage shape = {
-      .stage = self->team.stage,
-      .replica = self->team.replica,
-      .slots = job_module_slots(settings, self->team.stage),
-      .precision = self->team.precision,
-      .gpu = self->gpu,
-      .threads = count_threads(self),
-      .may_have_routes = settings->stages > 1 && settings->transport != JOB_TRANSPORT_GRPC};
+  workload_stage shape = {.stage = self->team.stage,
+                          .replica = self->team.replica,
+                          .slots = job_module_slots(settings, self->team.stage),
+                          .precision = self->team.precision,
+                          .gpu = self->gpu,
+                          .threads = count_threads(self),
+                          .may_have_routes = job_may_have_routes(settings)};
   self->module = work->table->open_module(work, &shape, &self->device, error);
   return self->module && states_restore(&self->team, self->module, self->start.states, error);
 }

@@ -58,6 +58,7 @@ def test_a_run_writes_valid_text_by_its_seed(weighpoint):
         (b"caf\xe9", [], "not UTF-8"),
         (b"a\0b", [], "zero byte"),
         (b"a" * 17, [], "17 tokens, and the model takes 16"),
+        (b"a", ["--chat"], "cannot chat"),
         (b"", ["--chat"], "cannot chat"),
         (b"a", ["--base", "run/model"], "--base is for an adapter"),
     ]:

@@ -166,4 +166,12 @@ bool job_check_identity(const json_t *identity, const json_t *earlier, const cha
 bool job_check_resumable(const json_t *identity, const json_t *earlier, const char *whose,
                          status *error);
 
+// Whether an identity is that of a job with a model.task. Accepts NULL.
+bool job_identity_is_torch(const json_t *identity);
+
+// Whether what crosses its cuts may go from GPU to GPU.
+static inline bool job_may_have_routes(const job *self) {
+  return self->stages > 1 && self->transport != JOB_TRANSPORT_GRPC;
+}
+
 #endif

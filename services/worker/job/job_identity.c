@@ -115,6 +115,11 @@ json_t *job_identity(const job *self, json_t *facts) {
   return identity;
 }
 
+bool job_identity_is_torch(const json_t *identity) {
+  const char *type = json_string_value(json_object_get(identity, "model.type"));
+  return type && !strcmp(type, "torch");
+}
+
 // json_equal, but 1 equals 1.0, and NULL equals NULL.
 static bool is_same(const json_t *a, const json_t *b) {
   if (!a || !b) return a == b;
